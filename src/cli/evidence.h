@@ -1,0 +1,27 @@
+// A TARGET operand, opened together with its symbols and unwinder.
+#pragma once
+
+#include "cli/flags.h"
+#include "target/open.h"
+#include "unwind/unwind.h"
+
+struct evidence {
+    // From the flags.
+    struct target_options target_options;
+    struct symbol_options symbol_options;
+    // Once open.
+    struct target *target;
+    struct symbols *symbols;
+    struct unwinder *unwinder;
+};
+
+// clang-format off
+#define EVIDENCE_FLAGS(evidence)                                                                   \
+    {"--symbols", .value = "DIR", .help = "look for binaries and debug files in DIR too",          \
+     .list = &(evidence)->symbol_options.folders},                                                 \
+    {"--sysroot", .value = "DIR", .help = "read the target's files under DIR",                     \
+     .text = &(evidence)->target_options.sysroot}
+// clang-format on
+
+struct error *evidence_open(struct evidence *evidence, const char *name);
+void evidence_close(struct evidence *evidence); // accepts one that was never opened

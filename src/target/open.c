@@ -1,0 +1,74 @@
+#include "target/open.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/strings.h"
+
+static bool names_process(const char *name, int64_t *pid)
+{
+    uint64_t number;
+    if (name[strspn(name, "0123456789")] || !string_to_u64(name, &number) || !number ||
+        number > INT32_MAX)
+        return false;
+    bool exists = kill((pid_t)number, 0) == 0 || errno != ESRCH;
+    if (!exists && access(name, F_OK) == 0)
+        return false;
+    *pid = (int64_t)number;
+    return true;
+}
+
+static struct error *unknown_kind(void)
+{
+    DEFER(buffer_deinit) struct buffer kinds = {0};
+    registry_each (opener, target_openers)
+        if (opener->what)
+            buffer_printf(&kinds, ", %s", opener->what);
+    return error_remedy(error_new("not a kind of file that Hindcast reads"),
+                        "give one of: a process id%s", buffer_text(&kinds));
+}
+
+static struct error *ask_openers(struct target_source *source, const struct target_options *options,
+                                 struct target **out)
+{
+    for (enum opener_rank rank = 0; rank < OPENER_RANKS; rank++) {
+        registry_each (opener, target_openers) {
+            if (opener->rank != rank || !opener->what != !source->path ||
+                (source->suffix && !opener->takes_suffix))
+                continue;
+            TRY(opener->open(source, options, out));
+            if (*out)
+                return NULL;
+        }
+    }
+    if (source->suffix)
+        return error_remedy(error_new("this kind of file takes no @%s", source->suffix),
+                            "leave it out; only a recording has positions");
+    return unknown_kind();
+}
+
+struct error *target_open(const char *name, const struct target_options *options,
+                          struct target **out)
+{
+    struct target_source source = {0};
+    *out = NULL;
+    if (names_process(name, &source.pid))
+        return ask_openers(&source, options, out);
+
+    SCOPED(free) char *path = xstrdup(name);
+    char *at = strrchr(path, '@');
+    if (at && access(path, F_OK) != 0) {
+        *at = '\0';
+        source.suffix = at + 1;
+    }
+    source.path = path;
+    TRY(error_remedy(mapped_file_open(path, &source.file),
+                     "give a process id, a file that you can read, or - for standard input"));
+    struct error *err = source.file.size ? ask_openers(&source, options, out)
+                                         : error_remedy(error_new("is empty"),
+                                                        "check the command that produced it");
+    mapped_file_close(&source.file);
+    return error_wrap(err, "%s", strcmp(path, "-") ? path : "standard input");
+}

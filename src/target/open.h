@@ -1,0 +1,44 @@
+// From what the user typed to a target. Each kind of evidence registers an opener.
+#pragma once
+
+#include "base/file.h"
+#include "base/registry.h"
+#include "target/target.h"
+
+struct target_options {
+    const char *sysroot; // where the target's files are found; NULL for its own root
+    uint64_t sample_ns;  // of a live process: watch its CPU use this long first; 0 not to
+    bool keep_stopped;   // of a live process: resume it only when the target is destroyed
+};
+
+// What the user named.
+struct target_source {
+    const char *path;        // of the file; NULL for a process
+    int64_t pid;             // 0 for a file
+    const char *suffix;      // what follows the @ in FILE@SUFFIX, or NULL
+    struct mapped_file file; // an opener that keeps it moves it out and leaves zeroes
+};
+
+// Openers are asked in this order.
+enum opener_rank {
+    OPENER_SPECIFIC,  // a variety of a general format, such as a kernel's ELF core
+    OPENER_SIGNATURE, // a format with a magic number
+    OPENER_TEXT,      // recognised from its lines
+    OPENER_SEARCH,    // recognised only by searching the whole file
+    OPENER_RANKS,
+};
+
+struct target_opener {
+    const char *what; // for the message about an unknown file: "an ELF core"; NULL for a process
+    enum opener_rank rank;
+    bool takes_suffix;
+    // Leaves *out NULL, with no error, when the source is not of its kind.
+    struct error *(*open)(struct target_source *source, const struct target_options *options,
+                          struct target **out);
+};
+
+DECLARE_REGISTRY(target_openers, struct target_opener);
+
+// `name` is a process id, a file, "-" or FILE@SUFFIX. A process wins over a file of that name.
+struct error *target_open(const char *name, const struct target_options *options,
+                          struct target **out);
