@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/strings.h"
+#include "format/zstd_file.h"
 
 static bool names_process(const char *name, int64_t *pid)
 {
@@ -49,6 +50,20 @@ static struct error *ask_openers(struct target_source *source, const struct targ
     return unknown_kind();
 }
 
+static struct error *open_file(struct target_source *source, const struct target_options *options,
+                               struct target **out)
+{
+    bool damaged = false;
+    if (zstd_file_recognise(&source->file))
+        TRY(zstd_file_expand(&source->file, &damaged));
+    if (!source->file.size)
+        return error_remedy(error_new("is empty"), "check the command that produced it");
+    TRY(ask_openers(source, options, out));
+    if (damaged)
+        target_note(*out, "the compressed file is cut short or damaged; its first part was used");
+    return NULL;
+}
+
 struct error *target_open(const char *name, const struct target_options *options,
                           struct target **out)
 {
@@ -66,9 +81,7 @@ struct error *target_open(const char *name, const struct target_options *options
     source.path = path;
     TRY(error_remedy(mapped_file_open(path, &source.file),
                      "give a process id, a file that you can read, or - for standard input"));
-    struct error *err = source.file.size ? ask_openers(&source, options, out)
-                                         : error_remedy(error_new("is empty"),
-                                                        "check the command that produced it");
+    struct error *err = open_file(&source, options, out);
     mapped_file_close(&source.file);
     return error_wrap(err, "%s", strcmp(path, "-") ? path : "standard input");
 }

@@ -67,6 +67,17 @@ bool target_read_pointer(struct target *target, uint64_t address, uint64_t *out)
     return true;
 }
 
+uint64_t target_auxv(const struct target *target, uint64_t type)
+{
+    struct cursor c = cursor_over(target->auxv, target->auxv_size);
+    while (cursor_left(&c)) {
+        uint64_t key = cursor_le64(&c), value = cursor_le64(&c);
+        if (key == type)
+            return value;
+    }
+    return 0;
+}
+
 static int compare_to_range(uint64_t address, uint64_t start, uint64_t end)
 {
     return address < start ? -1 : address >= end;

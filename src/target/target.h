@@ -32,6 +32,13 @@ struct system_call {
     uint64_t args[6];
 };
 
+// Registers beyond the general ones, laid out as in the ELF note of that type (NT_FPREGSET...).
+struct register_set {
+    uint32_t type;
+    const void *data;
+    size_t size;
+};
+
 struct thread {
     int64_t id;        // the OS id as the user sees it; 0 if unknown
     int64_t inner_id;  // the id inside its PID namespace, which lock words hold; 0 if the same
@@ -40,6 +47,8 @@ struct thread {
     unsigned process;  // tells apart several processes in one listing
     enum thread_state state;
     struct registers registers;
+    const struct register_set *register_sets; // of a live process: only if it is kept stopped
+    size_t register_set_count;
     struct system_call call;
     uint64_t cpu_ns;         // CPU time used since it began; 0 if unknown
     uint64_t sampled_cpu_ns; // CPU time used within the target's `sample_ns`
@@ -77,6 +86,12 @@ struct region {
     unsigned flags;
 };
 
+struct range {
+    uint64_t start, end;
+};
+
+typedef VEC(struct range) range_vec;
+
 struct crash {
     bool happened;
     size_t thread;      // index, or NO_THREAD
@@ -97,6 +112,9 @@ struct target_ops {
     int (*open_module)(struct target *target, const struct module *module);
     // Another file as the target would see it, such as a debug file or a perf map; else -1.
     int (*open_file)(struct target *target, const char *path);
+    // How many bytes, from the region's start, a dump must hold; the rest is in the mapped file or
+    // is not to be dumped. Appends, in order, the parts of those bytes that may be other than zero.
+    uint64_t (*dump_extent)(struct target *target, const struct region *region, range_vec *data);
     // Releases the back end and the structure that embeds `target`.
     void (*destroy)(struct target *target);
 };
@@ -114,6 +132,8 @@ struct target {
     bool all_threads;           // no thread is missing, so an owner that is absent has exited
     uint64_t sample_ns;         // the time between two samples of CPU use; 0 if there was one
     uint64_t paused_ns;         // how long we kept it stopped
+    const void *auxv;           // the ELF auxiliary vector, or NULL
+    size_t auxv_size;
     struct crash crash;
     VEC(struct thread) threads;
     VEC(struct module) modules; // by address
@@ -134,6 +154,9 @@ bool target_has_memory(const struct target *target);
 size_t target_read_some(struct target *target, uint64_t address, void *out, size_t size);
 MUST_USE bool target_read(struct target *target, uint64_t address, void *out, size_t size);
 MUST_USE bool target_read_pointer(struct target *target, uint64_t address, uint64_t *out);
+
+// An entry of the auxiliary vector (AT_ENTRY...), or 0.
+uint64_t target_auxv(const struct target *target, uint64_t type);
 
 const struct module *target_module_at(const struct target *target, uint64_t address);
 const struct region *target_region_at(const struct target *target, uint64_t address);

@@ -1,0 +1,27 @@
+// What the files of the back end for a process's ELF core share.
+#pragma once
+
+#include "base/map.h"
+#include "format/core.h"
+#include "target/page_cache.h"
+#include "target/target.h"
+
+struct core_target {
+    struct target target;
+    struct mapped_file file;
+    struct core_file core;
+    int root;                    // --sysroot, or AT_FDCWD
+    VEC(struct region) mappings; // of files
+    struct map module_files;     // by module start: one more than the descriptor
+    int header_file;             // the file last opened for headers that the core lacks
+    const char *header_path;
+    bool modules_known;
+    struct page_cache cache;
+};
+
+// core_threads.c: takes the threads, the crash, the command and the mappings from the notes.
+struct error *core_read_notes(struct core_target *core);
+
+// core_link_map.c: finds the mappings of a core that does not list them, as an emulator's does
+// not, from the auxiliary vector and the dynamic linker's list.
+void core_infer_mappings(struct core_target *core);

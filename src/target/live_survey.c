@@ -1,0 +1,118 @@
+// Each file of /proc costs microseconds for each thread, so an idle thread gets only two.
+#include <time.h>
+
+#include "target/live.h"
+#include "target/system_call.h"
+
+void live_add_thread(struct live *live, int64_t tid)
+{
+    struct proc_stat stat;
+    if (!proc_read_stat(live->dir, tid, &stat))
+        return;
+    struct thread thread = {
+        .id = tid,
+        .name = arena_strdup(&live->target.arena, stat.name),
+        .state = proc_thread_state(stat.state),
+        .cpu_ns = stat.cpu_ns,
+    };
+    struct proc_status status;
+    if (live->target.inner_pid && proc_read_status(live->dir, tid, &status))
+        thread.inner_id = status.inner_id;
+    vec_push(&live->target.threads, thread);
+    vec_push(&live->held, (struct live_thread){0});
+    if (thread.state == THREAD_EXITED)
+        vec_last(&live->held)->hold = HOLD_GONE;
+}
+
+static bool read_cpu_time(const struct live *live, int64_t tid, uint64_t *out)
+{
+    struct proc_schedule schedule;
+    struct proc_stat stat;
+    if (proc_read_schedule(live->dir, tid, &schedule))
+        *out = schedule.cpu_ns;
+    else if (proc_read_stat(live->dir, tid, &stat))
+        *out = stat.cpu_ns;
+    else
+        return false;
+    return true;
+}
+
+// A thread that sleeps, and has not used one clock tick in its life, is not worth sampling.
+static void begin_sample(const struct live *live, struct thread *thread, struct live_thread *held)
+{
+    if ((thread->cpu_ns || thread->state == THREAD_RUNNING) &&
+        read_cpu_time(live, thread->id, &thread->cpu_ns))
+        held->sampled_at = monotonic_ns();
+}
+
+static void end_sample(const struct live *live, struct thread *thread,
+                       const struct live_thread *held)
+{
+    uint64_t before = thread->cpu_ns;
+    if (!held->sampled_at || !read_cpu_time(live, thread->id, &thread->cpu_ns) ||
+        thread->cpu_ns < before)
+        return;
+    // Threads are read in turn, so each has its own interval.
+    double share = (double)(thread->cpu_ns - before) / (double)(monotonic_ns() - held->sampled_at);
+    thread->sampled_cpu_ns = (uint64_t)(MIN(share, 1.0) * (double)live->target.sample_ns);
+}
+
+static void sleep_until(uint64_t deadline)
+{
+    for (uint64_t now; (now = monotonic_ns()) < deadline;) {
+        uint64_t left = deadline - now;
+        nanosleep(&(struct timespec){(time_t)(left / 1000000000), (long)(left % 1000000000)}, NULL);
+    }
+}
+
+static bool better_left_asleep(struct live *live, const struct thread *thread)
+{
+    return !live->options.keep_stopped &&
+           (thread->state == THREAD_UNINTERRUPTIBLE ||
+            (thread->state == THREAD_SLEEPING && live_stop_would_disturb(live, &thread->call)));
+}
+
+static void look_at_call(struct live *live, struct thread *thread, struct live_thread *held)
+{
+    struct proc_syscall now;
+    if (held->hold == HOLD_GONE || !proc_read_syscall(live->dir, thread->id, &now))
+        return;
+    struct proc_stat stat;
+    if (now.running)
+        thread->state = THREAD_RUNNING;
+    else if (thread->state != THREAD_SLEEPING && proc_read_stat(live->dir, thread->id, &stat))
+        thread->state = proc_thread_state(stat.state);
+    thread->call = now.call;
+    if (!better_left_asleep(live, thread))
+        return;
+    // The count of runs comes first: while it stands, so does everything read after it.
+    struct proc_schedule schedule = {0};
+    proc_read_schedule(live->dir, thread->id, &schedule);
+    if (!proc_read_syscall(live->dir, thread->id, &now) || now.running)
+        return;
+    thread_take_call(thread, host_cpu, &now.call, now.sp, now.pc);
+    held->hold = HOLD_ASLEEP;
+    held->runs = schedule.runs;
+}
+
+void live_survey(struct live *live)
+{
+    struct target *target = &live->target;
+    DEFER(vec_deinit) u64_vec tids = {0};
+    proc_list_threads(live->dir, &tids);
+    vec_reserve(&target->threads, tids.count);
+    vec_each (tid, &tids)
+        live_add_thread(live, (int64_t)*tid);
+
+    target->sample_ns = live->options.sample_ns;
+    for (size_t i = 0; target->sample_ns && i < target->threads.count; i++)
+        begin_sample(live, &target->threads.items[i], &live->held.items[i]);
+    uint64_t deadline = monotonic_ns() + target->sample_ns;
+    proc_read_regions(live->dir, live->speaker, target);
+    live_prepare_copies(live);
+    sleep_until(deadline);
+    for (size_t i = 0; i < target->threads.count; i++) {
+        end_sample(live, &target->threads.items[i], &live->held.items[i]);
+        look_at_call(live, &target->threads.items[i], &live->held.items[i]);
+    }
+}
