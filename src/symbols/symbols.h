@@ -39,3 +39,24 @@ void symbols_search(struct symbols *symbols, const char *pattern,
 // Where the module's names come from, in a few words: "debug info", "symbol table", "exports",
 // "none". Loads them.
 const char *symbols_status(struct symbols *symbols, const struct module *module);
+
+// The extent of the function around a code address. Unwind tables know it for many functions
+// that have no name; `end` may then include padding.
+bool symbols_function_range(struct symbols *symbols, uint64_t address, uint64_t *start,
+                            uint64_t *end);
+
+enum code_kind {
+    CODE_NONE,
+    CODE_IN_MODULE,
+    CODE_GENERATED, // executable memory outside every module
+    CODE_UNKNOWN,   // outside every module, in a target that lists no regions
+};
+
+enum code_kind symbols_code_kind(struct symbols *symbols, uint64_t address);
+
+// As target_read_some, but what the evidence leaves out (code, constants) comes from the
+// module's file.
+size_t symbols_read(struct symbols *symbols, uint64_t address, void *out, size_t size);
+
+struct target *symbols_target(const struct symbols *symbols);
+const struct symbol_options *symbols_options(const struct symbols *symbols);

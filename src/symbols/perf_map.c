@@ -1,0 +1,102 @@
+// Names generated code from /tmp/perf-PID.map, whose lines are "START SIZE NAME" in hexadecimal.
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/file.h"
+#include "symbols/locate.h"
+#include "symbols/reader.h"
+
+struct code_blob {
+    uint64_t start, size;
+    const char *name;
+};
+
+struct perf_map {
+    struct symbols *symbols;
+    bool loaded;
+    char *text;
+    VEC(struct code_blob) blobs; // oldest first
+};
+
+static int open_map(struct symbols *symbols)
+{
+    const struct target *target = symbols_target(symbols);
+    int64_t pid = target->inner_pid ? target->inner_pid : target->pid;
+    vec_each (folder, &symbols_options(symbols)->folders) {
+        SCOPED(free) char *path = xasprintf("%s/perf-%" PRId64 ".map", *folder, pid);
+        int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+        if (fd >= 0)
+            return fd;
+    }
+    SCOPED(free) char *path = xasprintf("/tmp/perf-%" PRId64 ".map", pid);
+    return locate_target_file(symbols, path);
+}
+
+static void parse_line(struct perf_map *map, char *line)
+{
+    char *size_text, *name;
+    uint64_t start = strtoull(line, &size_text, 16), size = strtoull(size_text, &name, 16);
+    if (size_text == line || name == size_text || *name != ' ')
+        return;
+    name += strspn(name, " ");
+    name[strcspn(name, "\r")] = '\0';
+    if (*name)
+        vec_push(&map->blobs, {start, size, name});
+}
+
+// Read rather than mapped: the runtime may rewrite the file meanwhile.
+static void load(struct perf_map *map)
+{
+    map->loaded = true;
+    SCOPED(close) int fd = open_map(map->symbols);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) != 0 || !S_ISREG(status.st_mode))
+        return;
+    map->text = calloc(1, (size_t)status.st_size + 1);
+    if (!map->text || !fd_pread_all(fd, map->text, (size_t)status.st_size, 0))
+        return;
+    // A last line without its newline is still being written.
+    for (char *rest = map->text, *line; (line = strsep(&rest, "\n")) && rest;)
+        parse_line(map, line);
+}
+
+static void *open_namer(struct symbols *symbols)
+{
+    if (!symbols_target(symbols)->pid)
+        return NULL;
+    struct perf_map *map = xcalloc(1, sizeof *map);
+    map->symbols = symbols;
+    return map;
+}
+
+static void close_namer(void *state)
+{
+    struct perf_map *map = state;
+    vec_deinit(&map->blobs);
+    free(map->text);
+    free(map);
+}
+
+static bool covering(void *state, uint64_t address, struct symbol *out)
+{
+    struct perf_map *map = state;
+    enum code_kind kind = symbols_code_kind(map->symbols, address);
+    if (kind != CODE_GENERATED && kind != CODE_UNKNOWN)
+        return false;
+    if (!map->loaded)
+        load(map);
+    // Runtimes reuse addresses, so the newest line wins.
+    for (size_t i = map->blobs.count; i-- > 0;) {
+        const struct code_blob *blob = &map->blobs.items[i];
+        if (address - blob->start < blob->size) {
+            *out = (struct symbol){blob->name, NULL, blob->start, blob->size, .is_function = true};
+            return true;
+        }
+    }
+    return false;
+}
+
+static const struct code_namer perf_map_namer = {open_namer, close_namer, covering};
+REGISTER(code_namers, perf_map_namer);
