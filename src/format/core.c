@@ -176,7 +176,7 @@ void core_note_append(struct buffer *notes, const char *owner, uint32_t type, co
     pad(notes);
 }
 
-void core_file_lay_out(struct buffer *out, uint16_t machine, const struct buffer *notes,
+void core_file_lay_out(struct buffer *out, uint16_t machine, uint64_t notes_size,
                        struct core_segment *segments, size_t count)
 {
     bool extended = count + 1 >= PN_XNUM;
@@ -197,7 +197,7 @@ void core_file_lay_out(struct buffer *out, uint16_t machine, const struct buffer
     buffer_append(out, &header, sizeof header);
     Elf64_Phdr note = {.p_type = PT_NOTE,
                        .p_offset = table_end + header.e_shentsize,
-                       .p_filesz = notes->size,
+                       .p_filesz = notes_size,
                        .p_align = 4};
     buffer_append(out, &note, sizeof note);
     uint64_t offset = note.p_offset + note.p_filesz;
@@ -215,5 +215,4 @@ void core_file_lay_out(struct buffer *out, uint16_t machine, const struct buffer
     }
     Elf64_Shdr section = {.sh_size = 1, .sh_info = (uint32_t)(count + 1)};
     buffer_append(out, &section, header.e_shentsize);
-    buffer_append(out, notes->data, notes->size);
 }

@@ -46,6 +46,7 @@ bool core_note_next(struct cursor *notes, size_t alignment, struct core_note *ou
 void core_note_append(struct buffer *notes, const char *owner, uint32_t type, const void *data,
                       size_t size);
 
-// Appends the headers and notes that begin a core, and gives each segment its `offset`.
-void core_file_lay_out(struct buffer *out, uint16_t machine, const struct buffer *notes,
+// Appends the headers that begin a core, which the notes must follow, and gives each segment its
+// `offset`.
+void core_file_lay_out(struct buffer *out, uint16_t machine, uint64_t notes_size,
                        struct core_segment *segments, size_t count);

@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "base/strings.h"
+#include "format/core_notes.h"
 #include "target/elf_image.h"
 #include "target/open.h"
-#include "target/system_call.h"
 
 enum {
     PAGE = 4096
@@ -248,8 +248,7 @@ static struct error *load(struct core_target *core, const char *sysroot)
                     "missing; check the free disk space and `ulimit -c`",
                     core->file.size, core->core.expected_size);
     find_modules(core);
-    vec_each (thread, &target->threads)
-        thread_resolve_call(target, thread);
+    core_finish_threads(core);
     return NULL;
 }
 

@@ -15,12 +15,15 @@ struct core_target {
     struct map module_files;     // by module start: one more than the descriptor
     int header_file;             // the file last opened for headers that the core lacks
     const char *header_path;
-    bool modules_known;
+    bool modules_known, by_debugger;
     struct page_cache cache;
 };
 
 // core_threads.c: takes the threads, the crash, the command and the mappings from the notes.
 struct error *core_read_notes(struct core_target *core);
+
+// Once the modules are known: completes the threads from the memory.
+void core_finish_threads(struct core_target *core);
 
 // core_link_map.c: finds the mappings of a core that does not list them, as an emulator's does
 // not, from the auxiliary vector and the dynamic linker's list.

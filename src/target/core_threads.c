@@ -9,6 +9,8 @@
 
 enum {
     SETS_PER_THREAD = 3,
+    GLIBC_X64_TID_OFFSET = 0x2d0, // in struct pthread
+    PID_LIMIT = 1 << 22,
 };
 
 struct reading {
@@ -17,7 +19,6 @@ struct reading {
     int first_signal;          // of the first thread, which the kernel makes the one that died
     struct core_signal_info signal;
     size_t signalled; // the thread that `signal` belongs to
-    bool by_debugger;
 };
 
 static void read_thread(struct reading *reading, struct cursor *data)
@@ -177,7 +178,7 @@ static void read_note(struct core_note *note, void *context)
     else if (is_own && note->type == CORE_NOTE_THREAD)
         read_own_thread(&reading->core->target, &note->data);
     else if (string_equal(note->owner, "GDB"))
-        reading->by_debugger = true;
+        reading->core->by_debugger = true;
 }
 
 static void find_crash(const struct reading *reading)
@@ -185,7 +186,7 @@ static void find_crash(const struct reading *reading)
     struct target *target = &reading->core->target;
     const struct core_signal_info *info = &reading->signal;
     int signal = info->signal ? info->signal : reading->first_signal;
-    if (!signal_dumps_core(signal) || (signal == SIGTRAP && reading->by_debugger))
+    if (!signal_dumps_core(signal) || (signal == SIGTRAP && reading->core->by_debugger))
         return;
     if (info->signal)
         target_set_crash(target, reading->signalled, signal, info->code, info->address);
@@ -211,4 +212,41 @@ struct error *core_read_notes(struct core_target *core)
         target_note(target, "the core's list of threads is incomplete");
     find_crash(&reading);
     return NULL;
+}
+
+static int64_t glibc_thread_id(struct target *target, const struct thread *thread)
+{
+    uint64_t base = thread->registers.value[X64_FS_BASE], self;
+    uint32_t id;
+    return target_read_pointer(target, base, &self) && self == base &&
+                   target_read(target, base + GLIBC_X64_TID_OFFSET, &id, sizeof id) &&
+                   id <= PID_LIMIT
+               ? id
+               : 0;
+}
+
+// gdb outside a container writes the ids that it sees, while locks hold the ones inside.
+static void find_inner_ids(struct target *target)
+{
+    bool has_glibc = false;
+    vec_each (module, &target->modules)
+        has_glibc |=
+            string_equal(module->name, "libc.so.6") || string_starts(module->name, "libc-2.");
+    int64_t first = has_glibc ? glibc_thread_id(target, target->threads.items) : 0;
+    if (!first || first == target->threads.items[0].id)
+        return;
+    vec_each (thread, &target->threads) {
+        thread->inner_id = glibc_thread_id(target, thread);
+        if (thread->id == target->pid)
+            target->inner_pid = thread->inner_id;
+    }
+}
+
+void core_finish_threads(struct core_target *core)
+{
+    struct target *target = &core->target;
+    vec_each (thread, &target->threads)
+        thread_resolve_call(target, thread);
+    if (core->by_debugger && target->cpu == CPU_X86_64)
+        find_inner_ids(target);
 }

@@ -88,6 +88,8 @@ void target_set_crash(struct target *target, size_t thread, int signal, int code
     target_set_crash_signal(target, thread, signal);
     struct crash *crash = &target->crash;
     const struct fatal_signal *known = find(signal);
+    crash->code = code;
+    crash->address = address;
     if (signal == SIGXFSZ) {
         crash->reason = "file size limit exceeded";
     } else if (code == SI_USER || code == SI_TKILL || code == SI_QUEUE) {
@@ -97,6 +99,5 @@ void target_set_crash(struct target *target, size_t thread, int signal, int code
     } else if (known && code > 0 && code < (int)COUNT_OF(known->reasons)) {
         crash->reason = known->reasons[code];
         crash->has_address = crash->reason != NULL;
-        crash->address = address;
     }
 }

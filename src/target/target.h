@@ -98,6 +98,7 @@ struct crash {
     const char *name;   // "SIGSEGV", "0xc0000005"
     const char *reason; // in words: "address not mapped"; or NULL
     int signal;         // 0 where there are none
+    int code;           // its si_code
     bool has_address;
     uint64_t address; // that faulted
 };

@@ -1,0 +1,263 @@
+// A process that is hard to examine, in a chosen way: awkward SCENARIO [ARGUMENT]
+// It prints "ready" when it is set up, and a line for whatever it should not have noticed.
+#define _GNU_SOURCE
+#include <errno.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <time.h>
+#include <unistd.h>
+
+#define KEEP __attribute__((noinline, used))
+
+enum {
+    HOUR = 3600,
+    BIG = 1 << 20,
+};
+
+static pthread_mutex_t held_lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_long signals_taken;
+static sem_t named;
+static char big[BIG];
+static const char *argument;
+char *volatile kept, *volatile secret, *volatile shared;
+
+static void name(const char *text)
+{
+    prctl(PR_SET_NAME, text);
+    sem_post(&named);
+}
+
+static void start(void *(*body)(void *), const char *text)
+{
+    pthread_t thread;
+    pthread_create(&thread, NULL, body, (void *)text);
+    while (sem_wait(&named))
+        continue;
+}
+
+static _Noreturn void rest(void)
+{
+    for (;;)
+        pause();
+}
+
+static void ready(void)
+{
+    printf("ready %d\n", getpid());
+}
+
+static int socket_with_timeout(void)
+{
+    int pair[2];
+    socketpair(AF_UNIX, SOCK_STREAM, 0, pair);
+    setsockopt(pair[0], SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){HOUR, 0},
+               sizeof(struct timeval));
+    return pair[0];
+}
+
+// None of these returns unless it is disturbed.
+static KEEP void *wait_in_call(void *call)
+{
+    struct epoll_event event;
+    struct timespec hour = {HOUR, 0}, later = {time(NULL) + HOUR, 0};
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGUSR2);
+    long result = 0;
+    name(call);
+    if (!strcmp(call, "epoll"))
+        result = epoll_wait(epoll_create1(0), &event, 1, -1);
+    else if (!strcmp(call, "epoll-timed"))
+        result = epoll_wait(epoll_create1(0), &event, 1, HOUR * 1000);
+    else if (!strcmp(call, "sigwait"))
+        result = sigwaitinfo(&set, NULL);
+    else if (!strcmp(call, "sigwait-timed"))
+        result = sigtimedwait(&set, NULL, &hour);
+    else if (!strcmp(call, "recv-timed"))
+        result = recv(socket_with_timeout(), big, 1, 0);
+    else if (!strcmp(call, "sleep"))
+        result = nanosleep(&hour, NULL);
+    else if (!strcmp(call, "lock-timed"))
+        result = pthread_mutex_timedlock(&held_lock, &later);
+    else if (!strcmp(call, "big-write"))
+        result = write(socket_with_timeout(), big, sizeof big);
+    printf("disturbed %s %ld %d\n", (char *)call, result, errno);
+    return NULL;
+}
+
+static void calls(void)
+{
+    char list[256], *rest_of_list = list;
+    snprintf(list, sizeof list, "%s", argument);
+    pthread_mutex_lock(&held_lock);
+    for (const char *call; (call = strsep(&rest_of_list, ","));)
+        start(wait_in_call, strdup(call));
+}
+
+static KEEP void *wait_for_child(void *text)
+{
+    name(text);
+    char byte;
+    // NOLINTNEXTLINE(bugprone-unsafe-functions): the parent is to sleep uninterruptibly
+    if (vfork() == 0)
+        _exit((int)read(STDIN_FILENO, &byte, 1));
+    puts("woke");
+    rest();
+}
+
+static void in_vfork(void)
+{
+    start(wait_for_child, "vforker");
+}
+
+static void *nothing(void *unused)
+{
+    return unused;
+}
+
+static void *breed(void *text)
+{
+    name(text);
+    for (pthread_t child;;)
+        if (!pthread_create(&child, NULL, nothing, NULL))
+            pthread_join(child, NULL);
+}
+
+static void churn(void)
+{
+    start(breed, "breeder");
+    start(breed, "breeder");
+}
+
+static void main_exits(void)
+{
+    start(wait_in_call, "sleep");
+    ready();
+    pthread_exit(NULL);
+}
+
+static void count_signal(int number)
+{
+    signals_taken += number != 0;
+}
+
+// Each signal is delivered before raise() returns, so a lost one shows at once.
+static void *raise_signals(void *text)
+{
+    name(text);
+    for (long sent = 1;; sent++) {
+        raise(SIGRTMIN);
+        if (signals_taken != sent)
+            printf("lost signal %ld\n", sent--);
+    }
+}
+
+static void signals(void)
+{
+    signal(SIGRTMIN, count_signal);
+    start(raise_signals, "raiser");
+}
+
+static KEEP void handler_that_hangs(int number)
+{
+    (void)number;
+    name("handler");
+    for (;;)
+        sleep(HOUR); // NOLINT(bugprone-signal-handler)
+}
+
+static KEEP void *take_signal(void *unused)
+{
+    sigaltstack(&(stack_t){.ss_sp = big, .ss_size = sizeof big}, NULL);
+    struct sigaction action = {.sa_handler = handler_that_hangs, .sa_flags = SA_ONSTACK};
+    sigaction(SIGUSR1, &action, NULL);
+    raise(SIGUSR1);
+    return unused;
+}
+
+static void alternate_stack(void)
+{
+    start(take_signal, NULL);
+}
+
+static char *map(size_t size, int flags)
+{
+    return mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_ANONYMOUS | MAP_NORESERVE | flags, -1, 0);
+}
+
+static KEEP void *spin_on_vector(void *text)
+{
+    name(text);
+    for (;;) {
+#ifdef __x86_64__
+        __asm__ volatile("movq %0, %%xmm9\n1: jmp 1b" : : "r"(0x1122334455667788) : "xmm9");
+#endif
+    }
+}
+
+static void memory(void)
+{
+    kept = map((size_t)1 << 30, MAP_PRIVATE) + (1 << 29);
+    shared = map((size_t)1 << 28, MAP_SHARED) + (1 << 27);
+    secret = map(4096, MAP_PRIVATE);
+    snprintf(kept, 32, "kept in the middle");
+    snprintf(shared, 32, "shared with others");
+    snprintf(secret, 32, "pass%s", argument);
+    madvise(secret, 4096, MADV_DONTDUMP);
+    memset(map(8 * BIG, MAP_PRIVATE), 1, 8 * BIG);
+    start(spin_on_vector, "odd) name (");
+}
+
+static KEEP void store_through(volatile int *pointer)
+{
+    *pointer = 1; // the crash
+}
+
+static KEEP void *crash_in_thread(void *text)
+{
+    name(text);
+    getchar();
+    if (!strcmp(argument, "abort"))
+        abort();
+    store_through((int *)strtoul(argument, NULL, 0));
+    rest();
+}
+
+static void crash(void)
+{
+    start(wait_in_call, "sleep");
+    start(crash_in_thread, "crasher");
+}
+
+int main(int argc, char **argv)
+{
+    static const struct {
+        const char *name;
+        void (*set_up)(void);
+    } scenarios[] = {
+        {"calls", calls},           {"vfork", in_vfork},  {"churn", churn},
+        {"main-exits", main_exits}, {"signals", signals}, {"alternate-stack", alternate_stack},
+        {"memory", memory},         {"crash", crash},
+    };
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+    sem_init(&named, 0, 0);
+    argument = argc > 2 ? argv[2] : "";
+    for (size_t i = 0; argc > 1 && i < sizeof scenarios / sizeof *scenarios; i++) {
+        if (!strcmp(argv[1], scenarios[i].name)) {
+            scenarios[i].set_up();
+            ready();
+            rest();
+        }
+    }
+    return 2;
+}
