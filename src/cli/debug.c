@@ -1,8 +1,10 @@
 // hindcast debug: feeds the prompt's commands from -c, a pipe or a terminal.
 #include <inttypes.h>
 #include <signal.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/decode.h"
 #include "base/strings.h"
 #include "cli/output.h"
 #include "cli/prompt/editor.h"
@@ -38,15 +40,33 @@ static void run_line(struct console *console, const char *line)
     command_finish(err);
 }
 
-static void run_piped_lines(struct console *console)
+static void run_saved_text(struct console *console, const void *data, size_t size)
 {
-    SCOPED(free) char *line = NULL;
-    size_t capacity = 0;
-    for (bool first = true; !console->session.quit && getline(&line, &capacity, stdin) >= 0;
-         first = false) {
-        bool marked = first && string_starts(line, "\xef\xbb\xbf"); // as Windows editors save it
-        run_line(console, line + (marked ? 3 : 0));
+    DEFER(buffer_deinit) struct buffer text = {0};
+    decode_text(data, size, &text);
+    char *rest = text.data;
+    for (const char *line; text.size && (line = decode_next_line(&rest));)
+        run_line(console, line);
+}
+
+// A file is decoded whole, since it may be UTF-16. A pipe's writer may wait for each answer.
+static struct error *run_standard_input(struct console *console)
+{
+    struct stat status;
+    if (fstat(STDIN_FILENO, &status) == 0 && S_ISREG(status.st_mode)) {
+        DEFER(mapped_file_close) struct mapped_file file = {0};
+        TRY(mapped_file_open("-", &file));
+        if (file.size && !decode_is_text(file.data, file.size))
+            return error_remedy(error_new("standard input is not text"),
+                                "give it commands, one line at a time");
+        run_saved_text(console, file.data, file.size);
+        return NULL;
     }
+    SCOPED(free) char *piece = NULL;
+    size_t capacity = 0;
+    for (ssize_t size; !console->session.quit && (size = getline(&piece, &capacity, stdin)) >= 0;)
+        run_saved_text(console, piece, (size_t)size);
+    return NULL;
 }
 
 static void greet(struct console *console, FILE *screen)
@@ -120,7 +140,7 @@ static struct error *debug(struct console *console, struct evidence *evidence, c
     } else if (isatty(STDIN_FILENO)) {
         TRY(converse(console));
     } else {
-        run_piped_lines(console);
+        TRY(run_standard_input(console));
     }
     return output_commit(&console->output);
 }

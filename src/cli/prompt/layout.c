@@ -81,7 +81,7 @@ void layout_thread(struct session *session, size_t index)
         text_print(out, "  Id: %" PRIx64, thread->id);
     if (thread->id)
         text_print(out, " (0n%" PRId64 ")", thread->id);
-    if (thread->label)
+    if (thread->label && (!thread->id || *thread->label == '#')) // other labels spell the id
         text_print(out, "%s listed as %s", thread->id ? "" : " ", thread->label);
     text_print(out, "%s", crashed ? " crashed" : states[thread->state]);
     if (thread->name)

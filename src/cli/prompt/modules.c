@@ -62,6 +62,15 @@ static void print_module(struct session *session, const struct module *module,
     text_print(out, "%s\n", module->build_id_size ? "" : "unknown");
 }
 
+// WinDbg spells one module in several cases.
+static bool is_new(struct string_map *seen, const char *name)
+{
+    SCOPED(free) char *key = xstrdup(name);
+    for (char *letter = key; *letter; letter++)
+        *letter = (char)tolower((unsigned char)*letter);
+    return !string_map_slot(seen, key, strlen(key))->number++;
+}
+
 // All that a target without a module table has to offer.
 static struct error *list_modules_in_frames(struct session *session, const char *pattern)
 {
@@ -70,8 +79,7 @@ static struct error *list_modules_in_frames(struct session *session, const char 
     vec_each (thread, &target->threads) {
         for (size_t i = 0; i < thread->stack.count; i++) {
             const char *name = thread->stack.frames[i].module;
-            if (!name || !name_matches(pattern, name) ||
-                string_map_slot(&seen, name, strlen(name))->number++)
+            if (!name || !name_matches(pattern, name) || !is_new(&seen, name))
                 continue;
             if (seen.count == 1)
                 text_print(session->out, "This %s has no module table. Its frames name:\n",
