@@ -71,6 +71,16 @@ static void drop_template_arguments(char *name)
     *out = '\0';
 }
 
+// Rust's newer mangling spells `Type::method` as `<Type>::method`.
+static char *unwrap_type(char *name)
+{
+    char *close = strstr(name, ">::");
+    if (*name != '<' || !close || strstr(name, " as ") || strchr(name, '*'))
+        return name;
+    memmove(close, close + 1, strlen(close));
+    return name + 1;
+}
+
 static char *skip_prefix(char *text, const char *prefix)
 {
     return string_starts(text, prefix) ? text + strlen(prefix) : text;
@@ -89,7 +99,7 @@ static const char *plain_function(struct arena *arena, const char *function)
         *strrchr(name, '.') = '\0';
     cut_hex_suffix(name, "::h", 16); // Rust's hash
     drop_template_arguments(name);
-    name = skip_prefix(name, "__GI_");
+    name = skip_prefix(unwrap_type(name), "__GI_");
     name += strspn(name, "_");
     name = skip_prefix(skip_prefix(name, "SVR::"), "WKS::");
     if (string_starts(name, "Zw") && !islower((unsigned char)name[2])) {
