@@ -6,6 +6,7 @@
 #include "symbols/dwarf_source.h"
 #include "symbols/elf_expand.h"
 #include "symbols/elf_symbols.h"
+#include "symbols/go_table.h"
 #include "symbols/locate.h"
 #include "symbols/reader.h"
 
@@ -22,6 +23,7 @@ struct elf_module {
     struct open_dwarf main_dwarf, alt_dwarf;
     struct dwarf_source *source; // NULL without usable DWARF
     Dwarf_CFI *eh_frame;
+    struct go_table go;
     const char *table_status;
     bool sought_debug, sought_dwarf;
 };
@@ -50,6 +52,7 @@ static void *open_module(struct symbols *symbols, const struct module *module)
     elf->bias = module->start - elf_file_base(layout_file(elf));
     if (elf->binary)
         elf->eh_frame = dwarf_getcfi_elf(elf->binary->elf);
+    elf->go = go_table_of(elf->binary);
     return TAKE(elf);
 }
 
@@ -119,13 +122,14 @@ static void add_symbols(void *state, struct symbol_table *table)
 {
     struct elf_module *elf = state;
     elf->table_status = "symbol table";
+    go_table_add_symbols(&elf->go, elf->bias, table);
     if (elf_add_symtab(debug_file(elf), elf->binary, elf->bias, table) ||
         elf_add_symtab(elf->binary, elf->binary, elf->bias, table))
         return;
     // MiniDebugInfo holds only the functions that are not exported.
     size_t exports = elf_add_exports(elf->binary, elf->bias, table);
     elf->mini = elf_expand_mini_debug_info(elf->binary);
-    if (!elf_add_symtab(elf->mini, elf->binary, elf->bias, table))
+    if (!elf_add_symtab(elf->mini, elf->binary, elf->bias, table) && !elf->go.count)
         elf->table_status = exports ? "exports" : "none";
 }
 
@@ -140,6 +144,8 @@ static void add_source_frames(void *state, uint64_t address, frame_vec *frames)
     struct elf_module *elf = state;
     if (elf_module_dwarf(elf))
         dwarf_source_add_frames(elf->source, address - elf->bias, frames);
+    if (!frames->count)
+        go_table_add_frame(&elf->go, address - elf->bias, frames);
 }
 
 static const GElf_Phdr *code_segment(const struct elf_module *elf, uint64_t address)
@@ -234,4 +240,9 @@ Dwarf_Frame *elf_module_cfi_frame(struct elf_module *module, uint64_t address)
         return frame;
     load_dwarf(module);
     return frame_in(dwarf_getcfi(module->main_dwarf.dwarf), address - module->bias);
+}
+
+bool elf_module_go_frame_size(const struct elf_module *module, uint64_t address, uint64_t *out)
+{
+    return go_table_frame_size(&module->go, address - module->bias, out);
 }

@@ -17,3 +17,5 @@ bool elf_module_unit(struct elf_module *module, uint64_t address, Dwarf_Die *out
 // The rules at one of the target's addresses, from .eh_frame or else .debug_frame; or NULL.
 // The caller frees it.
 Dwarf_Frame *elf_module_cfi_frame(struct elf_module *module, uint64_t address);
+// In Go code: how far the function has lowered the stack pointer since its entry.
+bool elf_module_go_frame_size(const struct elf_module *module, uint64_t address, uint64_t *out);

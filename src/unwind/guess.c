@@ -121,13 +121,14 @@ static enum chain try_candidate(struct walker *walker, const struct walk_frame *
     return chain;
 }
 
-// Whether some word a little further up returns from a call to this very function.
+// Whether the nearest word that returns from a call to this very function could be live.
 static bool has_own_caller(struct walker *walker, const struct walk_frame *frame)
 {
     struct scan scan;
+    struct walk_frame caller;
     for (scan_start(&scan, walker, walker_sp(walker, frame), SUPPORT_REACH); scan_next(&scan);)
         if (calls_verdict(walker, scan.value, frame) == CALL_REACHES)
-            return true;
+            return try_candidate(walker, frame, &scan, &caller) != CHAIN_BROKEN;
     return false;
 }
 
@@ -142,6 +143,15 @@ static bool scan_for_proof(struct walker *walker, const struct walk_frame *calle
             try_candidate(walker, callee, &scan, caller) != CHAIN_BROKEN)
             return true;
     return false;
+}
+
+// Whether a word that nothing vouches for may stand in for the caller, for want of a better one.
+static bool is_passable(struct walker *walker, uint64_t pc)
+{
+    const struct code_site *site = calls_site(walker, pc);
+    // Where the code cannot be read, an aligned address is likelier to be a pointer to a function.
+    // Generated code is too full of calls, and of pointers to itself, to be taken on trust.
+    return site->code == CODE_IN_MODULE && (site->call != CALL_UNREADABLE || pc % 16);
 }
 
 static enum step_result scan_for_caller(struct walker *walker, const struct walk_frame *callee,
@@ -162,14 +172,15 @@ static enum step_result scan_for_caller(struct walker *walker, const struct walk
         if (verdict == CALL_MISSES && chain == CHAIN_HOLDS && has_fallback)
             return STEP_CALLER;
         if (verdict == CALL_REACHES || chain == CHAIN_HOLDS ||
-            (verdict == CALL_MAY_REACH && has_own_caller(walker, &candidate))) {
+            (verdict == CALL_MAY_REACH && calls_site(walker, scan.value)->call != CALL_UNREADABLE &&
+             has_own_caller(walker, &candidate))) {
             *caller = candidate;
             return STEP_CALLER;
         }
-        // Generated code is too full of calls, and of pointers to itself, to be taken on trust.
         if (verdict == CALL_MAY_REACH && is_code && !has_fallback &&
-            calls_site(walker, scan.value)->code == CODE_IN_MODULE) {
+            is_passable(walker, scan.value)) {
             *caller = candidate;
+            scan.end = MIN(scan.end, scan.next + SUPPORT_REACH);
             has_fallback = true;
         }
     }

@@ -1,8 +1,14 @@
 #include "unwind/walker.h"
 
+#include <elf.h>
+
 #include "base/strings.h"
 #include "unwind/calls.h"
 #include "unwind/guess.h"
+
+enum {
+    START_CODE_SIZE = 48,
+};
 
 void walker_init(struct walker *walker, struct target *target, struct symbols *symbols)
 {
@@ -115,10 +121,17 @@ static bool is_entry_point(struct walker *walker, const struct walk_frame *frame
         "runtime.rt0_go",
         "runtime.mcall",
         "runtime.morestack",
+        "runtime.systemstack",
+        "runtime.asmcgocall",
+        "runtime.clone",
         "RtlUserThreadStart",
         "_RtlUserThreadStart",
         "ret_from_fork",
     };
+    // _start without its name: the return address of the first call that the program makes.
+    uint64_t entry = target_auxv(walker->target, AT_ENTRY);
+    if (entry && !frame->interrupted && walker_pc(walker, frame) - entry < START_CODE_SIZE)
+        return true;
     // Some never made a call: their first instruction was pushed as a return address.
     bool was_called =
         !frame->interrupted && calls_site(walker, walker_pc(walker, frame))->call != CALL_NONE;
