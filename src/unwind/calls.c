@@ -295,3 +295,24 @@ enum call_verdict calls_verdict(struct walker *walker, uint64_t return_address,
     // A pointer may have changed since the call was made.
     return site->call == CALL_INDIRECT ? MAX(verdict, CALL_MAY_REACH) : verdict;
 }
+
+uint64_t calls_least_frame_size(struct walker *walker, const struct walk_frame *frame)
+{
+    static const uint8_t set_fp[] = {0x48, 0x89, 0xe5}; // mov %rsp, %rbp
+    uint64_t start, end, address = walker_address(walker, frame);
+    uint8_t code[64];
+    // An interrupted function may be in its epilogue.
+    if (walker->target->cpu != CPU_X86_64 || frame->interrupted ||
+        !symbols_function_range(walker->symbols, address, &start, &end) ||
+        !read_code(walker, start, code, sizeof code) || !memmem(code, 24, set_fp, sizeof set_fp))
+        return 0;
+    for (size_t at = 0; at + 7 <= MIN(sizeof code, address - start); at++) {
+        if (code[at] != 0x48 || (code[at + 1] != 0x81 && code[at + 1] != 0x83) ||
+            code[at + 2] != 0xec)
+            continue; // not sub $size, %rsp
+        int64_t size = code[at + 1] == 0x81 ? sign_extend(word_at(code + at + 3), 32)
+                                            : sign_extend(code[at + 3], 8);
+        return MAX(size, 0);
+    }
+    return 0;
+}

@@ -28,3 +28,6 @@ enum call_verdict {
 // Whether the call before `return_address` leads to the function that `callee` is in.
 enum call_verdict calls_verdict(struct walker *walker, uint64_t return_address,
                                 const struct walk_frame *callee);
+
+// How many bytes the frame's prologue is known to have set aside for locals; 0 if that is unclear.
+uint64_t calls_least_frame_size(struct walker *walker, const struct walk_frame *frame);

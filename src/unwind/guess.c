@@ -160,7 +160,8 @@ static enum step_result scan_for_caller(struct walker *walker, const struct walk
     bool is_code = calls_site(walker, walker_pc(walker, callee))->code != CODE_NONE;
     bool has_fallback = false;
     struct scan scan;
-    for (scan_start(&scan, walker, walker_sp(walker, callee), SCAN_REACH); scan_next(&scan);) {
+    uint64_t from = walker_sp(walker, callee) + calls_least_frame_size(walker, callee);
+    for (scan_start(&scan, walker, from, SCAN_REACH); scan_next(&scan);) {
         struct walk_frame candidate;
         enum chain chain = try_candidate(walker, callee, &scan, &candidate);
         if (chain == CHAIN_BROKEN)
@@ -168,9 +169,11 @@ static enum step_result scan_for_caller(struct walker *walker, const struct walk
         enum call_verdict verdict = calls_site(walker, scan.value)->is_signal_return
                                         ? CALL_MAY_REACH
                                         : calls_verdict(walker, scan.value, callee);
-        // A sound chain from a call to something else: the frames between are lost.
+        // A call to something else has either ended or lies above the callee's own caller.
         if (verdict == CALL_MISSES && chain == CHAIN_HOLDS && has_fallback)
             return STEP_CALLER;
+        if (verdict == CALL_MISSES)
+            continue;
         if (verdict == CALL_REACHES || chain == CHAIN_HOLDS ||
             (verdict == CALL_MAY_REACH && calls_site(walker, scan.value)->call != CALL_UNREADABLE &&
              has_own_caller(walker, &candidate))) {
