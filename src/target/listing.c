@@ -1,5 +1,6 @@
 // A stack listing as a target: threads with ready frames, and no memory.
 #include "format/listing/listing.h"
+#include "symbols/demangle.h"
 #include "target/open.h"
 
 static void listing_destroy(struct target *target)
@@ -54,7 +55,7 @@ static struct error *listing_open(struct target_source *source,
     SCOPED(target_destroy) struct target *target = xcalloc(1, sizeof *target);
     target->ops = &listing_ops;
     DEFER(listing_deinit) struct listing listing = {0};
-    listing_parse(source->file.data, source->file.size, &target->arena, &listing);
+    listing_parse(source->file.data, source->file.size, demangle, &target->arena, &listing);
     if (!listing.threads.count)
         return NULL;
 

@@ -139,6 +139,8 @@ static size_t find_crashed(const struct reader *reader)
 static struct listing_thread complete_thread(struct reader *reader, const struct entry *entry)
 {
     struct listing_thread thread = entry->thread;
+    if (!thread.stack.count) // the JVM calls its own sleeping threads runnable
+        thread.state = LISTING_STATE_UNKNOWN;
     thread.id = entry->who.id;
     thread.name = entry->who.name;
     thread.label = entry->who.label;
@@ -198,6 +200,8 @@ void reader_finish(struct reader *reader)
             continue;
         if (entry->thread.wait.kind)
             resolve_wait(reader, entry);
+        else
+            entry->thread.wait = (struct wait){.owner = NO_THREAD};
         struct listing_thread thread = complete_thread(reader, entry);
         if (thread.wait.owner != NO_THREAD)
             thread.wait.owner = places[thread.wait.owner];

@@ -293,11 +293,13 @@ static void read_stop(struct reader *reader, struct record *record)
             *record->text == '(' ? STACK_END_TOO_DEEP : STACK_END_LOST;
 }
 
-// Not "#3 Id: 2c4c.7c8", which is WinDbg's header, nor the address-free "#1 and #2" of prose.
+// Not "#3 Id: 2c4c.7c8", which is WinDbg's header, nor prose, nor the rest of a wrapped string.
 static bool may_be_frame(const char *text)
 {
-    return !scan(text, "#%d Id:", NULL) && !scan(text, "#%d prio=", NULL) &&
-           !scan(text, "#%d daemon ", NULL);
+    const char *rest = scan(text, "#%d ", NULL);
+    if (scan(rest, "Id:", NULL) || scan(rest, "prio=", NULL) || scan(rest, "daemon ", NULL))
+        return false;
+    return string_starts(rest, "0x") || scan(rest, "%m%$", NULL) || strpbrk(rest, "(<:");
 }
 
 const struct rule gdb_rules[] = {

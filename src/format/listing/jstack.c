@@ -8,8 +8,7 @@
 static const char *after_name(const char *text)
 {
     static const char *const followers[] = {
-        "\" #%d", "\" daemon", "\" prio=", "\" os_prio=",    "\" tid=",
-        "\" Id=", "\" id=",    "\" cpu=",  "\" - Thread t@",
+        "\" #%d", "\" daemon", "\" prio=", "\" os_prio=", "\" tid=", "\" Id=", "\" - Thread t@",
     };
     const char *limit = text + strnlen(text, 1024);
     for (const char *at = text + 1; (at = memchr(at, '"', (size_t)(limit - at))); at++)
@@ -66,7 +65,7 @@ static void read_header(struct reader *reader, struct record *record)
         who.label = arena_printf(reader->arena, "#%llu", (unsigned long long)number);
     }
     struct entry *entry = reader_begin(reader, TOOL_JSTACK, who);
-    entry->keep_if_empty = true;
+    entry->keep_if_empty = who.id || strstr(rest, "Id=");
     uint64_t time[2] = {0}; // hundredths follow the locale's decimal mark
     if (scan_find(rest, "cpu=%d.%dms", time) || scan_find(rest, "cpu=%d,%dms", time))
         entry->thread.cpu_ns = time[0] * 1000000 + time[1] * 10000;
@@ -225,6 +224,9 @@ static void read_trailer_holder(struct reader *reader, struct record *record)
 static void read_title(struct reader *reader, struct record *record)
 {
     (void)record;
+    // Frames with no header before a whole dump are more likely the tail of an exception.
+    if (is_reading(reader) && reader->current.lost_top)
+        reader->open = false;
     reader_next_process(reader);
 }
 

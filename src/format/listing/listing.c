@@ -4,7 +4,8 @@
 #include "format/listing/paste.h"
 #include "format/listing/reader.h"
 
-void listing_parse(const void *data, size_t size, struct arena *arena, struct listing *out)
+void listing_parse(const void *data, size_t size, listing_demangler *demangler, struct arena *arena,
+                   struct listing *out)
 {
     // SOS prints its frames in WinDbg's columns, so it is asked first.
     static const struct rule *const tables[] = {
@@ -18,12 +19,13 @@ void listing_parse(const void *data, size_t size, struct arena *arena, struct li
     decode_text(data, size, &text);
     paste_repair(&text);
 
-    struct reader reader = {.arena = arena, .out = out};
+    struct reader reader = {.arena = arena, .demangler = demangler, .out = out};
     records_read(text.data, tables, COUNT_OF(tables), &reader);
     reader_finish(&reader);
     string_map_deinit(&reader.strings);
     string_map_deinit(&reader.facts);
     vec_deinit(&reader.entries);
+    vec_deinit(&reader.echoes);
     vec_deinit(&reader.monitors);
     vec_deinit(&reader.frames);
     vec_deinit(&reader.stack_pointers);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/arena.h"
+#include "base/buffer.h"
 #include "base/cpu.h"
 #include "base/stack.h"
 #include "base/vec.h"
@@ -48,6 +49,9 @@ struct listing {
     string_vec notes;
 };
 
+typedef void listing_demangler(const char *raw, struct buffer *out);
+
 // Takes the bytes of a file in any encoding. Strings and frames are put in `arena`.
-void listing_parse(const void *data, size_t size, struct arena *arena, struct listing *out);
+void listing_parse(const void *data, size_t size, listing_demangler *demangler, struct arena *arena,
+                   struct listing *out);
 void listing_deinit(struct listing *listing);

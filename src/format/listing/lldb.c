@@ -92,6 +92,16 @@ static void read_site(struct reader *reader, struct frame *frame, const char *te
         reader_set_source(reader, frame, span_until(source, "["));
 }
 
+// Markdown takes the backtick after a module for markup. Returns where it was, if that shows.
+static const char *lost_backtick(const char *text)
+{
+    const char *end = scan_find(text, ".dylib", NULL);
+    if (!end && (end = scan_find(text, ".so", NULL)))
+        for (const char *version; (version = scan(end, ".%d", NULL));)
+            end = version;
+    return end && is_word(*end) && !span_find((struct span){text, end}, " ") ? end : NULL;
+}
+
 static void read_frame(struct reader *reader, struct record *record)
 {
     uint64_t numbers[2] = {0};
@@ -104,6 +114,9 @@ static void read_frame(struct reader *reader, struct record *record)
     if (site && site >= text) {
         frame.module = reader_module(reader, (struct span){text, site});
         read_site(reader, &frame, site + 1);
+    } else if ((site = lost_backtick(text))) {
+        frame.module = reader_module(reader, (struct span){text, site});
+        read_site(reader, &frame, site);
     } else {
         frame.module = reader_module(reader, span_of(text));
     }

@@ -76,6 +76,9 @@ struct span name_bare(struct span text)
     if (parameters)
         name.end = parameters;
     name = span_trim(name);
+    const char *tag = span_find(name, "[abi:");
+    if (tag && name_step(tag, name.end) == name.end)
+        name.end = tag;
     // Rust's older mangling ends in a hash.
     if (span_size(name) > 19 && scan(name.end - 19, "::h%x", NULL) == name.end)
         name.end -= 19;

@@ -112,6 +112,12 @@ void reader_ensure_numbered(struct reader *reader, enum tool tool, uint64_t numb
 void reader_add(struct reader *reader, struct frame frame, uint64_t stack_pointer)
 {
     frame.trust = TRUST_LISTING;
+    if (frame.function && reader->current.tool != TOOL_WINDBG &&
+        (string_starts(frame.function, "_Z") || string_starts(frame.function, "_R"))) {
+        DEFER(buffer_deinit) struct buffer name = {0};
+        reader->demangler(frame.function, &name);
+        frame.function = reader_string(reader, span_of(buffer_text(&name)));
+    }
     vec_push(&reader->frames, frame);
     vec_push(&reader->stack_pointers, stack_pointer);
 }
@@ -119,6 +125,7 @@ void reader_add(struct reader *reader, struct frame frame, uint64_t stack_pointe
 void reader_next_process(struct reader *reader)
 {
     reader_end(reader);
+    reader->echoes.count = 0;
     if (reader->entries.count == reader->process_start)
         return;
     reader->process++;

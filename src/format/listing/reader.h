@@ -58,7 +58,8 @@ struct entry {
     enum tool tool;
     const char *command; // that printed it, if the prompt is in the text
     struct key owner;    // of what it waits for
-    const uint64_t *stack_pointers;
+    const uint64_t *stack_pointers, *held;
+    size_t held_count;
     bool headed;        // else only a prompt or a trailer tells which thread it is
     bool keep_if_empty; // a header alone is a thread, not a table's row
     bool lost_top;      // its first frames are missing
@@ -76,8 +77,10 @@ struct contended_monitor {
 struct reader {
     struct arena *arena;
     struct listing *out;
+    listing_demangler *demangler;
     struct string_map strings, facts;
     VEC(struct entry) entries;
+    VEC(struct entry) echoes; // the last threads read, which only repeated known ones
     unsigned process;
     size_t process_start;     // index of its first entry
     int64_t pid;              // of the process, or 0

@@ -18,6 +18,7 @@ struct line {
     const struct rule *rule; // NULL if it has no anchor
     size_t anchor;           // offset
     size_t width;            // in characters
+    bool after_gap;          // an empty line came before it
 };
 
 struct splitter {
@@ -146,6 +147,41 @@ static char *content_of(const struct line *line, const struct line *head)
     return line->text + (rest - line->text) + (*rest == ' ' && is_blank(*prefix.end));
 }
 
+// Whether a blank must have stood between the two.
+static bool breaks_at_blank(const char *line, const char *rest)
+{
+    static const char *const starts[] = {"at ", "from ", "[%m:\\", "(FPO"};
+    for (size_t i = 0; i < COUNT_OF(starts); i++)
+        if (scan(rest, starts[i], NULL))
+            return true;
+    const char *word = strrchr(line, ' ');
+    if (!word || *rest == ' ')
+        return false;
+    return (scan(word, " %p%$", NULL) && *rest != '`') || !strcmp(word, " at") ||
+           !strcmp(word, " from");
+}
+
+// Part of a row of WinDbg's columns can pass for the start of another.
+static bool may_be_remainder(const struct line *line, const struct line *head)
+{
+    if (line->after_gap)
+        return false;
+    return !line->rule || (line->rule->enters == MODE_WINDBG_COLUMNS && line->rule->check &&
+                           line->rule->read == head->rule->read && line - 1 == head &&
+                           scan_find(head->text + head->anchor, " : ", NULL) &&
+                           !strchr(head->text, '!') && !strstr(head->text, "0x"));
+}
+
+static bool is_usual_width(const struct line *line)
+{
+    size_t prefix = (size_t)(prefix_of(line->text, line->text + line->anchor).end - line->text);
+    static const size_t usual[] = {80, 100, 120, 132};
+    for (size_t i = 0; i < COUNT_OF(usual); i++)
+        if (line->width == usual[i] || line->width == usual[i] + prefix + 1)
+            return true;
+    return false;
+}
+
 // A terminal cuts lines at its last column, even inside a word; mail programs and gdb cut at a
 // blank before it. Returns that column in the first case, else 0.
 static size_t terminal_width(const struct splitter *splitter)
@@ -156,28 +192,41 @@ static size_t terminal_width(const struct splitter *splitter)
             width = MAX(width, line->width);
     for (size_t i = 0; i + 1 < splitter->lines.count; i++) {
         const struct line *line = &splitter->lines.items[i], *next = line + 1;
-        if (!line->rule || next->rule)
+        if (!line->rule || !may_be_remainder(next, line))
             continue;
         const char *rest = content_of(next, line);
-        if (!*rest || is_blank(*rest) || next->width > width)
+        if (!*rest || skip_blanks(rest) > rest + 1 || *rest == '\t' || next->width > width)
             continue;
-        if (line->width == width)
-            at_edge++;
-        else if (line->width + 1 < width && line->width + 1 + strcspn(rest, " ") > width)
+        if (line->width == width && !breaks_at_blank(line->text, rest))
+            at_edge += is_usual_width(line) ? 2 : 1;
+        else if (line->width + 1 != width && line->width + 1 + strcspn(rest, " ") > width)
             before_edge++;
     }
-    return width >= NARROWEST_TERMINAL && at_edge > 2 * before_edge ? width : 0;
+    return width >= NARROWEST_TERMINAL && at_edge > 4 * before_edge + 1 ? width : 0;
 }
 
-// Puts the record's lines in `out`, each ended by a line feed, with a terminal's cuts mended.
-static void gather(const struct line *head, const struct line *end, size_t width,
-                   struct buffer *out)
+static void mend_cuts(const struct splitter *splitter, size_t width, struct buffer *out)
+{
+    const struct line *head = NULL;
+    vec_each (line, &splitter->lines) {
+        if (head && may_be_remainder(line, head) && line[-1].width == width &&
+            line->width <= width) {
+            buffer_puts(out, content_of(line, head));
+        } else {
+            buffer_putc(out, '\n');
+            buffer_puts(out, line->text);
+            head = line->rule ? line : head;
+        }
+    }
+}
+
+// Puts the record's lines in `out`, without their prefixes.
+static void gather(const struct line *head, const struct line *end, struct buffer *out)
 {
     buffer_truncate(out, 0);
     buffer_puts(out, head->text + head->anchor);
     for (const struct line *line = head + 1; line < end; line++) {
-        if (line[-1].width != width || line->width > width)
-            buffer_putc(out, '\n');
+        buffer_putc(out, '\n');
         buffer_puts(out, content_of(line, head));
     }
 }
@@ -194,7 +243,7 @@ static void read_records(const struct splitter *splitter, struct reader *reader)
     DEFER(buffer_deinit) struct buffer text = {0};
     DEFER(buffer_deinit) struct buffer joined = {0};
     DEFER(vec_deinit) string_vec more = {0};
-    size_t width = terminal_width(splitter);
+
     const struct line *last = vec_last(&splitter->lines);
     vec_each (head, &splitter->lines) {
         if (!head->rule || !head->rule->read)
@@ -202,7 +251,7 @@ static void read_records(const struct splitter *splitter, struct reader *reader)
         const struct line *end = head + 1;
         while (end <= last && !end->rule)
             end++;
-        gather(head, end, width, &text);
+        gather(head, end, &text);
         char *rest = text.data, *first = trim(decode_next_line(&rest));
         // Markdown's marks for code and bold text have a second half.
         size_t size = strlen(first);
@@ -226,6 +275,25 @@ static void read_records(const struct splitter *splitter, struct reader *reader)
     }
 }
 
+static void split(struct splitter *splitter, char *text)
+{
+    splitter->lines.count = 0;
+    splitter->mode = MODE_SAME;
+    splitter->prefix = (struct span){0};
+    bool gap = false;
+    for (char *line; (line = decode_next_line(&text));) {
+        size_t width = 0;
+        for (const char *at = line; *at; at++)
+            width += (*at & 0xc0) != 0x80;
+        if (width)
+            vec_push(&splitter->lines,
+                     (struct line){.text = line, .width = width, .after_gap = gap});
+        gap = !width;
+    }
+    vec_each (line, &splitter->lines)
+        find_anchor(splitter, line);
+}
+
 void records_read(char *text, const struct rule *const *tables, size_t count, struct reader *reader)
 {
     struct splitter splitter = {0};
@@ -235,15 +303,13 @@ void records_read(char *text, const struct rule *const *tables, size_t count, st
                 if (scan_may_start(rule->pattern, (char)first))
                     vec_push(&splitter.rules[first], rule);
 
-    for (char *line; (line = decode_next_line(&text));) {
-        size_t width = 0;
-        for (const char *at = line; *at; at++)
-            width += (*at & 0xc0) != 0x80;
-        if (width)
-            vec_push(&splitter.lines, (struct line){.text = line, .width = width});
+    DEFER(buffer_deinit) struct buffer mended = {0};
+    split(&splitter, text);
+    size_t width = terminal_width(&splitter);
+    if (width) { // some anchors were cut too
+        mend_cuts(&splitter, width, &mended);
+        split(&splitter, mended.data);
     }
-    vec_each (line, &splitter.lines)
-        find_anchor(&splitter, line);
     if (splitter.lines.count)
         read_records(&splitter, reader);
 

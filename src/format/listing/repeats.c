@@ -32,14 +32,30 @@ static void complete_identity(struct identity *who, const struct identity *from)
     who->name = who->name ? who->name : from->name;
 }
 
+// Whether one stack is the top of the other, or its bottom.
+static bool overlap(struct stack a, struct stack b)
+{
+    bool top = true, bottom = true;
+    for (size_t i = 0; i < MIN(a.count, b.count); i++) {
+        top &= a.frames[i].function == b.frames[i].function;
+        bottom &= a.frames[a.count - 1 - i].function == b.frames[b.count - 1 - i].function;
+    }
+    return top || bottom;
+}
+
 static bool is_same_moment(const struct entry *old, const struct entry *new)
 {
-    if (old->who.id && new->who.id && old->who.id != new->who.id)
+    if ((old->who.id && new->who.id && old->who.id != new->who.id) ||
+        (old->tool != new->tool && (!is_windows_tool(old->tool) || !is_windows_tool(new->tool))))
         return false;
-    if (!old->headed || !new->headed || old->tool != new->tool)
+    if (old->tool != new->tool)
         return true;
     if (new->tool == TOOL_JSTACK)
-        return false;
+        return !old->headed || !new->headed;
+    // A prompt names thread 0 of any process.
+    if (!old->headed || !new->headed)
+        return old->thread.stack.count == 1 || new->thread.stack.count == 1 ||
+               overlap(old->thread.stack, new->thread.stack);
     // A debugger shows one frame when it stops. One command given twice is two samples.
     return (old->thread.stack.count == 1 && new->tool == TOOL_LLDB) ||
            (old->command && new->command && old->command != new->command);
@@ -138,11 +154,57 @@ static void add_entry(struct reader *reader, const struct entry *entry)
     struct entry *added = vec_push(&reader->entries, *entry);
     added->thread.process = reader->process;
     index_entry(reader, added);
-    vec_each (address, &reader->held) {
-        struct fact *lock = reader_fact(reader, (struct key){KEY_LOCK_ADDRESS, *address});
+    for (size_t i = 0; i < entry->held_count; i++) {
+        struct fact *lock = reader_fact(reader, (struct key){KEY_LOCK_ADDRESS, entry->held[i]});
         lock->ambiguous |= lock->entry && lock->entry != reader->entries.count;
         lock->entry = reader->entries.count;
     }
+}
+
+static bool is_echo(const struct entry *old, const struct entry *new)
+{
+    struct stack a = old->thread.stack, b = new->thread.stack;
+    if (old->who.id != new->who.id || old->who.pid != new->who.pid || a.count != b.count)
+        return false;
+    for (size_t i = 0; i < a.count; i++)
+        if (a.frames[i].function != b.frames[i].function ||
+            a.frames[i].address != b.frames[i].address)
+            return false;
+    return true;
+}
+
+static void start_process_with_echoes(struct reader *reader)
+{
+    size_t count = reader->echoes.count;
+    reader_next_process(reader);
+    for (size_t i = 0; i < count; i++)
+        add_entry(reader, &reader->echoes.items[i]);
+}
+
+// A thread that comes again unchanged is either quoted or the start of a second dump. It is the
+// second if all the others come again too, or if one of them has changed.
+static void place_entry(struct reader *reader, const struct entry *entry)
+{
+    struct entry *earlier = find_earlier(reader, entry);
+    bool same_moment = earlier && is_same_moment(earlier, entry);
+    if (earlier && !same_moment && is_echo(earlier, entry)) {
+        vec_push(&reader->echoes, *entry);
+        size_t known = reader->entries.count - reader->process_start;
+        if (known > 1 && reader->echoes.count == known)
+            start_process_with_echoes(reader);
+        return;
+    }
+    if (same_moment && (!entry->who.pid || !reader->pid || entry->who.pid == reader->pid)) {
+        merge(reader, earlier, entry);
+        index_entry(reader, earlier);
+        return;
+    }
+    if (earlier && earlier->who.id == entry->who.id)
+        start_process_with_echoes(reader);
+    else if (earlier || starts_process(reader, entry))
+        reader_next_process(reader);
+    reader->echoes.count = 0;
+    add_entry(reader, entry);
 }
 
 void reader_end(struct reader *reader)
@@ -168,15 +230,8 @@ void reader_end(struct reader *reader)
     const struct fact *row = reader_find_fact(reader, reader->process, entry->who.number);
     if (row && (!entry->who.id || entry->who.id == row->who.id))
         complete_identity(&entry->who, &row->who);
-    if (starts_process(reader, entry))
-        reader_next_process(reader);
-    struct entry *earlier = find_earlier(reader, entry);
-    if (earlier && is_same_moment(earlier, entry)) {
-        merge(reader, earlier, entry);
-        index_entry(reader, earlier);
-        return;
-    }
-    if (earlier)
-        reader_next_process(reader);
-    add_entry(reader, entry);
+    if ((entry->held_count = reader->held.count))
+        entry->held = arena_copy(&reader->facts.arena, reader->held.items,
+                                 reader->held.count * sizeof(uint64_t));
+    place_entry(reader, entry);
 }

@@ -93,7 +93,8 @@ static const char *read_site(struct reader *reader, struct frame *frame, const c
              rest < end && *rest != ' ' && *rest != '(' && !string_starts(rest, "+0x");)
             rest = *rest == '`' && is_digit(rest[1]) && rest[-1] != ':' ? rest + 1
                                                                         : name_step(rest, end);
-        frame->function = reader_string(reader, (struct span){name, rest});
+        if (*name != '?') // code that the linker moved reads "?? ::FNODOBFM::`string'"
+            frame->function = reader_string(reader, (struct span){name, rest});
         const char *after = *rest == '(' ? skip_brackets(rest, "()") : NULL;
         if (*rest == '(') // a path among kp's parameters may end in a backslash
             rest = after ? after : strstr(rest, ")+0x") ? strstr(rest, ")+0x") + 1 : end;
@@ -263,12 +264,14 @@ static void read_prompt(struct reader *reader, struct record *record)
     }
 }
 
-// The rest of a wrapped x64 line has arguments and one colon. A whole one has none or two.
+// The rest of a wrapped x64 line has one colon, and no column after it.
 static bool is_first_line(const char *text)
 {
     struct columns columns;
     const char *site = read_columns(text, &columns), *colon = strchr(text, ':');
-    return !columns.has_colon || !*site || colon != memrchr(text, ':', (size_t)(site - text));
+    if (!columns.has_colon || colon != memrchr(text, ':', (size_t)(site - text)))
+        return true;
+    return columns.count > columns.before_colon;
 }
 
 const struct rule windbg_rules[] = {
@@ -278,9 +281,9 @@ const struct rule windbg_rules[] = {
     {"%d: kd>", read_prompt, .enters = MODE_WINDBG},
     {"%p %p", read_frame, .enters = MODE_WINDBG_COLUMNS, .check = is_first_line},
     {"%p : %p", read_frame, .enters = MODE_WINDBG_COLUMNS},
-    {"%x %p %p", read_frame, .enters = MODE_WINDBG_COLUMNS},
+    {"%x %p %p", read_frame, .enters = MODE_WINDBG_COLUMNS, .check = is_first_line},
     {"%x %p : %p", read_frame, .enters = MODE_WINDBG_COLUMNS},
-    {"%x %x %p %p", read_frame, .only_in = MODE_WINDBG_COLUMNS},
+    {"%x %x %p %p", read_frame, .only_in = MODE_WINDBG_COLUMNS, .check = is_first_line},
     {"(Inline", read_frame, .enters = MODE_WINDBG_COLUMNS},
     {"%x (Inline", read_frame, .enters = MODE_WINDBG_COLUMNS},
     {"%m!", read_bare_frame, .only_in = MODE_WINDBG, .check = is_bare_frame},
