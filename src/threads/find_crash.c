@@ -1,0 +1,131 @@
+// The signal or exception that ended the process, in words.
+#include <inttypes.h>
+#include <signal.h>
+
+#include "base/buffer.h"
+#include "base/strings.h"
+#include "threads/extend.h"
+#include "threads/phrase.h"
+
+enum {
+    NULL_PAGE_SIZE = 4096,
+    BELOW_STACK_POINTER = 64 * 1024, // as far as a function's stack probes reach
+    LARGEST_FRAME = 16 * 1024 * 1024,
+};
+
+// A handler that reports a fault and then aborts or raises it again sits on top of the frame
+// that faulted, which has registers of its own.
+static size_t interrupted_frame(const struct stack *stack)
+{
+    for (size_t i = 1; i < stack->count; i++)
+        if (stack->frames[i].trust == TRUST_REGISTERS &&
+            stack->frames[i - 1].trust != TRUST_REGISTERS)
+            return i;
+    return 0;
+}
+
+static bool has_function(const struct stack *stack, size_t end, const char *pattern)
+{
+    for (size_t i = 0; i < MIN(end, stack->count); i++)
+        if (stack->frames[i].function && wildcard_match(pattern, stack->frames[i].function, false))
+            return true;
+    return false;
+}
+
+static const char *abort_cause(const struct stack *stack)
+{
+    static const struct {
+        const char *function, *cause;
+    } causes[] = {
+        {"*__assert_*fail*", "An assertion failed."},
+        {"*__stack_chk_fail*", "The stack protector found a buffer overrun on the stack."},
+        {"*__chk_fail*", "A fortified library call found a buffer overflow."},
+        {"malloc_printerr", "The allocator found its heap corrupt, or a bad or double free."},
+        {"__cxa_*throw", "A C++ exception was not caught."},
+        {"std::terminate", "The C++ runtime called std::terminate."},
+        {"*rust_panic*", "A Rust panic aborted the program."},
+        {"*abort", "The program called abort()."},
+    };
+    for (size_t i = 0; i < COUNT_OF(causes); i++)
+        if (has_function(stack, 20, causes[i].function))
+            return causes[i].cause;
+    return NULL;
+}
+
+static bool overflowed_stack(struct target *target, const struct thread *thread)
+{
+    const struct cpu_info *cpu = cpu_info(target->cpu);
+    if (!registers_known(&thread->registers, cpu->sp))
+        return false;
+    uint64_t sp = thread->registers.value[cpu->sp], address = target->crash.address;
+    if (address == thread->registers.value[cpu->pc])
+        return false;
+    if (address <= sp)
+        return sp - address < BELOW_STACK_POINTER;
+    // A fault above the stack pointer counts only if that has left the stack too.
+    const struct region *region = target_region_at(target, sp);
+    return address - sp < LARGEST_FRAME && target->regions.count &&
+           !(region && region->flags & REGION_WRITE);
+}
+
+static const char *explain(struct target *target, const struct triaged_thread *thread)
+{
+    const struct crash *crash = &target->crash;
+    if (crash->signal == SIGABRT)
+        return abort_cause(&thread->stack);
+    if (crash->signal != SIGSEGV || !crash->has_address)
+        return NULL;
+    if (overflowed_stack(target, thread->thread))
+        return "That is a stack overflow: the thread has used up its stack.";
+    return crash->address < NULL_PAGE_SIZE ? "That is a null pointer, or a member of one." : NULL;
+}
+
+static void tell_thread(struct triage *triage, const struct triaged_thread *thread,
+                        struct buffer *text)
+{
+    struct arena *arena = &triage->arena;
+    const struct stack *stack = &thread->stack;
+    buffer_printf(text, " in thread %s", phrase_thread(arena, thread));
+    size_t site = interrupted_frame(stack), own = first_own_frame(stack, site);
+    if (own > site && stack->frames[own - 1].function)
+        buffer_printf(text, ", in %s, called from %s", stack->frames[own - 1].function,
+                      phrase_frame(arena, &stack->frames[own]));
+    else if (stack->count)
+        buffer_printf(text, ", in %s", phrase_frame(arena, &stack->frames[own]));
+    buffer_putc(text, '.');
+    const char *explanation = explain(triage->target, thread);
+    if (site)
+        buffer_puts(text, " A signal handler was running on top of that frame.");
+    else if (explanation)
+        buffer_printf(text, " %s", explanation);
+}
+
+static void detect(struct triage *triage)
+{
+    const struct crash *crash = &triage->target->crash;
+    if (!crash->happened)
+        return;
+    struct finding *finding = triage_add_finding(triage, "crash", RANK_CRASH);
+    DEFER(buffer_deinit) struct buffer text = {0};
+    buffer_puts(&text, crash->name ? crash->name : "A fault");
+    if (crash->reason)
+        buffer_printf(&text, " (%s)", crash->reason);
+    if (crash->has_address)
+        buffer_printf(&text, " at address 0x%" PRIx64, crash->address);
+    if (crash->thread < triage->threads.count) {
+        const struct triaged_thread *thread = &triage->threads.items[crash->thread];
+        vec_push(&finding->threads, crash->thread);
+        tell_thread(triage, thread, &text);
+        // A thread that sleeps in the kernel does not fault: somebody killed a hung process.
+        if (thread->thread->call.known && thread->reading.top != READING_NO_WAIT) {
+            finding->rank = RANK_EFFECT;
+            buffer_puts(&text, " The thread was waiting, so the signal was sent to it.");
+        }
+    } else {
+        buffer_putc(&text, '.');
+    }
+    finding->summary = arena_strdup(&triage->arena, buffer_text(&text));
+}
+
+static const struct finding_detector crash_detector = {detect};
+REGISTER(finding_detectors, crash_detector);
