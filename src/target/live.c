@@ -151,6 +151,13 @@ static bool regions_are_stale(const struct live *live)
     return live->found_late_threads || live->options.keep_stopped;
 }
 
+// `memory` stays with the address space that it was opened on, and is empty once that is gone.
+static bool address_space_lasts(const struct live *live)
+{
+    char byte;
+    return live->target.auxv_size && pread(live->memory, &byte, 1, 0) != 0;
+}
+
 static struct error *examine(struct live *live, int64_t id)
 {
     struct target *target = &live->target;
@@ -158,8 +165,8 @@ static struct error *examine(struct live *live, int64_t id)
     TRY(open_address_space(live));
     live_survey(live);
     TRY(live_capture(live));
-    if (!settle_threads(live))
-        return live_refusal(live->dir, target->pid, 0, ESRCH);
+    if (!settle_threads(live) || !address_space_lasts(live))
+        return live_ended(target->pid);
     if (!target->all_threads)
         target_note(target, "threads were being started so fast that some may be missing");
     if (regions_are_stale(live))

@@ -65,6 +65,7 @@ struct live {
 // live_access.c: whether the process can be examined, and if not, why and what to do.
 struct error *live_check(int dir, int64_t pid);
 struct error *live_refusal(int dir, int64_t pid, int64_t tid, int error_number);
+struct error *live_ended(int64_t pid);
 
 // live_survey.c: all that /proc tells of the threads without a stop.
 void live_survey(struct live *live);

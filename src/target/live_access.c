@@ -63,16 +63,26 @@ static struct error *no_permission(int64_t pid, const struct proc_status *status
                         "%s", remedy);
 }
 
+struct error *live_ended(int64_t pid)
+{
+    return error_remedy(
+        error_new("process %" PRId64
+                  " ended, or began another program, while it was being examined",
+                  pid),
+        "try again; if it crashed, give Hindcast its core (see `coredumpctl list`)");
+}
+
 struct error *live_refusal(int dir, int64_t pid, int64_t tid, int error_number)
 {
     struct proc_status status = {0};
     bool visible = proc_read_status(dir, tid, &status);
+    if (status.tracer == gettid()) // an exec has given this id to a thread that we hold
+        return live_ended(pid);
     if (status.tracer)
         return already_traced(pid, status.tracer);
     if (visible && error_number != ESRCH && error_number != ENOENT)
         return no_permission(pid, &status);
-    return error_remedy(error_new("process %" PRId64 " ended while it was being examined", pid),
-                        "if it crashed, give Hindcast its core (see `coredumpctl list`)");
+    return live_ended(pid);
 }
 
 static bool is_32_bit(int dir)

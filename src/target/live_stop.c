@@ -9,6 +9,7 @@
 #include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/uio.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "target/live.h"
@@ -19,6 +20,7 @@ enum {
     UNINTERRUPTIBLE_PATIENCE_NS = 3 * 1000 * 1000,
     PATIENCE_NS = 1000 * 1000 * 1000, // for a thread that gets no processor
     ROUND_LIMIT = 64,                 // of looking for threads born meanwhile
+    REAP_INTERVAL_NS = 20 * 1000 * 1000,
     REGISTER_SET_LIMIT = 16 * 1024,
 };
 
@@ -228,10 +230,29 @@ static void read_stopped(struct live *live)
         live_make_copies(live);
 }
 
-static void wait_for(sem_t *semaphore)
+// While the target calls exec, PTRACE_SEIZE waits for the exec, and the exec waits for us to
+// collect the threads that it has killed. So the caller's thread does that.
+static void collect_dead_threads(const struct live *live)
 {
-    while (sem_wait(semaphore))
-        ASSERT(errno == EINTR);
+    siginfo_t event = {0};
+    DEFER(vec_deinit) u64_vec tids = {0};
+    if (waitid(P_ALL, 0, &event, WEXITED | WNOHANG | WNOWAIT | __WCLONE) || !event.si_pid ||
+        event.si_code == CLD_TRAPPED)
+        return;
+    proc_list_threads(live->dir, &tids);
+    vec_each (tid, &tids)
+        if ((int64_t)*tid != live->target.pid && state_now(live, (int64_t)*tid) == THREAD_EXITED)
+            waitid(P_PID, (id_t)*tid, &event, WEXITED | WNOHANG | __WALL);
+}
+
+static void await_capture(struct live *live)
+{
+    for (;; collect_dead_threads(live)) {
+        uint64_t deadline = monotonic_ns() + REAP_INTERVAL_NS;
+        struct timespec until = {(time_t)(deadline / 1000000000), (long)(deadline % 1000000000)};
+        if (sem_clockwait(&live->captured, CLOCK_MONOTONIC, &until) == 0)
+            return;
+    }
 }
 
 static void *trace(void *context)
@@ -243,11 +264,10 @@ static void *trace(void *context)
     live->failure = stop_all(live);
     if (!live->failure)
         read_stopped(live);
-    if (live->options.keep_stopped) {
-        live->target.paused_ns = monotonic_ns() - began;
-        sem_post(&live->captured);
-        wait_for(&live->release);
-    }
+    live->target.paused_ns = monotonic_ns() - began;
+    sem_post(&live->captured);
+    while (live->options.keep_stopped && sem_wait(&live->release))
+        ASSERT(errno == EINTR);
     resume_all(live);
     live->target.paused_ns = monotonic_ns() - began;
     return NULL;
@@ -266,11 +286,11 @@ struct error *live_capture(struct live *live)
         return error_remedy(error_errno("cannot start a thread"), "raise `ulimit -u`");
     }
     live->tracing = true;
+    await_capture(live);
     if (!live->options.keep_stopped) {
         live_release(live);
         return TAKE(live->failure);
     }
-    wait_for(&live->captured);
     // From here on we may be ended, but being suspended would suspend the target too.
     blocked = live->signal_mask;
     sigaddset(&blocked, SIGTSTP);

@@ -138,6 +138,27 @@ static void churn(void)
     start(breed, "breeder");
 }
 
+static void *idle(void *text)
+{
+    name(text);
+    rest();
+}
+
+static void *run_again(void *unused)
+{
+    execl("/proc/self/exe", "awkward", "exec", "again", NULL);
+    return unused;
+}
+
+static void exec_from_thread(void)
+{
+    for (int i = 0; i < 30; i++)
+        start(idle, "idle");
+    if (!*argument)
+        ready();
+    start(run_again, NULL);
+}
+
 static void main_exits(void)
 {
     start(wait_in_call, "sleep");
@@ -246,7 +267,7 @@ int main(int argc, char **argv)
     } scenarios[] = {
         {"calls", calls},           {"vfork", in_vfork},  {"churn", churn},
         {"main-exits", main_exits}, {"signals", signals}, {"alternate-stack", alternate_stack},
-        {"memory", memory},         {"crash", crash},
+        {"memory", memory},         {"crash", crash},     {"exec", exec_from_thread},
     };
     setvbuf(stdout, NULL, _IOLBF, 0);
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);

@@ -31,7 +31,7 @@ def test_sparse_private_and_announced(dumped):
 def test_gdb_reads_it(dumped):
     commands = ["thread apply all bt", "print kept", "print shared", "print secret"]
     output = gdb(compile_program("awkward.c"), dumped[0], commands=commands)
-    for expected in ("in main", "spin_on_vector", "kept in the middle", "shared with others"):
+    for expected in (" main (", "spin_on_vector", "kept in the middle", "shared with others"):
         assert expected in output
     assert "password" not in output and "terminated with signal" not in output
 

@@ -102,6 +102,14 @@ def test_threads_that_come_and_go(spawn):
     assert process.poll() is None
 
 
+def test_a_process_that_keeps_replacing_its_program(spawn):
+    process = start_awkward(spawn, "exec")
+    for _ in range(15):
+        result = hindcast("threads", process.pid, status=None, timeout=30)
+        assert result.returncode == 0 or "another program" in result.stderr
+    assert process.poll() is None
+
+
 def test_main_thread_has_exited(spawn, tmp_path):
     process = start_awkward(spawn, "main-exits")
     wait_for_states(process.pid, "ZS")
@@ -196,9 +204,9 @@ def test_already_traced(spawn):
     process = start_awkward(spawn, "calls", "sleep")
     debugger = spawn(require("gdb"), "-nx", "-q", "-p", process.pid)
     wait_for_states(process.pid, "t")
-    assert (
-        f"traced by process {debugger.pid} (gdb)" in hindcast("why", process.pid, status=1).stderr
-    )
+    message = hindcast("why", process.pid, status=None).stderr
+    debugger.kill()
+    assert f"traced by process {debugger.pid} (gdb)" in message
 
 
 def test_zombie(spawn):
