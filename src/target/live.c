@@ -165,14 +165,14 @@ static struct error *examine(struct live *live, int64_t id)
     TRY(open_address_space(live));
     live_survey(live);
     TRY(live_capture(live));
-    if (!settle_threads(live) || !address_space_lasts(live))
+    if (!settle_threads(live))
         return live_ended(target->pid);
     if (!target->all_threads)
         target_note(target, "threads were being started so fast that some may be missing");
     if (regions_are_stale(live))
         proc_read_regions(live->dir, live->speaker, target);
     elf_modules_find(target);
-    return NULL;
+    return address_space_lasts(live) ? NULL : live_ended(target->pid);
 }
 
 static struct error *live_open(struct target_source *source, const struct target_options *options,

@@ -96,7 +96,7 @@ struct error *live_check(int dir, int64_t pid)
 {
     struct proc_stat stat;
     struct proc_status status;
-    if (!proc_read_stat(dir, pid, &stat) || !proc_read_status(dir, 0, &status)) {
+    if (!proc_read_status(dir, 0, &status) || !proc_read_stat(dir, pid, &stat)) {
         if (kill((pid_t)pid, 0) && errno == ESRCH)
             return no_such_process(pid);
         return error_remedy(error_new("process %" PRId64 " is not visible in /proc", pid),
@@ -105,7 +105,7 @@ struct error *live_check(int dir, int64_t pid)
     if (stat.is_kernel_thread)
         return error_remedy(error_new("%" PRId64 " (%s) is a kernel thread", pid, stat.name),
                             "read its stack with `sudo cat /proc/%" PRId64 "/stack`", pid);
-    if (proc_thread_state(stat.state) == THREAD_EXITED && status.threads <= 1)
+    if (status.is_zombie && status.threads == 1)
         return error_remedy(
             error_new("process %" PRId64 " (%s) is a zombie: it has exited", pid, stat.name),
             "examine its parent, which has not collected it: "

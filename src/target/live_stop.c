@@ -40,10 +40,13 @@ static struct error *ask_to_stop(struct live *live, size_t index)
 {
     pid_t tid = (pid_t)live->target.threads.items[index].id;
     struct live_thread *held = &live->held.items[index];
-    if (ptrace(PTRACE_SEIZE, tid, NULL, NULL) == 0) {
-        ptrace(PTRACE_INTERRUPT, tid, NULL, NULL);
-        held->hold = HOLD_STOPPING;
-        return NULL;
+    // Twice: an exec hands the id of the dead main thread, which refuses, on to a living one.
+    for (int attempt = 0; attempt < 2; attempt++) {
+        if (ptrace(PTRACE_SEIZE, tid, NULL, NULL) == 0) {
+            ptrace(PTRACE_INTERRUPT, tid, NULL, NULL);
+            held->hold = HOLD_STOPPING;
+            return NULL;
+        }
     }
     int error_number = errno;
     held->hold = HOLD_GONE;

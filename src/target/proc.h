@@ -28,6 +28,7 @@ struct proc_status {
     uint64_t uid;     // effective
     uint64_t capabilities;
     uint64_t threads;
+    bool is_zombie;
 };
 bool proc_read_status(int dir, int64_t tid, struct proc_status *out);
 
