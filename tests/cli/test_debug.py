@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from support import HINDCAST, compile_program, hindcast, read_until, require
+from support import HINDCAST, compile_program, hindcast, read_until, require, wait_until
 from support.stuck import start_stuck
 
 LISTING = """\
@@ -269,7 +269,22 @@ def test_a_live_process_runs_on_and_refresh_sees_it_anew(spawn):
     assert ask("~").count("Id:") == 1
     after = ask(".refresh; ~; ? qwo(lines)")
     assert after.count("Id:") == 2 and values(after) == [1]
+    wait_until(lambda: "New snapshot" in ask("threads"), "an analysis to renew the snapshot")
     process.kill()
     process.wait()
     assert "the old snapshot stays" in ask(".refresh")
     assert ask("~").count("Id:") == 2
+
+
+def test_analyses_print_what_their_commands_do(deadlock):
+    core = deadlock[0]
+    why = hindcast("why", core).stdout
+    assert "deadlock" in why.lower()
+    assert debug(core, "!analyze -v; why") == why * 2
+    assert debug(core, "threads --all") == hindcast("threads", core, "--all").stdout
+
+
+def test_analysis_of_a_live_process_finds_a_spin(spawn):
+    process, actors = start_stuck(spawn, "spin", idle=2)
+    assert re.search(r"\bspin(s|ning)?\b", debug(process.pid, "!analyze").lower())
+    assert "poll_flag_forever" in debug(process.pid, f"~~[0n{actors['spinner'][0]}]k")

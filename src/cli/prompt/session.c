@@ -16,7 +16,7 @@ static size_t first_thread(const struct target *target)
 
 void session_init(struct session *session, struct evidence *evidence, const char *name)
 {
-    *session = (struct session){.evidence = evidence, .name = name};
+    *session = (struct session){.evidence = evidence, .name = name, .opened_ns = monotonic_ns()};
     session_select_thread(session, first_thread(evidence->target));
 }
 
@@ -98,6 +98,7 @@ struct error *session_reopen(struct session *session)
     symbols_destroy(TAKE(evidence->symbols));
     target_destroy(evidence->target);
     evidence->target = target;
+    session->opened_ns = monotonic_ns();
     session_target_changed(session, true);
     return NULL;
 }

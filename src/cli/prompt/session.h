@@ -13,6 +13,7 @@ struct session {
     size_t thread;             // index of the current thread; past the end if there are none
     size_t frame;              // of that thread, counting inlined frames
     uint64_t generation;       // grows whenever the target changes
+    uint64_t opened_ns;        // when the target was last opened, by monotonic_ns
     bool quit;
     // Private.
     int64_t thread_id;
