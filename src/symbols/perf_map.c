@@ -41,7 +41,6 @@ static void parse_line(struct perf_map *map, char *line)
     if (size_text == line || name == size_text || *name != ' ')
         return;
     name += strspn(name, " ");
-    name[strcspn(name, "\r")] = '\0';
     if (*name)
         vec_push(&map->blobs, {start, size, name});
 }
@@ -57,8 +56,7 @@ static void load(struct perf_map *map)
     map->text = calloc(1, (size_t)status.st_size + 1);
     if (!map->text || !fd_pread_all(fd, map->text, (size_t)status.st_size, 0))
         return;
-    // A last line without its newline is still being written.
-    for (char *rest = map->text, *line; (line = strsep(&rest, "\n")) && rest;)
+    for (char *rest = map->text, *line; (line = strsep(&rest, "\r\n"));)
         parse_line(map, line);
 }
 

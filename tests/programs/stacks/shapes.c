@@ -142,7 +142,7 @@ KEEP void generated(void)
     __builtin___clear_cache(entry, entry + sizeof code);
     snprintf(path, sizeof path, "/tmp/perf-%d.map", getpid());
     FILE *map = fopen(path, "w");
-    fprintf(map, "%p 20 replaced\nnot a line\n%p 10 JS:*hot loop\n", entry, entry);
+    fprintf(map, "%p 20 replaced\nnot a line\n%p 10 JS:*hot loop", entry, entry);
     fclose(map);
     ((void (*)(void (*)(void)))entry)(park);
     BARRIER();
