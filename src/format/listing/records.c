@@ -151,6 +151,8 @@ static char *content_of(const struct line *line, const struct line *head)
 static bool breaks_at_blank(const char *line, const char *rest)
 {
     static const char *const starts[] = {"at ", "from ", "[%m:\\", "(FPO"};
+    if (span_ends(span_of(line), " ")) // wrapping at words would have taken it
+        return false;
     for (size_t i = 0; i < COUNT_OF(starts); i++)
         if (scan(rest, starts[i], NULL))
             return true;
@@ -170,6 +172,11 @@ static bool may_be_remainder(const struct line *line, const struct line *head)
                            line->rule->read == head->rule->read && line - 1 == head &&
                            scan_find(head->text + head->anchor, " : ", NULL) &&
                            !strchr(head->text, '!') && !strstr(head->text, "0x"));
+}
+
+static bool is_indented(const char *text)
+{
+    return *text == '\t' || skip_blanks(text) > text + 1;
 }
 
 static bool is_usual_width(const struct line *line)
@@ -195,7 +202,7 @@ static size_t terminal_width(const struct splitter *splitter)
         if (!line->rule || !may_be_remainder(next, line))
             continue;
         const char *rest = content_of(next, line);
-        if (!*rest || skip_blanks(rest) > rest + 1 || *rest == '\t' || next->width > width)
+        if (!*rest || is_indented(rest) || next->width > width)
             continue;
         if (line->width == width && !breaks_at_blank(line->text, rest))
             at_edge += is_usual_width(line) ? 2 : 1;
@@ -209,8 +216,8 @@ static void mend_cuts(const struct splitter *splitter, size_t width, struct buff
 {
     const struct line *head = NULL;
     vec_each (line, &splitter->lines) {
-        if (head && may_be_remainder(line, head) && line[-1].width == width &&
-            line->width <= width) {
+        if (head && may_be_remainder(line, head) && !is_indented(content_of(line, head)) &&
+            line[-1].width == width && line->width <= width) {
             buffer_puts(out, content_of(line, head));
         } else {
             buffer_putc(out, '\n');
