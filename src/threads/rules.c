@@ -29,6 +29,7 @@ struct rules {
 
 // A thread's stack, with the sets that each frame is in.
 struct subject {
+    const struct target *target;
     const struct thread *thread;
     const struct stack *stack;
     const set_word *const *frame_sets;
@@ -90,20 +91,21 @@ static const set_word *sets_of(struct rules *rules, enum os os, const struct fra
     return slot->pointer;
 }
 
-static struct subject subject_of(struct rules *rules, enum os os, const struct thread *thread,
-                                 const struct stack *stack)
+static struct subject subject_of(struct rules *rules, const struct target *target,
+                                 const struct thread *thread, const struct stack *stack)
 {
     size_t words = word_count(rules);
     rules->frame_sets.count = 0;
     vec_reserve(&rules->stack_sets, words);
     memset(rules->stack_sets.items, 0, words * sizeof(set_word));
     for (size_t i = 0; i < stack->count; i++) {
-        const set_word *sets = sets_of(rules, os, &stack->frames[i]);
+        const set_word *sets = sets_of(rules, target->os, &stack->frames[i]);
         vec_push(&rules->frame_sets, sets);
         for (size_t word = 0; word < words && !stack->frames[i].stale; word++)
             rules->stack_sets.items[word] |= sets[word];
     }
-    return (struct subject){thread, stack, rules->frame_sets.items, rules->stack_sets.items};
+    return (struct subject){target, thread, stack, rules->frame_sets.items,
+                            rules->stack_sets.items};
 }
 
 static bool is_listed_as_waiting(const struct subject *subject, size_t frame)
@@ -182,7 +184,7 @@ static bool is_frameless(const struct subject *subject)
 {
     const struct stack *stack = subject->stack;
     return !stack->count && subject->thread->wait.kind == WAIT_NONE &&
-           (stack->end == STACK_END_UNKNOWN || stack->end == STACK_END_COMPLETE);
+           stack->end != STACK_END_LOST && !target_has_memory(subject->target);
 }
 
 static bool rule_fits(const struct rule_book *book, const struct subject *subject,
@@ -263,7 +265,7 @@ static unsigned read_marks(const struct subject *subject, size_t first_frame)
 struct reading rules_read(struct rules *rules, const struct target *target,
                           const struct thread *thread, const struct stack *stack)
 {
-    struct subject subject = subject_of(rules, target->os, thread, stack);
+    struct subject subject = subject_of(rules, target, thread, stack);
     struct reading reading = {.role = find_role(&rules->book, &subject)};
     while (reading.first_frame < stack->count && is_waiting_code(&subject, reading.first_frame))
         reading.first_frame++;

@@ -52,7 +52,9 @@ static struct frame parse_frame(char *text)
 static struct reading read_stack(struct rules *rules, const char *written)
 {
     SCOPED(free) char *copy = xstrdup(written);
-    struct target target = {.os = strstr(written, "vmlinux!") ? OS_LINUX_KERNEL
+    static const struct target_ops no_memory = {0};
+    struct target target = {.ops = &no_memory,
+                            .os = strstr(written, "vmlinux!") ? OS_LINUX_KERNEL
                                   : strstr(written, "ntdll!") ? OS_WINDOWS
                                                               : OS_LINUX};
     struct thread thread = {0};
