@@ -1,20 +1,8 @@
 #include "target/activity.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
-#include "base/file.h"
-#include "base/strings.h"
-
-static bool read_task_file(int64_t pid, int64_t tid, const char *name, struct buffer *out)
-{
-    char path[96];
-    snprintf(path, sizeof path, "/proc/%" PRId64 "/task/%" PRId64 "/%s", pid, tid, name);
-    buffer_truncate(out, 0);
-    SCOPED(error_free) struct error *err = file_read(path, out);
-    return !err;
-}
+#include "target/proc.h"
 
 static uint64_t number_after(const struct buffer *text, const char *label)
 {
@@ -24,27 +12,32 @@ static uint64_t number_after(const struct buffer *text, const char *label)
 
 bool activity_read(int64_t pid, int64_t tid, struct activity *out)
 {
+    SCOPED(close) int dir = proc_open(pid);
     DEFER(buffer_deinit) struct buffer text = {0};
-    if (!read_task_file(pid, tid, "status", &text))
+    if (dir < 0 || !proc_read(dir, tid, "status", &text))
         return false;
     *out = (struct activity){
         .runnable = strstr(buffer_text(&text), "\nState:\tR"),
         .sleeps = number_after(&text, "\nvoluntary_ctxt_switches:"),
         .preemptions = number_after(&text, "\nnonvoluntary_ctxt_switches:"),
     };
-    if (read_task_file(pid, tid, "schedstat", &text))
-        out->cpu_ns = strtoull(buffer_text(&text), NULL, 10);
-    if (read_task_file(pid, tid, "io", &text))
+    struct proc_schedule schedule;
+    struct proc_stat stat;
+    if (proc_read_schedule(dir, tid, &schedule))
+        out->cpu_ns = schedule.cpu_ns;
+    else if (proc_read_stat(dir, tid, &stat))
+        out->cpu_ns = stat.cpu_ns;
+    if (proc_read(dir, tid, "io", &text))
         out->bytes = number_after(&text, "rchar:") + number_after(&text, "wchar:");
     return true;
 }
 
 bool activity_may_be_in(int64_t pid, int64_t tid, const struct system_call *call)
 {
-    DEFER(buffer_deinit) struct buffer text = {0};
-    if (!call->known || !read_task_file(pid, tid, "syscall", &text))
+    SCOPED(close) int dir = proc_open(pid);
+    struct proc_syscall now;
+    if (!call->known || dir < 0 || !proc_read_syscall(dir, tid, &now))
         return true;
     // The number is passed over: an interrupted call goes on as restart_syscall.
-    const char *first_argument = strchr(buffer_text(&text), ' ');
-    return first_argument && strtoull(first_argument, NULL, 16) == call->args[0];
+    return !now.running && now.call.known && now.call.args[0] == call->args[0];
 }

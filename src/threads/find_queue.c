@@ -63,7 +63,7 @@ static bool is_convoy(const struct queue *queue, const struct triaged_thread *ro
 {
     if (queue->asleep || queue->moved)
         return queue->asleep > queue->moved && queue->locked_out >= CONVOY_WATCHED;
-    bool sleeps = triaged_waits(root) || root->class == CLASS_IDLE;
+    bool sleeps = triaged_waits(root) || root->reading.top != READING_NO_WAIT;
     return queue->locked_out >= (sleeps ? CONVOY_BEHIND_SLEEPER : CONVOY_BEHIND_RUNNER);
 }
 
@@ -73,7 +73,7 @@ static void judge_held(struct triage *triage, const struct queue *queue)
     size_t owner = queue->lock->wait.owner;
     const struct triaged_thread *holder = thread_at(triage, owner);
     const struct triaged_thread *root = thread_at(triage, holder->chain.root);
-    if (root->class == CLASS_CRASHED)
+    if (root->class == CLASS_CRASHED && root->reading.top == READING_NO_WAIT)
         return;
     const char *more = "";
     if (holder->class == CLASS_IDLE)

@@ -156,24 +156,38 @@ static bool match_mutex(struct target *target, const struct futex_call *call, st
     return true;
 }
 
-static bool match_held_inheriting(struct target *target, uint64_t address, struct lock_wait *out)
+// A contended priority-inheriting mutex that a register points to, or to the kind of. Some
+// registers are the caller's, so one that the thread holds itself is the last choice.
+static bool match_in_registers(struct target *target, const struct thread *thread,
+                               const struct registers *registers, struct lock_wait *out)
 {
-    struct mutex mutex;
-    if (!read_held_mutex(target, address, &mutex) || !(mutex.kind & MUTEX_INHERITS))
-        return false;
-    describe_mutex(address, &mutex, out);
-    return true;
+    int64_t self = thread->inner_id ? thread->inner_id : thread->id;
+    struct lock_wait found = *out;
+    for (unsigned i = 0; i < 2 * REGISTER_LIMIT; i++) {
+        uint64_t address = registers->value[i / 2] - i % 2 * offsetof(struct mutex, kind);
+        struct mutex mutex;
+        if (!registers_known(registers, i / 2) || address == found.wait.address ||
+            !read_held_mutex(target, address, &mutex) || !(mutex.kind & MUTEX_INHERITS) ||
+            (mutex.owner != self && !(mutex.lock & FUTEX_WAITERS)))
+            continue;
+        if (!found.wait.address || found.wait.owner_id == self)
+            describe_mutex(address, &mutex, &found);
+        else if (mutex.owner != self)
+            return false;
+    }
+    *out = found;
+    return found.wait.address;
 }
 
 // When the kernel refuses a priority-inheriting lock, because it would close a cycle or its owner
 // is gone, glibc sleeps for ever on a zero in its own stack frame. The mutex is then only in a
-// register that the locking function keeps, or in the slot where a callee saved that register.
+// register that the locking function keeps.
 static bool match_refused_mutex(struct triage *triage, const struct triaged_thread *thread,
                                 const struct futex_call *call, struct lock_wait *out)
 {
     const struct cpu_info *cpu = cpu_info(triage->target->cpu);
     const struct registers *top = &thread->thread->registers;
-    if (call->value || call->timed || !registers_known(top, cpu->sp) ||
+    if (!is_plain_wait(call) || call->value || call->timed || !registers_known(top, cpu->sp) ||
         call->address - top->value[cpu->sp] > PLUMBING_STACK_LIMIT)
         return false;
     struct registers frame;
@@ -181,13 +195,8 @@ static bool match_refused_mutex(struct triage *triage, const struct triaged_thre
     for (size_t i = 0; i < thread->stack.count && is_glibc(thread->stack.frames[i].module); i++) {
         if (!unwind_frame_registers(triage->unwinder, top, i, &frame, &cfa))
             return false;
-        if (cfa <= call->address)
-            continue;
-        for (unsigned number = 0; number < cpu->register_count; number++)
-            if (registers_known(&frame, number) &&
-                match_held_inheriting(triage->target, frame.value[number], out))
-                return true;
-        return false;
+        if (cfa > call->address)
+            return match_in_registers(triage->target, thread->thread, &frame, out);
     }
     return false;
 }

@@ -155,7 +155,7 @@ const char *phrase_doing(struct arena *arena, const struct triage *triage,
     const char *place = phrase_place(arena, thread);
     if (thread->class == CLASS_IDLE)
         return arena_printf(arena, "is idle (%s)", thread->reading.role);
-    if (thread->class == CLASS_CRASHED)
+    if (thread->class == CLASS_CRASHED && thread->reading.top == READING_NO_WAIT)
         return arena_printf(arena, "crashed%s", place);
     if (thread->blocked.wait.kind != WAIT_NONE)
         return arena_printf(arena, "waits%s %s", place,

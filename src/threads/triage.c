@@ -30,8 +30,9 @@ static enum thread_class classify(const struct triaged_thread *triaged)
     if (thread->state == THREAD_SLEEPING || thread->state == THREAD_UNINTERRUPTIBLE ||
         thread->call.known)
         return CLASS_WAITING;
-    bool located = triaged->stack.count && triaged->stack.frames[0].function;
-    return located || thread->registers.known ? CLASS_RUNNING : CLASS_UNKNOWN;
+    const struct frame *top = triaged->stack.count ? triaged->stack.frames : NULL;
+    bool located = top && (top->function || (top->module && thread->registers.known));
+    return located ? CLASS_RUNNING : CLASS_UNKNOWN;
 }
 
 static void read_thread(struct wait_finder *finder, struct rules *rules, size_t index)

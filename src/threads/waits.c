@@ -100,6 +100,8 @@ void waits_follow_chains(struct triage *triage)
     struct triaged_thread *threads = triage->threads.items;
     SCOPED(free) uint8_t *marks = xcalloc(triage->threads.count + 1, 1);
     DEFER(vec_deinit) index_vec path = {0};
+    vec_each (thread, &triage->threads)
+        thread->owns_awaited_lock = false;
     for (size_t start = 0; start < triage->threads.count; start++) {
         size_t at = start;
         for (; at != NO_THREAD && marks[at] == UNSEEN; at = triaged_owner(&threads[at])) {

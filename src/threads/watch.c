@@ -132,6 +132,16 @@ static void judge(struct wait_finder *finder, struct watched *watched, uint64_t 
     }
 }
 
+// A cycle is proved by its edges alone, however briefly they are watched.
+static bool needs_time(struct triage *triage, const watched_vec *all)
+{
+    waits_follow_chains(triage);
+    vec_each (watched, all)
+        if (watched->thread->chain.end == CHAIN_FREE)
+            return true;
+    return false;
+}
+
 static void watch_live(struct wait_finder *finder)
 {
     struct triage *triage = finder->triage;
@@ -146,7 +156,8 @@ static void watch_live(struct wait_finder *finder)
         watched->began_ns = monotonic_ns();
     }
     uint64_t began = monotonic_ns();
-    usleep(WATCH_NS / 1000);
+    if (needs_time(triage, &all))
+        usleep(WATCH_NS / 1000);
     vec_each (watched, &all) {
         for (sample(triage->target, watched);
              lacks_turn(watched) && monotonic_ns() - began < WATCH_LIMIT_NS;
