@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 
 import pytest
@@ -78,7 +79,9 @@ def test_lldb(stuck):
 def test_java(spawn):
     process = spawn(require("java"), PROGRAMS / "ListedLocks.java")
     read_until(process, "ready")
+    process.send_signal(signal.SIGQUIT)
     for text in (
+        "\n".join(read_until(process, "Found 1 deadlock")),
         output_of("jstack", process.pid),
         output_of("jstack", "-l", process.pid),
         output_of("jcmd", process.pid, "Thread.print"),

@@ -125,3 +125,64 @@ def test_only_fatal_events_are_crashes(name, event, crash):
 def test_other_files_are_declined(text):
     result = hindcast("threads", "-", input=text, status=None)
     assert result.returncode and "a stack listing" in result.stderr
+
+
+def test_clrstack_parameters_name_the_monitor():
+    text = """OS Thread Id: 0x11
+        Child SP               IP Call Site
+00007F10A0FFE540 00007F10C1B40C1D System.Threading.Monitor.Enter(System.Object, Boolean ByRef)
+    PARAMETERS:
+        obj (0x00007F10A0FFE560) = 0x00007f1090008a20
+        lockTaken = <no data>
+
+00007F10A0FFE5A0 00007F10C1B40D2E Depot.Program.Work()
+    LOCALS:
+        0x00007F10A0FFE5B0 = 0x0000000000000000
+
+> syncblk
+Index         SyncBlock MonitorHeld Recursion Owning Thread Info          SyncBlock Owner
+    2 00005581A02F1B38            3         1 00005581A02E77D0 12   6   00007f1090008a20 Depot.Audit
+> clrthreads
+ DBG   ID     OSID ThreadOBJ           State GC Mode     Domain           Count Apt Exception
+   5    2       11 00005581A02E5550    21220 Preemptive  00005581A0100000 0     Ukn (Finalizer)
+"""
+    [thread] = read(text)["threads"]
+    assert (thread["name"], len(thread["frames"])) == ("Finalizer", 2)
+    assert owners(text) == {0x11: 0x12}
+
+
+def test_runaway_names_the_thread_of_a_prompt():
+    table = "0:000> !runaway\n User Mode Time\n  Thread  Time\n   1:2f8      0 days 0:01:02.500\n"
+    threads = read(table + sample("windbg_kc_kp"))["threads"]
+    assert [thread["id"] for thread in threads] == [None, 0x2F8]
+
+
+def test_registers_name_the_mutex():
+    text = """(gdb) thread 2
+[Switching to thread 2 (Thread 0x7f00a000 (LWP 72))]
+#0  0x00007f00c1b40c1d in __lll_lock_wait () from /lib64/libpthread.so.0
+(gdb) bt
+#0  0x00007f00c1b40c1d in __lll_lock_wait () from /lib64/libpthread.so.0
+#1  0x00007f00c1b40d2e in pthread_mutex_lock () from /lib64/libpthread.so.0
+#2  0x0000000000401a10 in work ()
+(gdb) info registers
+rdi            0x604100            6308096
+(gdb) p *(pthread_mutex_t *)0x604100
+$1 = {__data = {__lock = 2, __count = 0, __owner = 71, __nusers = 1}}
+"""
+    assert owners(text) == {72: 71}
+
+
+def test_systemd_coredump():
+    text = """    Stack trace of thread 81:
+    #0  0x00007f00c1b40c1d raise (libc.so.6 + 0x3c1d)
+    #1  0x0000000000401a10 n/a (relayd + 0x1a10)
+"""
+    frames = read(text)["threads"][0]["frames"]
+    named = [(frame["module"], frame["function"]) for frame in frames]
+    assert named == [("libc.so.6", "raise"), ("relayd", None)]
+
+
+def test_lldb_stop_reason():
+    text = sample("lldb_macos").replace("signal SIGSTOP", "EXC_BAD_ACCESS (code=1, address=0x18)")
+    assert [finding["kind"] for finding in read(text)["findings"]] == ["crash"]
