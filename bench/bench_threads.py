@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -18,7 +19,7 @@ SIZES = (1000, 2500, 5000, 10000)
 LEAST_SPEEDUP = 15
 LONGEST_PAUSE_MS = 50
 MOST_MEMORY_MB = 100
-MOST_GROWTH = 1.5  # of the cost of one more thread, from the small sizes to the large
+MOST_GROWTH = 1.15  # linear, with room for noise
 PEER_SECONDS = 20  # a peer is cut off then, which makes its figures lower bounds
 GDB = ["gdb", "-nx", "-batch", "-ex", "thread apply all bt"]
 
@@ -119,23 +120,22 @@ def compare(kind: str, ours: Cost, peers: dict[str, list[object]]) -> None:
     for name, command in peers.items():
         cost = run_peer(command, SIZES[-1])
         ratio = cost.wall / ours.wall
-        goal = f"{LEAST_SPEEDUP} times: {verdict(ratio >= LEAST_SPEEDUP)}"
         bound = "over " if cost.wall >= PEER_SECONDS else ""
+        met = ratio >= LEAST_SPEEDUP
+        goal = f"{LEAST_SPEEDUP} times: {verdict(met) if met or not bound else 'NOT SHOWN'}"
         rows.append([name, *(bound + cell for cell in [*cost_cells(cost), f"{ratio:.1f}"]), goal])
     header = ["Tool", "Time", "CPU", "Peak memory", "Times ours", "Goal"]
     print_table(f"A deadlock among {SIZES[-1]:,} threads, {kind}", header, rows)
 
 
 def growth(costs: list[Cost]) -> float:
-    """The CPU time of one more thread in the last step of sizes, over that in the others."""
-    early = (costs[-2].cpu - costs[0].cpu) / (SIZES[-2] - SIZES[0])
-    late = (costs[-1].cpu - costs[-2].cpu) / (SIZES[-1] - SIZES[-2])
-    return late / early
+    """The power of the thread count that CPU time follows, over the last two doublings."""
+    return math.log(costs[-1].cpu / costs[-3].cpu, SIZES[-1] / SIZES[-3])
 
 
 def print_scaling(series: dict[str, list[Cost]]) -> None:
     print_table(
-        "CPU time of `hindcast why` by threads (growth: 1 is linear, 2.5 quadratic)",
+        "CPU time of `hindcast why` by threads (growth is the exponent: 1 is linear, 2 quadratic)",
         ["Target", *(f"{size:,}" for size in SIZES), "Growth", "Linear"],
         [
             [
