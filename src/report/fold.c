@@ -35,11 +35,11 @@ void fold_paragraph(struct text *text, enum text_style style, const char *lead, 
 
 static bool starts_thread(const struct frame *frame)
 {
-    static const char *const names[] = {"_start",  "*start_thread",        "*clone",
-                                        "*clone3", "*BaseThreadInitThunk", "*RtlUserThreadStart"};
+    static const char *const names[] = {
+        "start",  "start_thread",        "thread_start",      "clone",
+        "clone3", "BaseThreadInitThunk", "RtlUserThreadStart"};
     for (size_t i = 0; frame->function && i < COUNT_OF(names); i++)
-        if (wildcard_match(names[i], frame->function, false) &&
-            (frame->function[0] == '_' || !strchr(frame->function, '.')))
+        if (string_equal(names[i], frame->function + strspn(frame->function, "_")))
             return true;
     return frame_is_library(frame);
 }

@@ -45,7 +45,7 @@ static void add_spin(struct triage *triage, index_vec threads)
     struct finding *finding = triage_add_finding(triage, "spin", RANK_SPIN);
     finding->threads = threads;
     finding->summary = arena_printf(
-        arena, "%s spin%s in %s: %" PRIu64 " ms of CPU time in %" PRIu64 " ms, without a pause. %s",
+        arena, "%s spin%s in %s: %" PRIu64 " ms of CPU time in %" PRIu64 " ms. %s",
         subject(triage, &threads), threads.count > 1 ? "" : "s", phrase_frame(arena, loop),
         MIN(first->watch.cpu_ns, triage->watched_ns) / 1000000, triage->watched_ns / 1000000,
         first->watch.same_registers
@@ -73,7 +73,7 @@ static bool is_uninterruptible(const struct triaged_thread *thread)
 
 static bool is_running(const struct triaged_thread *thread)
 {
-    return thread->class == CLASS_RUNNING;
+    return thread->class == CLASS_RUNNING && thread->watch.progress == PROGRESS_UNKNOWN;
 }
 
 // Adds one observation about all the threads that pass the test.
@@ -127,7 +127,7 @@ static void detect(struct triage *triage)
             "That is a wait inside the kernel, usually for a disk or a network file system.");
     if (triage->target->paused_ns)
         observe_stop(triage);
-    else if (!triage->target->sample_ns && !triage->target->crash.happened)
+    else if (!triage->target->crash.happened)
         observe(triage, "running", is_running, "running",
                 "One moment cannot tell work from a spin; the live process can.");
 }

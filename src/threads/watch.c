@@ -240,7 +240,8 @@ static void use_samples(struct triage *triage)
 {
     uint64_t period = triage->target->sample_ns;
     vec_each (thread, &triage->threads) {
-        if (period && thread->thread->sampled_cpu_ns > period / 2) {
+        if (period && thread->class == CLASS_RUNNING &&
+            thread->thread->sampled_cpu_ns > period / 2) {
             thread->watch = (struct thread_watch){PROGRESS_BUSY, thread->thread->sampled_cpu_ns,
                                                   .has_loop_frame = thread->stack.count > 0};
             triage->watched_ns = period;

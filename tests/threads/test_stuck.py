@@ -1,12 +1,14 @@
 """Every scenario of stuck.c in every kind of evidence, and the commands' own flags."""
 
+import functools
 import json
 import signal
+from pathlib import Path
 
 import pytest
-from support import BUILD, ROOT, hindcast, hindcast_json
+from support import BUILD, ROOT, compile_program, hindcast, hindcast_json, require
 from support.stuck import start_stuck
-from support.targets import allow_cores, core_in, gcore, only_child, require_launcher
+from support.targets import allow_cores, core_in, finding_kinds, gcore, only_child, require_launcher
 
 # The finding, the actors that it names, and a function that the text must show.
 EXPECTED = {
@@ -34,15 +36,15 @@ def check(target, scenario, actors, live=True):
 
 @pytest.mark.parametrize("scenario", EXPECTED)
 def test_scenario(spawn, tmp_path, monkeypatch, scenario):
-    def spawn_here(*command):
-        return spawn(*command, cwd=tmp_path, preexec_fn=allow_cores)
-
+    spawn_here = functools.partial(spawn, cwd=tmp_path, preexec_fn=allow_cores)
     process, actors = start_stuck(spawn_here, scenario)
     check(process.pid, scenario, actors)
     monkeypatch.setenv("HINDCAST_DEBUG_DIRS", "")
     check(process.pid, scenario, actors)
     hindcast("dump", process.pid, "-o", tmp_path / "ours")
-    check(tmp_path / "ours", scenario, actors, live=False)
+    # Our dump keeps a CPU sample, which shows the spin unless the machine starved the thread.
+    sampled = "spin" in finding_kinds(tmp_path / "ours")
+    check(tmp_path / "ours", scenario, actors, live=sampled)
     check(gcore(process.pid, tmp_path / "gdb"), scenario, actors, live=False)
     process.send_signal(signal.SIGABRT)
     process.wait()
@@ -62,6 +64,18 @@ def test_lock_words_hold_inner_ids(spawn):
     names = {thread["id"]: thread["name"] for thread in report["threads"]}
     (finding,) = report["findings"]
     assert {names[tid] for tid in finding["threads"]} == set(EXPECTED["cycle3"][1])
+
+
+def test_aarch64_core(spawn, tmp_path):
+    binary = compile_program("stuck.c", "-static", compiler="aarch64-linux-gnu-gcc")
+    spawn_here = functools.partial(spawn, cwd=tmp_path, preexec_fn=allow_cores)
+    process, actors = start_stuck(spawn_here, "cycle3", 2, binary, [require("qemu-aarch64")])
+    (Path(f"/proc/{process.pid}") / "coredump_filter").write_text("0")  # of QEMU's own core
+    process.send_signal(signal.SIGABRT)
+    process.wait()
+    report = hindcast_json("why", core_in(tmp_path, "qemu_*"), "--symbols", binary.parent)
+    cycle = [tid for name in EXPECTED["cycle3"][1] for tid in actors[name]]
+    assert sorted(report["findings"][0]["threads"]) == sorted(cycle)
 
 
 def test_flags(spawn, tmp_path):
