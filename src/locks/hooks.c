@@ -1,0 +1,83 @@
+#include "locks/hooks.h"
+
+#include <bpf/bpf.h>
+#include <bpf/btf.h>
+#include <bpf/libbpf.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define KERNEL_BTF "/sys/kernel/btf/vmlinux"
+
+struct sample_hook {
+    const char *what, *btf_name, *if_absent, *if_refused;
+    unsigned btf_kind;
+    enum bpf_attach_type attach_type;
+};
+
+#define POLICY "check the kernel's lockdown mode, and any seccomp or security policy on bpf(2)"
+
+static const struct sample_hook samples[] = {
+    [HOOK_CONTENTION] = {"the lock contention tracepoints", "btf_trace_contention_begin",
+                         "use Linux 5.19 or later", POLICY, BTF_KIND_TYPEDEF, BPF_TRACE_RAW_TP},
+    [HOOK_SYSCALLS] = {"the system call tracepoints", "btf_trace_sys_enter",
+                       "use a kernel with CONFIG_FTRACE_SYSCALLS", POLICY, BTF_KIND_TYPEDEF,
+                       BPF_TRACE_RAW_TP},
+    [HOOK_FUNCTIONS] = {"hooks on lock functions (fentry and fexit)", "mutex_unlock",
+                        "use your distribution's stock kernel",
+                        "use a kernel with CONFIG_DYNAMIC_FTRACE_WITH_DIRECT_CALLS whose policy "
+                        "allows them, such as your distribution's stock kernel",
+                        BTF_KIND_FUNC, BPF_TRACE_FENTRY},
+};
+
+// On failure errno is set.
+static bool load_empty_program(enum bpf_prog_type type, enum bpf_attach_type attach_type, int id)
+{
+    const struct bpf_insn return_zero[] = {{.code = BPF_ALU64 | BPF_MOV | BPF_K},
+                                           {.code = BPF_JMP | BPF_EXIT}};
+    LIBBPF_OPTS(bpf_prog_load_opts, options, .expected_attach_type = attach_type,
+                .attach_btf_id = id);
+    SCOPED(close)
+    int fd =
+        bpf_prog_load(type, "probe", "Dual MIT/GPL", return_zero, COUNT_OF(return_zero), &options);
+    return fd >= 0;
+}
+
+struct error *hooks_begin(struct btf **types)
+{
+    if (!getenv("HINDCAST_BPF_LOG"))
+        libbpf_set_print(NULL);
+    if (!load_empty_program(BPF_PROG_TYPE_RAW_TRACEPOINT, 0, 0)) {
+        bool forbidden = errno == EPERM || errno == EACCES;
+        return error_remedy(error_errno("cannot load a BPF tracing program"),
+                            forbidden ? "run with sudo, or with CAP_BPF and CAP_PERFMON (in a "
+                                        "container too); `hindcast why PID` needs neither, and "
+                                        "shows who waits for which lock right now"
+                                      : "use a kernel with CONFIG_BPF_SYSCALL and "
+                                        "CONFIG_BPF_EVENTS; `hindcast why PID` needs neither");
+    }
+    *types = btf__parse_raw(KERNEL_BTF);
+    if (!*types)
+        return error_remedy(error_errno("cannot read the kernel's types (BTF) from " KERNEL_BTF),
+                            "mount /sys, or use a kernel with CONFIG_DEBUG_INFO_BTF; `hindcast "
+                            "why PID` needs no BTF, and shows who waits for which lock right now");
+    return NULL;
+}
+
+struct error *hooks_probe(const struct btf *types, enum hook_kind kind)
+{
+    const struct sample_hook *hook = &samples[kind];
+    int id = btf__find_by_name_kind(types, hook->btf_name, hook->btf_kind);
+    if (id < 0)
+        return error_remedy(error_new("this kernel lacks %s", hook->what), "%s", hook->if_absent);
+    if (load_empty_program(BPF_PROG_TYPE_TRACING, hook->attach_type, id))
+        return NULL;
+    return error_remedy(error_errno("this kernel refuses %s", hook->what), "%s", hook->if_refused);
+}
+
+uint64_t hooks_recursion_misses(int program_fd)
+{
+    struct bpf_prog_info info = {0};
+    uint32_t size = sizeof info;
+    return bpf_obj_get_info_by_fd(program_fd, &info, &size) ? 0 : info.recursion_misses;
+}

@@ -1,0 +1,160 @@
+#include "locks/kernel_names.h"
+
+#include <string.h>
+
+#include "base/file.h"
+#include "base/strings.h"
+#include "base/vec.h"
+
+// kallsyms gives no sizes, so a symbol ends where the next begins. A longer gap is a hole.
+enum {
+    LARGEST_SYMBOL = 1 << 20
+};
+
+struct kernel_symbol {
+    uint64_t address;
+    const char *name, *module;
+    char type;
+};
+
+struct kernel_names {
+    const char *path;
+    bool loaded;
+    struct buffer text; // the symbols point into it
+    VEC(struct kernel_symbol) symbols;
+};
+
+struct kernel_names *kernel_names_create(const char *path)
+{
+    struct kernel_names *names = xcalloc(1, sizeof *names);
+    names->path = path ? path : "/proc/kallsyms";
+    return names;
+}
+
+void kernel_names_destroy(struct kernel_names *names)
+{
+    if (!names)
+        return;
+    buffer_deinit(&names->text);
+    vec_deinit(&names->symbols);
+    free(names);
+}
+
+static bool matches_any(const char *name, const char *const *patterns)
+{
+    for (; *patterns; patterns++)
+        if (wildcard_match(*patterns, name, false))
+            return true;
+    return false;
+}
+
+// The linker's section boundaries, which name no object.
+static bool is_marker(const char *name)
+{
+    static const char *const markers[] = {
+        "__start*", "__stop*", "__end*", "_*_start", "_*_end", "_*_begin", "_*_stop",
+        "_text",    "_?text",  "_?data", "_?init*",  "_end",   "__pfx_*",  NULL,
+    };
+    return name[0] == '_' && matches_any(name, markers);
+}
+
+// "ffffffffc0a01000 t ext4_sync_file\t[ext4]"
+static bool parse_line(char *line, struct kernel_symbol *out)
+{
+    char *rest;
+    out->address = strtoull(line, &rest, 16);
+    if (!out->address || rest[0] != ' ' || !rest[1] || rest[2] != ' ')
+        return false;
+    out->type = rest[1];
+    rest += 3;
+    out->name = strsep(&rest, "\t");
+    out->module = "vmlinux";
+    if (rest && *rest++ == '[')
+        out->module = strsep(&rest, "]");
+    return true;
+}
+
+// Among aliases the last one is used, so markers go first.
+static int compare_symbols(const void *left, const void *right)
+{
+    const struct kernel_symbol *a = left, *b = right;
+    if (a->address != b->address)
+        return COMPARE(a->address, b->address);
+    int by_use = COMPARE(is_marker(b->name), is_marker(a->name));
+    return by_use ? by_use : COMPARE(a->name, b->name);
+}
+
+bool kernel_names_available(struct kernel_names *names)
+{
+    if (!names->loaded) {
+        names->loaded = true;
+        error_free(file_read(names->path, &names->text));
+        char *rest = names->text.data;
+        struct kernel_symbol symbol;
+        while (rest)
+            if (parse_line(strsep(&rest, "\n"), &symbol))
+                vec_push(&names->symbols, symbol);
+        vec_sort(&names->symbols, compare_symbols);
+    }
+    return names->symbols.count;
+}
+
+static bool find(struct kernel_names *names, uint64_t address, const char *types,
+                 uint64_t reach_of_last, struct kernel_name *out)
+{
+    if (!kernel_names_available(names))
+        return false;
+    const struct kernel_symbol *symbols = names->symbols.items;
+    size_t after = 0;
+    for (size_t end = names->symbols.count; after < end;) {
+        size_t middle = after + (end - after) / 2;
+        if (symbols[middle].address <= address)
+            after = middle + 1;
+        else
+            end = middle;
+    }
+    if (!after)
+        return false;
+    const struct kernel_symbol *symbol = &symbols[after - 1];
+    uint64_t size = reach_of_last;
+    if (after < names->symbols.count && string_equal(symbols[after].module, symbol->module) &&
+        symbols[after].address - symbol->address <= LARGEST_SYMBOL)
+        size = symbols[after].address - symbol->address;
+    if (address - symbol->address >= size || !strchr(types, symbol->type) ||
+        is_marker(symbol->name))
+        return false;
+    *out = (struct kernel_name){symbol->name, symbol->module, address - symbol->address};
+    return true;
+}
+
+bool kernel_names_function(struct kernel_names *names, uint64_t address, struct kernel_name *out)
+{
+    return find(names, address, "tTwW", 16384, out);
+}
+
+bool kernel_names_variable(struct kernel_names *names, uint64_t address, struct kernel_name *out)
+{
+    return find(names, address, "bBdD", 1, out);
+}
+
+bool kernel_name_is_tracing(const char *function)
+{
+    static const char *const patterns[] = {
+        "bpf_prog_*",    "bpf_trampoline_*", "bpf_trace_run*",     "bpf_get_stack*",
+        "__bpf_trace_*", "__traceiter_*",    "trace_contention_*", NULL,
+    };
+    return matches_any(function, patterns);
+}
+
+bool kernel_name_is_locking(const char *function)
+{
+    static const char *const patterns[] = {
+        "mutex_*lock*", "ww_mutex_*",   "rt_mutex_*",     "raw_spin_*lock",  "raw_spin_*lock_*",
+        "raw_read_*",   "raw_write_*",  "*queued_*lock*", "rwsem_*",         "down_read*",
+        "down_write*",  "up_read",      "up_write",       "percpu_down_*",   "percpu_rwsem_*",
+        "down",         "down_common*", "down_killable",  "down_interrupt*", "down_timeout",
+        NULL,
+    };
+    const char *bare = function + strspn(function, "_");
+    return !string_starts(bare, "raw_spin_rq_") && matches_any(bare, patterns);
+}
