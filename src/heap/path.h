@@ -4,13 +4,14 @@
 #include "heap/reach.h"
 
 struct path_step {
-    uint32_t object; // NO_OBJECT in a path that has outlived its graph
+    uint32_t object;
     uint64_t address;
     const char *type;
     unsigned flags;    // the type's
     const char *field; // of this object, leading to the next step; NULL if unknown or last
     // Above 1: this step and the `period - 1` after it occur so many times in a row.
     uint32_t repeats, period;
+    uint32_t skipped; // objects left out after this step, of a long chain that does not repeat
 };
 
 struct path {

@@ -15,6 +15,11 @@ struct reach {
 // Kinds of root are tried in their order, so an object that a static field leads to is never
 // explained by a stack that happens to be using it.
 void reach_compute(const struct graph *graph, struct reach *out);
+// The same, calling `visit` for each live object after its parent. `root` is NULL unless the
+// object is its own parent.
+typedef void reach_visitor(void *context, uint32_t object, uint32_t parent,
+                           const struct graph_root *root);
+void reach_visit(const struct graph *graph, reach_visitor *visit, void *context, struct reach *out);
 void reach_deinit(struct reach *reach);
 
 static inline bool reach_is_live(const struct reach *reach, uint32_t object)

@@ -1,0 +1,64 @@
+#include "heap/reach.h"
+
+#include <string.h>
+
+struct search {
+    struct reach *reach;
+    reach_visitor *visit;
+    void *context;
+    uint32_t *queue;
+    size_t done;
+};
+
+static void discover(struct search *search, uint32_t object, uint32_t parent,
+                     const struct graph_root *root)
+{
+    struct reach *reach = search->reach;
+    reach->parent[object] = parent;
+    reach->live.bytes += graph_size(reach->graph, object);
+    search->queue[reach->live.count++] = object;
+    if (search->visit)
+        search->visit(search->context, object, parent, root);
+}
+
+static void spread(struct search *search)
+{
+    const struct reach *reach = search->reach;
+    const struct graph *graph = reach->graph;
+    while (search->done < reach->live.count) {
+        uint32_t from = search->queue[search->done++];
+        for (uint32_t edge = graph->first_edge[from]; edge < graph->first_edge[from + 1]; edge++)
+            if (!reach_is_live(reach, graph->edges[edge]))
+                discover(search, graph->edges[edge], from, NULL);
+    }
+}
+
+void reach_visit(const struct graph *graph, reach_visitor *visit, void *context, struct reach *out)
+{
+    size_t room = (size_t)graph->count + 1;
+    *out = (struct reach){.graph = graph, .parent = xmalloc(room * sizeof *out->parent)};
+    memset(out->parent, 0xff, room * sizeof *out->parent);
+    SCOPED(free) uint32_t *queue = xcalloc(room, sizeof *queue);
+    struct search search = {out, visit, context, queue, 0};
+    for (enum root_kind kind = 0; kind < ROOT_KIND_COUNT; kind++) {
+        vec_each (root, &graph->roots) {
+            if (root->kind != kind || reach_is_live(out, root->object))
+                continue;
+            map_slot(&out->root_of, root->object)->number = root - graph->roots.items;
+            discover(&search, root->object, root->object, root);
+        }
+        spread(&search);
+    }
+}
+
+void reach_compute(const struct graph *graph, struct reach *out)
+{
+    reach_visit(graph, NULL, NULL, out);
+}
+
+void reach_deinit(struct reach *reach)
+{
+    free(reach->parent);
+    map_deinit(&reach->root_of);
+    *reach = (struct reach){0};
+}
