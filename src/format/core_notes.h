@@ -51,6 +51,7 @@ struct core_thread_extra {
     uint64_t cpu_ns, sampled_cpu_ns;
     int64_t call_number; // -1 outside a system call
     uint64_t call_args[6];
+    uint64_t loop; // 0 unknown, 1 it computes, 2 it only counts, 3 it repeats itself
 };
 
 // The general registers as NT_PRSTATUS and ptrace give them.

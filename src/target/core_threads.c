@@ -99,7 +99,8 @@ static const char *read_extra(struct cursor *data, void *out, size_t size)
 {
     struct cursor peek = *data;
     struct cursor fields = cursor_take(data, cursor_le32(&peek));
-    cursor_read(&fields, out, size);
+    memset(out, 0, size); // an earlier writer knew fewer fields
+    cursor_read(&fields, out, MIN(size, fields.size));
     const char *text = cursor_string(data);
     return fields.failed || data->failed ? NULL : text;
 }
@@ -129,6 +130,7 @@ static void read_own_thread(struct target *target, struct cursor *data)
     thread->registers.known &= extra.known_registers;
     thread->cpu_ns = extra.cpu_ns;
     thread->sampled_cpu_ns = extra.sampled_cpu_ns;
+    thread->loop = extra.loop <= LOOP_REPEATS ? (enum thread_loop)extra.loop : LOOP_UNKNOWN;
     thread->call = (struct system_call){extra.call_number >= 0, extra.call_number, {0}};
     memcpy(thread->call.args, extra.call_args, sizeof extra.call_args);
 }

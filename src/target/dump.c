@@ -88,6 +88,7 @@ static void note_thread(struct buffer *notes, const struct target *target,
         .known_registers = thread->registers.known,
         .cpu_ns = thread->cpu_ns,
         .sampled_cpu_ns = thread->sampled_cpu_ns,
+        .loop = thread->loop,
         .call_number = thread->call.known ? thread->call.number : -1,
     };
     memcpy(extra.call_args, thread->call.args, sizeof extra.call_args);

@@ -169,6 +169,7 @@ static struct error *examine(struct live *live, int64_t id)
         return live_ended(target->pid);
     if (!target->all_threads)
         target_note(target, "threads were being started so fast that some may be missing");
+    target->all_threads &= !live->options.only_threads;
     if (regions_are_stale(live))
         proc_read_regions(live->dir, live->speaker, target);
     elf_modules_find(target);

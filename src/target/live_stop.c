@@ -158,7 +158,8 @@ static bool add_late_threads(struct live *live)
     for (size_t i = 0; i < known; i++)
         present += live->held.items[i].hold != HOLD_GONE;
     struct proc_status status;
-    if (!proc_read_status(live->dir, 0, &status) || status.threads == present)
+    if (live->options.only_threads || !proc_read_status(live->dir, 0, &status) ||
+        status.threads == present)
         return false;
     DEFER(map_deinit) struct map seen = {0};
     vec_each (thread, &live->target.threads)
@@ -222,7 +223,7 @@ static void read_stopped(struct live *live)
         if (live->held.items[i].hold != HOLD_STOPPED)
             continue;
         live->speaker = target->threads.items[i].id;
-        if (live->options.keep_stopped)
+        if (live->options.keep_stopped || live->options.only_threads)
             read_register_sets(&target->arena, &target->threads.items[i]);
     }
     uint64_t masks[2]; // for data and for code

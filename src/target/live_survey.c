@@ -2,6 +2,7 @@
 #include <time.h>
 
 #include "target/live.h"
+#include "target/loop.h"
 #include "target/system_call.h"
 
 void live_add_thread(struct live *live, int64_t tid)
@@ -57,6 +58,24 @@ static void end_sample(const struct live *live, struct thread *thread,
     thread->sampled_cpu_ns = (uint64_t)(MIN(share, 1.0) * (double)live->target.sample_ns);
 }
 
+static void probe_busy_threads(struct target *target)
+{
+    DEFER(vec_deinit) u64_vec ids = {0};
+    DEFER(vec_deinit) VEC(size_t) indexes = {0};
+    for (size_t i = 0; i < target->threads.count; i++) {
+        const struct thread *thread = &target->threads.items[i];
+        // On a loaded machine even a spinning thread gets only a share of a processor.
+        if (thread->state == THREAD_RUNNING && thread->sampled_cpu_ns > target->sample_ns / 10) {
+            vec_push(&ids, (uint64_t)thread->id);
+            vec_push(&indexes, i);
+        }
+    }
+    SCOPED(free) enum thread_loop *loops = xcalloc(ids.count + 1, sizeof *loops);
+    loop_probe(target->pid, &ids, loops);
+    for (size_t i = 0; i < indexes.count; i++)
+        target->threads.items[indexes.items[i]].loop = loops[i];
+}
+
 static void sleep_until(uint64_t deadline)
 {
     for (uint64_t now; (now = monotonic_ns()) < deadline;) {
@@ -99,9 +118,13 @@ void live_survey(struct live *live)
 {
     struct target *target = &live->target;
     DEFER(vec_deinit) u64_vec tids = {0};
-    proc_list_threads(live->dir, &tids);
-    vec_reserve(&target->threads, tids.count);
-    vec_each (tid, &tids)
+    const u64_vec *wanted = live->options.only_threads;
+    if (!wanted) {
+        proc_list_threads(live->dir, &tids);
+        wanted = &tids;
+    }
+    vec_reserve(&target->threads, wanted->count);
+    vec_each (tid, wanted)
         live_add_thread(live, (int64_t)*tid);
 
     target->sample_ns = live->options.sample_ns;
@@ -111,8 +134,10 @@ void live_survey(struct live *live)
     proc_read_regions(live->dir, live->speaker, target);
     live_prepare_copies(live);
     sleep_until(deadline);
-    for (size_t i = 0; i < target->threads.count; i++) {
+    for (size_t i = 0; i < target->threads.count; i++)
         end_sample(live, &target->threads.items[i], &live->held.items[i]);
+    if (target->sample_ns)
+        probe_busy_threads(target);
+    for (size_t i = 0; i < target->threads.count; i++)
         look_at_call(live, &target->threads.items[i], &live->held.items[i]);
-    }
 }

@@ -9,6 +9,8 @@ struct target_options {
     const char *sysroot; // where the target's files are found; NULL for its own root
     uint64_t sample_ns;  // of a live process: watch its CPU use this long first; 0 not to
     bool keep_stopped;   // of a live process: resume it only when the target is destroyed
+    // Of a live process: stop only these threads, and leave out the others. NULL for all.
+    const u64_vec *only_threads;
 };
 
 // What the user named.

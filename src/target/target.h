@@ -26,6 +26,14 @@ enum thread_state {
     THREAD_EXITED, // a main thread that has ended before the others
 };
 
+// What several looks at a busy thread showed. Dumps store these numbers.
+enum thread_loop {
+    LOOP_UNKNOWN,
+    LOOP_COMPUTES, // ever new values
+    LOOP_COUNTS,   // nothing new but one value, such as a count of attempts
+    LOOP_REPEATS,  // nothing new
+};
+
 struct system_call {
     bool known;     // the thread is inside this call
     int64_t number; // in the numbering of the target's CPU
@@ -47,11 +55,12 @@ struct thread {
     unsigned process;  // tells apart several processes in one listing
     enum thread_state state;
     struct registers registers;
-    const struct register_set *register_sets; // of a live process: only if it is kept stopped
+    const struct register_set *register_sets; // of a live process: if kept stopped or singled out
     size_t register_set_count;
     struct system_call call;
     uint64_t cpu_ns;         // CPU time used since it began; 0 if unknown
     uint64_t sampled_cpu_ns; // CPU time used within the target's `sample_ns`
+    enum thread_loop loop;   // if it was busy within that time
     struct stack stack;      // ready frames, where the evidence has them; else unwind
     struct wait wait;        // only what the evidence states outright
 };

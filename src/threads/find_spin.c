@@ -27,6 +27,7 @@ static bool works_for_runtime(const struct triaged_thread *thread)
 static bool spins(const struct triaged_thread *thread)
 {
     return thread->watch.progress == PROGRESS_BUSY && thread->watch.has_loop_frame &&
+           (thread->watch.loop == LOOP_REPEATS || thread->watch.loop == LOOP_COUNTS) &&
            thread->class != CLASS_IDLE && !works_for_runtime(thread);
 }
 
@@ -48,16 +49,22 @@ static void add_spin(struct triage *triage, index_vec threads)
         arena, "%s spin%s in %s: %" PRIu64 " ms of CPU time in %" PRIu64 " ms. %s",
         subject(triage, &threads), threads.count > 1 ? "" : "s", phrase_frame(arena, loop),
         MIN(first->watch.cpu_ns, triage->watched_ns) / 1000000, triage->watched_ns / 1000000,
-        first->watch.same_registers
-            ? "The registers were the same at a second look, so the loop gets nowhere."
-            : "That is an endless loop or a long computation.");
+        first->watch.loop == LOOP_REPEATS
+            ? "Its registers keep returning to the same values, so the loop gets nowhere."
+            : "Nothing changes in its registers but one value, such as a count of attempts.");
 }
 
 static bool is_busy(const struct triaged_thread *thread)
 {
     return thread->watch.progress == PROGRESS_WORKING ||
            (thread->watch.progress == PROGRESS_BUSY && thread->class != CLASS_IDLE &&
-            !spins(thread));
+            works_for_runtime(thread));
+}
+
+static bool is_computing(const struct triaged_thread *thread)
+{
+    return thread->watch.progress == PROGRESS_BUSY && thread->class != CLASS_IDLE &&
+           !works_for_runtime(thread) && !spins(thread);
 }
 
 static bool is_polling(const struct triaged_thread *thread)
@@ -119,8 +126,11 @@ static void detect(struct triage *triage)
             add_spin(triage, spinners);
     }
     observe(triage, "busy", is_busy, "busy",
-            "That looks like work, not a spin: data moved, the stack changed, or it is a runtime's "
-            "compiler or collector.");
+            "That looks like work, not a spin: data moved, or it is a runtime's compiler or "
+            "collector.");
+    observe(triage, "computing", is_computing, "using a processor without pause, input or output",
+            "It was not seen to repeat itself, so this may be a long computation. If it should "
+            "have ended by now, suspect an endless loop.");
     observe(triage, "polling", is_polling, "using a processor while idle",
             "Some pools poll for work by design; an event loop should not.");
     observe(triage, "uninterruptible", is_uninterruptible, "in uninterruptible sleep",

@@ -33,7 +33,7 @@ struct thread_watch {
     // For a busy thread, from a second stack: the innermost frame that both have in common.
     bool has_loop_frame;
     size_t loop_frame;
-    bool same_registers;
+    enum thread_loop loop;
 };
 
 // A wait, with what else the lock itself tells.
@@ -118,7 +118,7 @@ struct triage {
 struct triage_options {
     struct rules *rules;
     // If the target is a process that runs on, watch its suspect threads for a moment, to tell
-    // stuck from slow. A busy thread costs the process a second stop, opened with these options.
+    // stuck from slow. A busy thread is stopped again, and unwound with these options.
     const struct symbol_options *watch_with;
 };
 

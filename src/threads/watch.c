@@ -1,10 +1,10 @@
 #include "threads/watch.h"
 
-#include <string.h>
 #include <unistd.h>
 
 #include "base/strings.h"
 #include "target/activity.h"
+#include "target/loop.h"
 #include "target/open.h"
 #include "threads/extend.h"
 
@@ -195,30 +195,39 @@ static void find_loop(struct triaged_thread *thread, const struct stack *later)
         if (!stack->frames[i].inlined && stack->frames[i].address != later->frames[k].address)
             break;
     }
+    // The loop may lie in a function that was inlined there.
+    while (i && k && stack->frames[i - 1].inlined &&
+           same_function(&stack->frames[i - 1], &later->frames[k - 1])) {
+        i--;
+        k--;
+    }
     thread->watch.loop_frame = i;
     thread->watch.has_loop_frame = i < stack->count && count_calls(stack, i) <= LOOP_CALL_DEPTH &&
                                    count_calls(later, k) <= LOOP_CALL_DEPTH;
 }
 
-static bool same_registers(enum cpu cpu, const struct registers *a, const struct registers *b)
-{
-    unsigned pc = cpu_info(cpu)->pc; // the flags follow it
-    return a->known && a->known == b->known && !memcmp(a->value, b->value, pc * sizeof *a->value);
-}
-
 static void look_again(struct triage *triage, const struct symbol_options *options)
 {
     DEFER(map_deinit) struct map busy = {0};
-    vec_each (thread, &triage->threads)
-        if (thread->watch.progress == PROGRESS_BUSY && thread->class != CLASS_IDLE)
+    DEFER(vec_deinit) u64_vec ids = {0};
+    vec_each (thread, &triage->threads) {
+        if (thread->watch.progress == PROGRESS_BUSY && thread->class != CLASS_IDLE) {
             map_slot(&busy, thread->thread->id)->pointer = thread;
+            vec_push(&ids, (uint64_t)thread->thread->id);
+        }
+    }
     if (!busy.count)
         return;
+    SCOPED(free) enum thread_loop *loops = xcalloc(ids.count, sizeof *loops);
+    loop_probe(triage->target->pid, &ids, loops);
+    for (size_t i = 0; i < ids.count; i++)
+        ((struct triaged_thread *)map_get(&busy, ids.items[i]))->watch.loop = loops[i];
+
+    struct target_options only_busy = {.sysroot = options->sysroot, .only_threads = &ids};
     SCOPED(free) char *name = xasprintf("%lld", (long long)triage->target->pid);
     SCOPED(target_destroy) struct target *target = NULL;
     SCOPED(error_free)
-    struct error *err =
-        target_open(name, &(struct target_options){.sysroot = options->sysroot}, &target);
+    struct error *err = target_open(name, &only_busy, &target);
     if (err) {
         target_note(triage->target, "no second look at the busy threads: %s", err->message);
         return;
@@ -231,8 +240,6 @@ static void look_again(struct triage *triage, const struct symbol_options *optio
             continue;
         struct stack stack = unwind_thread(unwinder, later);
         find_loop(thread, &stack);
-        thread->watch.same_registers =
-            same_registers(target->cpu, &thread->thread->registers, &later->registers);
     }
 }
 
@@ -241,9 +248,10 @@ static void use_samples(struct triage *triage)
     uint64_t period = triage->target->sample_ns;
     vec_each (thread, &triage->threads) {
         if (period && thread->class == CLASS_RUNNING &&
-            thread->thread->sampled_cpu_ns > period / 2) {
+            thread->thread->sampled_cpu_ns > (thread->thread->loop ? 0 : period / 2)) {
             thread->watch = (struct thread_watch){PROGRESS_BUSY, thread->thread->sampled_cpu_ns,
-                                                  .has_loop_frame = thread->stack.count > 0};
+                                                  .has_loop_frame = thread->stack.count > 0,
+                                                  .loop = thread->thread->loop};
             triage->watched_ns = period;
         }
     }

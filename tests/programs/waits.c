@@ -130,6 +130,22 @@ static void *copy_data(void *unused)
     return unused;
 }
 
+static void *count_attempts(void *unused)
+{
+    while (pthread_mutex_trylock(mutex))
+        counter++;
+    return unused;
+}
+
+static void *sum_series(void *unused)
+{
+    double sum = 0;
+    for (long i = 1; sum < 100; i++)
+        sum += 1 / (double)i;
+    counter = (long)sum;
+    return unused;
+}
+
 __attribute__((noinline)) static long descend(long depth)
 {
     volatile char room[256] = {1};
@@ -195,6 +211,11 @@ int main(int argc, char **argv)
     } else if (is("contended")) {
         for (int i = 0; i < 12; i++)
             start(contend, "a", NULL);
+    } else if (is("retrying")) {
+        pthread_mutex_lock(mutex);
+        start(count_attempts, "a", NULL);
+    } else if (is("computing")) {
+        start(sum_series, "a", NULL);
     } else if (is("working")) {
         start(copy_data, "a", NULL);
     } else {

@@ -86,6 +86,21 @@ def test_busy_healthy_program(spawn, scenario):
         hindcast("why", pid, "--fail-on-finding")
 
 
+def test_a_computation_is_no_spin(spawn, tmp_path):
+    pid = start(spawn, "computing")
+    report = hindcast_json("why", pid)
+    assert (report["findings"], kinds(report["observations"])) == ([], ["computing"])
+    hindcast("dump", pid, "-o", tmp_path / "core")
+    hindcast("why", tmp_path / "core", "--fail-on-finding")
+
+
+def test_a_spin_may_count_its_attempts(spawn):
+    pid = start(spawn, "retrying")
+    (finding,) = wait_until(lambda: hindcast_json("why", pid)["findings"], "the spin")
+    assert finding["kind"] == "spin"
+    assert "count_attempts" in finding["summary"]
+
+
 @pytest.mark.parametrize(
     "scenario, words",
     [
