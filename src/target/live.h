@@ -30,9 +30,11 @@ enum hold {
 // What is kept beside each of the target's threads while it is examined.
 struct live_thread {
     enum hold hold;
-    int signal;          // that it was about to take when it stopped, or 0
-    uint64_t runs;       // of a thread left asleep: to notice that it has woken
-    uint64_t sampled_at; // when `cpu_ns` was read exactly, or 0
+    int signal;           // that it was about to take when it stopped, or 0
+    bool may_transfer;    // it was running, in a call or not
+    uint64_t search_ends; // its CPU time at which we conclude that it does not
+    uint64_t runs;        // of a thread left asleep: to notice that it has woken
+    uint64_t sampled_at;  // when `cpu_ns` was read exactly, or 0
 };
 
 // Memory that was copied during the stop.
@@ -73,6 +75,7 @@ void live_add_thread(struct live *live, int64_t tid); // unless it has gone alre
 
 // live_calls.c: keeping a stop from showing in the results of system calls.
 bool live_stop_would_disturb(struct live *live, const struct system_call *call);
+bool live_call_can_fall_short(const struct system_call *call); // and return a partial count
 bool live_call_can_be_repeated(int64_t number);
 
 // live_stop.c. Stops the threads, copies, and resumes them unless they are to be kept stopped.

@@ -46,9 +46,32 @@ static int64_t timeout_at(struct live *live, uint64_t address)
     return timeout.tv_sec ? INT64_MAX : timeout.tv_nsec / 1000000;
 }
 
+bool live_call_can_fall_short(const struct system_call *call)
+{
+    switch (call->known ? call->number : -1) {
+    case SYS_write:
+    case SYS_sendto:
+        return call->args[2] > PIPE_BUF;
+    case SYS_recvfrom:
+        return call->args[3] & MSG_WAITALL;
+    case SYS_recvmsg:
+        return call->args[2] & MSG_WAITALL;
+    case SYS_writev:
+    case SYS_sendmsg:
+    case SYS_sendmmsg:
+    case SYS_recvmmsg:
+    case SYS_sendfile:
+        return true;
+    default:
+        return false;
+    }
+}
+
 bool live_stop_would_disturb(struct live *live, const struct system_call *call)
 {
     const uint64_t *args = call->args;
+    if (live_call_can_fall_short(call))
+        return true;
     switch (call->known ? call->number : -1) {
 #ifdef SYS_epoll_wait
     case SYS_epoll_wait:
@@ -62,18 +85,6 @@ bool live_stop_would_disturb(struct live *live, const struct system_call *call)
         return wait_is_fragile(timeout_at(live, args[2]));
     case SYS_io_getevents:
         return args[1] > 1 || wait_is_fragile(timeout_at(live, args[4]));
-    case SYS_write:
-    case SYS_sendto:
-        return args[2] > PIPE_BUF || wait_is_fragile(-1);
-    case SYS_recvfrom:
-        return args[3] & MSG_WAITALL || wait_is_fragile(-1);
-    case SYS_recvmsg:
-        return args[2] & MSG_WAITALL || wait_is_fragile(-1);
-    case SYS_writev:
-    case SYS_sendmsg:
-    case SYS_sendmmsg:
-    case SYS_recvmmsg:
-    case SYS_sendfile:
     case SYS_io_uring_enter:
         return true;
     default:

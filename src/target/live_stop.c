@@ -129,6 +129,16 @@ static void await_stops(struct live *live)
     }
 }
 
+// A transfer wakes for each piece. One that is on a processor just now may well be unfinished.
+static bool still_transfers(const struct live *live, const struct thread *thread)
+{
+    struct proc_syscall now;
+    return live_call_can_fall_short(&thread->call) &&
+           proc_read_syscall(live->dir, thread->id, &now) &&
+           (now.running || (now.call.known && now.call.number == thread->call.number &&
+                            now.sp == thread->registers.value[cpu_info(host_cpu)->sp]));
+}
+
 // A sleeper that has run since the survey is stopped after all. Its wait has only just begun.
 static bool recall_woken(struct live *live)
 {
@@ -144,7 +154,7 @@ static bool recall_woken(struct live *live)
                           ? schedule.runs == held->runs
                           : proc_read_syscall(live->dir, thread->id, &now) &&
                                 now.sp == thread->registers.value[cpu_info(host_cpu)->sp];
-        if (!asleep) {
+        if (!asleep && !still_transfers(live, thread)) {
             held->hold = HOLD_NONE;
             any = true;
         }

@@ -1,9 +1,16 @@
 // Each file of /proc costs microseconds for each thread, so an idle thread gets only two.
 #include <time.h>
+#include <unistd.h>
 
 #include "target/live.h"
 #include "target/loop.h"
 #include "target/system_call.h"
+
+enum {
+    TRANSFER_PIECE_NS = 10 * 1000 * 1000, // of CPU time, within which a transfer sleeps again
+    TRANSFER_SEARCH_NS = 300 * 1000 * 1000,
+    POLL_US = 200,
+};
 
 void live_add_thread(struct live *live, int64_t tid)
 {
@@ -102,16 +109,55 @@ static void look_at_call(struct live *live, struct thread *thread, struct live_t
     else if (thread->state != THREAD_SLEEPING && proc_read_stat(live->dir, thread->id, &stat))
         thread->state = proc_thread_state(stat.state);
     thread->call = now.call;
+    held->may_transfer = now.running;
     if (!better_left_asleep(live, thread))
         return;
     // The count of runs comes first: while it stands, so does everything read after it.
     struct proc_schedule schedule = {0};
     proc_read_schedule(live->dir, thread->id, &schedule);
-    if (!proc_read_syscall(live->dir, thread->id, &now) || now.running)
+    if (!proc_read_syscall(live->dir, thread->id, &now) || now.running) {
+        held->may_transfer = true;
         return;
+    }
     thread_take_call(thread, host_cpu, &now.call, now.sp, now.pc);
     held->hold = HOLD_ASLEEP;
     held->runs = schedule.runs;
+}
+
+// /proc shows no call for a thread on a processor, which may be between two pieces of a large
+// transfer. Such a thread soon sleeps again. False once it has, or has had the time to.
+static bool look_for_transfer(struct live *live, struct thread *thread, struct live_thread *held)
+{
+    struct proc_syscall now;
+    if (!proc_read_syscall(live->dir, thread->id, &now))
+        return false;
+    if (!now.running && live_call_can_fall_short(&now.call)) {
+        thread->state = THREAD_SLEEPING;
+        thread_take_call(thread, host_cpu, &now.call, now.sp, now.pc);
+        held->hold = HOLD_ASLEEP;
+    }
+    uint64_t cpu_ns;
+    if (!now.running || !read_cpu_time(live, thread->id, &cpu_ns))
+        return false;
+    if (!held->search_ends)
+        held->search_ends = cpu_ns + TRANSFER_PIECE_NS;
+    return cpu_ns < held->search_ends;
+}
+
+static void spare_transfers(struct live *live)
+{
+    for (uint64_t began = monotonic_ns(); monotonic_ns() - began < TRANSFER_SEARCH_NS;
+         usleep(POLL_US)) {
+        bool any = false;
+        for (size_t i = 0; i < live->held.count; i++) {
+            struct live_thread *held = &live->held.items[i];
+            if (held->may_transfer)
+                held->may_transfer = look_for_transfer(live, &live->target.threads.items[i], held);
+            any |= held->may_transfer;
+        }
+        if (!any)
+            return;
+    }
 }
 
 void live_survey(struct live *live)
@@ -140,4 +186,7 @@ void live_survey(struct live *live)
         probe_busy_threads(target);
     for (size_t i = 0; i < target->threads.count; i++)
         look_at_call(live, &target->threads.items[i], &live->held.items[i]);
+    // Threads are singled out for not having slept.
+    if (!live->options.keep_stopped && !live->options.only_threads)
+        spare_transfers(live);
 }

@@ -103,6 +103,37 @@ static void calls(void)
         start(wait_in_call, strdup(call));
 }
 
+static int pipe_ends[2];
+
+static void *drain(void *text)
+{
+    name(text);
+    while (read(pipe_ends[0], big, 1 << 16) > 0)
+        usleep(100);
+    return NULL;
+}
+
+// One write that lasts for seconds, and sleeps and wakes all the time.
+static KEEP void *pour(void *text)
+{
+    size_t size = 1 << 30;
+    char *zeroes = mmap(NULL, size, PROT_READ, MAP_ANONYMOUS | MAP_PRIVATE | MAP_NORESERVE, -1, 0);
+    name(text);
+    ssize_t written;
+    while ((written = write(pipe_ends[1], zeroes, size)) == (ssize_t)size)
+        continue;
+    printf("disturbed pour %zd\n", written);
+    return NULL;
+}
+
+static void flowing(void)
+{
+    if (pipe(pipe_ends))
+        abort();
+    start(drain, "drain");
+    start(pour, "pour");
+}
+
 static KEEP void *wait_for_child(void *text)
 {
     name(text);
@@ -268,6 +299,7 @@ int main(int argc, char **argv)
         {"calls", calls},           {"vfork", in_vfork},  {"churn", churn},
         {"main-exits", main_exits}, {"signals", signals}, {"alternate-stack", alternate_stack},
         {"memory", memory},         {"crash", crash},     {"exec", exec_from_thread},
+        {"flowing", flowing},
     };
     setvbuf(stdout, NULL, _IOLBF, 0);
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);

@@ -63,6 +63,13 @@ def test_no_call_is_disturbed(spawn):
     assert last_words(process) == ""
 
 
+def test_a_large_write_that_makes_progress_is_not_cut_short(spawn):
+    process = start_awkward(spawn, "flowing")
+    for _ in range(5):
+        assert "pour" in functions(threads_by_name(process.pid)["pour"])
+    assert last_words(process) == ""
+
+
 def test_a_long_time_out_does_not_start_over(spawn):
     process = start_awkward(spawn, "calls", "epoll-timed")
     wait_for_states(process.pid, "S")
