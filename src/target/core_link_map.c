@@ -24,7 +24,7 @@ static const char *read_path(struct target *target, uint64_t address)
 
 static bool read_image(const struct core_target *core, const char *path, struct elf_image *out)
 {
-    SCOPED(close) int fd = path ? file_open_in_root(core->root, path) : -1;
+    SCOPED(close) int fd = path ? file_open_in_root(core_root_for(core, path), path) : -1;
     return fd >= 0 && elf_image_from_file(fd, out) && out->header.e_machine == core->core.machine;
 }
 
@@ -87,6 +87,9 @@ void core_infer_mappings(struct core_target *core)
     struct target *target = &core->target;
     const char *path = read_path(target, target_auxv(target, AT_EXECFN));
     struct elf_image image;
+    // An emulator's root holds the libraries, but seldom the program.
+    if (!read_image(core, path, &image))
+        core->outside_root = path;
     if (!read_image(core, path, &image)) {
         target_note(target,
                     "the core does not list its files, and %s was not found; give --sysroot",

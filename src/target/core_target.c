@@ -23,9 +23,14 @@ static struct core_target *core_of(struct target *target)
     return CONTAINER_OF(target, struct core_target, target);
 }
 
+int core_root_for(const struct core_target *core, const char *path)
+{
+    return core->outside_root && string_equal(core->outside_root, path) ? AT_FDCWD : core->root;
+}
+
 static int core_open_module(struct target *target, const struct module *module)
 {
-    return elf_module_open(core_of(target)->root, module);
+    return elf_module_open(core_root_for(core_of(target), module->path), module);
 }
 
 static int core_open_file(struct target *target, const char *path)
@@ -39,7 +44,7 @@ static int backing_file(struct core_target *core, const struct region *region)
     if (!core->modules_known) {
         if (!string_equal(core->header_path, region->path)) {
             close_scoped(&core->header_file);
-            core->header_file = file_open_in_root(core->root, region->path);
+            core->header_file = file_open_in_root(core_root_for(core, region->path), region->path);
             core->header_path = region->path;
         }
         return core->header_file;

@@ -11,6 +11,7 @@ struct core_target {
     struct mapped_file file;
     struct core_file core;
     int root;                    // --sysroot, or AT_FDCWD
+    const char *outside_root;    // a program that is not under it, or NULL
     VEC(struct region) mappings; // of files
     struct map module_files;     // by module start: one more than the descriptor
     int header_file;             // the file last opened for headers that the core lacks
@@ -18,6 +19,8 @@ struct core_target {
     bool modules_known, by_debugger;
     struct page_cache cache;
 };
+
+int core_root_for(const struct core_target *core, const char *path);
 
 // core_threads.c: takes the threads, the crash, the command and the mappings from the notes.
 struct error *core_read_notes(struct core_target *core);

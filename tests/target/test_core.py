@@ -137,3 +137,5 @@ def test_aarch64_with_signed_return_addresses(spawn, tmp_path):
     launcher = ("sh", "-c", script, "sh", require("qemu-aarch64"), "-L", root)
     core = crash(spawn, tmp_path, "16", "qemu_*.core", binary=binary, launcher=launcher)
     assert "SIGSEGV" in check_crash(core, "--sysroot", root)
+    copy.unlink()  # as with a cross compiler's root, which has only the libraries
+    assert "SIGSEGV" in check_crash(core, "--sysroot", root)
