@@ -80,7 +80,7 @@ static void write_frame(struct text *text, const struct stack *stack, size_t ind
 static void write_end(struct text *text, enum stack_end end)
 {
     static const char *const reasons[] = {
-        [STACK_END_NO_CONTEXT] = "no registers to start from",
+        [STACK_END_NO_CONTEXT] = "the evidence has no stack for it",
         [STACK_END_NO_MEMORY] = "the rest of the stack is not in the evidence",
         [STACK_END_LOST] = "no caller could be found",
         [STACK_END_TOO_DEEP] = "cut at the frame limit",

@@ -211,6 +211,11 @@ int main(int argc, char **argv)
     } else if (is("contended")) {
         for (int i = 0; i < 12; i++)
             start(contend, "a", NULL);
+    } else if (is("upgrade")) {
+        pthread_rwlock_rdlock(&table);
+        puts("ready");
+        fflush(stdout);
+        pthread_rwlock_wrlock(&table);
     } else if (is("retrying")) {
         pthread_mutex_lock(mutex);
         start(count_attempts, "a", NULL);

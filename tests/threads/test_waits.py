@@ -60,6 +60,13 @@ def test_thread_waits_for_itself(spawn):
     assert [f["threads"] for f in report["findings"]] == [[threads["a"]["id"]]]
 
 
+def test_the_only_thread_waits_for_its_own_read_lock(spawn):
+    report, _ = diagnose(spawn, "upgrade")
+    (finding,) = report["findings"]
+    assert finding["kind"] == "deadlock"
+    assert "to write rwlock table" in finding["summary"]
+
+
 def test_timed_cycle_is_no_deadlock_also_after_an_earlier_stop(spawn):
     pid = start(spawn, "timed")
     for _ in range(2):
