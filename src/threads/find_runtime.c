@@ -10,6 +10,7 @@
 enum {
     STARVED_ON_TASKS = 2, // they wait for work that needs a worker
     STARVED_OTHERWISE = 4,
+    CONSUMER_DEPTH = 3, // a task's loop, and the compiler's wrappers around it
 };
 
 static bool is_stuck(const struct triaged_thread *thread)
@@ -119,12 +120,32 @@ static bool only_sleeps(const struct triaged_thread *thread)
     return false;
 }
 
+// A pool may exist to run tasks that take from a queue for ever. A request that waits for a pooled
+// connection calls the same functions, but from much deeper.
+static bool only_consumes(const struct triaged_thread *thread)
+{
+    static const char *const takes[] = {"*Queue.take", "*Queue.poll", "*Deque.take",
+                                        "*.BlockingCollection*Take*"};
+    bool taking = false;
+    size_t own_frames = 0;
+    for (size_t i = 0; i < thread->stack.count; i++) {
+        const char *function = thread->stack.frames[i].function;
+        for (size_t k = 0; function && !own_frames && k < COUNT_OF(takes); k++)
+            taking |= wildcard_match(takes[k], function, false);
+        own_frames +=
+            i >= thread->reading.first_frame &&
+            !(function && (string_starts(function, "java.") || string_starts(function, "System.")));
+    }
+    return taking && own_frames <= CONSUMER_DEPTH;
+}
+
 static void check_pool(struct triage *triage, struct pool *pool)
 {
     struct arena *arena = &triage->arena;
     size_t count = pool->workers.count, sleepers = 0;
     vec_each (index, &pool->workers)
-        sleepers += only_sleeps(&triage->threads.items[*index]);
+        sleepers += only_sleeps(&triage->threads.items[*index]) ||
+                    only_consumes(&triage->threads.items[*index]);
     if (pool->has_capacity || sleepers == count ||
         (pool->on_tasks < STARVED_ON_TASKS && count < STARVED_OTHERWISE))
         return;
