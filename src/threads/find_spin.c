@@ -50,8 +50,8 @@ static void add_spin(struct triage *triage, index_vec threads)
         subject(triage, &threads), threads.count > 1 ? "" : "s", phrase_frame(arena, loop),
         MIN(first->watch.cpu_ns, triage->watched_ns) / 1000000, triage->watched_ns / 1000000,
         first->watch.loop == LOOP_REPEATS
-            ? "Its registers keep returning to the same values, so the loop gets nowhere."
-            : "Nothing changes in its registers but one value, such as a count of attempts.");
+            ? "The registers keep returning to the same values, so the loop gets nowhere."
+            : "Nothing changes in the registers but one value, such as a count of attempts.");
 }
 
 static bool is_busy(const struct triaged_thread *thread)
