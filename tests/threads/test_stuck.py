@@ -8,7 +8,15 @@ from pathlib import Path
 import pytest
 from support import BUILD, ROOT, compile_program, hindcast, hindcast_json, require
 from support.stuck import start_stuck
-from support.targets import allow_cores, core_in, finding_kinds, gcore, only_child, require_launcher
+from support.targets import (
+    allow_cores,
+    core_in,
+    finding_kinds,
+    gcore,
+    only_child,
+    require_launcher,
+    wait_for_states,
+)
 
 # The finding, the actors that it names, and a function that the text must show.
 EXPECTED = {
@@ -71,6 +79,7 @@ def test_aarch64_core(spawn, tmp_path):
     spawn_here = functools.partial(spawn, cwd=tmp_path, preexec_fn=allow_cores)
     process, actors = start_stuck(spawn_here, "cycle3", 2, binary, [require("qemu-aarch64")])
     (Path(f"/proc/{process.pid}") / "coredump_filter").write_text("0")  # of QEMU's own core
+    wait_for_states(process.pid, "S")  # a signal that finds a thread running leads the report
     process.send_signal(signal.SIGABRT)
     process.wait()
     report = hindcast_json("why", core_in(tmp_path, "qemu_*"), "--symbols", binary.parent)
