@@ -1,0 +1,123 @@
+#include "record/files.h"
+
+#include <elf.h>
+#include <endian.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/strings.h"
+
+enum {
+    SETTLED_SECONDS = 3600,
+    FRESH_SECONDS = 10,
+    LARGEST_FRESH_VOLATILE = 256 * 1024,
+    LARGEST_READ_AT_ONCE = 64 << 20,
+};
+
+void files_deinit(struct files *files)
+{
+    string_map_deinit(&files->known);
+    map_deinit(&files->stored);
+}
+
+static bool is_elf(int fd)
+{
+    char magic[SELFMAG];
+    return fd_pread_all(fd, magic, sizeof magic, 0) && memcmp(magic, ELFMAG, SELFMAG) == 0;
+}
+
+static time_t age_of(const struct stat *status)
+{
+    return time(NULL) - status->st_ctime;
+}
+
+static bool is_installed(const char *path, const struct stat *status)
+{
+    return string_starts(path, "/usr/") || string_starts(path, "/lib") ||
+           string_starts(path, "/opt/") || !(status->st_mode & 0222);
+}
+
+// Every access to a volatile mapping is slow, so those that are very unlikely to change count as
+// fixed. If one changes after all, the replay reports a divergence.
+bool file_is_volatile(int fd, const char *path, unsigned flags)
+{
+    struct stat status;
+    if (fstat(fd, &status) || !S_ISREG(status.st_mode) ||
+        (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY)
+        return true;
+    if (flags & MAP_FLAG_SHARED)
+        return flags & MAP_FLAG_WRITE || !is_installed(path, &status);
+    return age_of(&status) < FRESH_SECONDS && status.st_size <= LARGEST_FRESH_VOLATILE &&
+           !is_elf(fd);
+}
+
+static uint64_t identify(struct files *files, const char *path, const struct stat *status)
+{
+    DEFER(buffer_deinit) struct buffer key = {0};
+    uint64_t identity[] = {status->st_dev, status->st_ino, status->st_size, status->st_ctim.tv_sec,
+                           status->st_ctim.tv_nsec,
+                           // File times are too coarse to show a change made a moment ago.
+                           age_of(status) < 2 && !(status->st_mode & 0111) ? files->count : 0};
+    buffer_append(&key, identity, sizeof identity);
+    buffer_puts(&key, path);
+    union map_value *id = string_map_slot(&files->known, key.data, key.size);
+    if (!id->number) {
+        struct buffer description = {0};
+        uint64_t size = htole64(status->st_size);
+        buffer_append(&description, &size, sizeof size);
+        buffer_puts(&description, path);
+        writer_add(files->writer, CHUNK_FILE, id->number = ++files->count, &description);
+    }
+    return id->number;
+}
+
+static void store_now(struct files *files, int fd, uint64_t id, uint64_t first, uint64_t end)
+{
+    for (uint64_t block = first; block < end; block++) {
+        struct buffer data = {0};
+        ssize_t size = pread(fd, buffer_extend(&data, FILE_BLOCK_SIZE), FILE_BLOCK_SIZE,
+                             (off_t)(block * FILE_BLOCK_SIZE));
+        buffer_truncate(&data, MAX(size, 0));
+        writer_add(files->writer, CHUNK_FILE_BLOCK, id << FILE_BLOCK_BITS | block, &data);
+    }
+}
+
+// A file that has changed lately may change again before the writer gets to it.
+static void store(struct files *files, int fd, uint64_t id, uint64_t first, uint64_t end,
+                  bool settled)
+{
+    bool can_wait = settled || (end - first) * FILE_BLOCK_SIZE > LARGEST_READ_AT_ONCE;
+    int copy = can_wait ? fcntl(fd, F_DUPFD_CLOEXEC, 3) : -1;
+    if (copy >= 0)
+        writer_add_blocks(files->writer, copy, id, first, end);
+    else
+        store_now(files, fd, id, first, end);
+}
+
+uint64_t files_add(struct files *files, int fd, const char *path, uint64_t offset, uint64_t size,
+                   bool content)
+{
+    struct stat status = {0};
+    fstat(fd, &status);
+    uint64_t id = identify(files, path, &status);
+    if (!content)
+        return id;
+    uint64_t end = MIN(offset + size, (uint64_t)status.st_size);
+    if (is_elf(fd)) {
+        offset = 0;
+        end = status.st_size;
+    }
+    bool settled = age_of(&status) > SETTLED_SECONDS || is_installed(path, &status);
+    uint64_t end_block = (end + FILE_BLOCK_SIZE - 1) / FILE_BLOCK_SIZE;
+    for (uint64_t first = offset / FILE_BLOCK_SIZE, next; first < end_block; first = next + 1) {
+        for (next = first;
+             next < end_block && !map_slot(&files->stored, id << FILE_BLOCK_BITS | next)->number++;)
+            next++;
+        if (next > first)
+            store(files, fd, id, first, next, settled);
+    }
+    return id;
+}

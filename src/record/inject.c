@@ -1,0 +1,163 @@
+// Puts the runtime into a stopped process and sends its threads there.
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "base/embedded.h"
+#include "record/recorder.h"
+#include "target/proc.h"
+
+EMBEDDED(record_runtime);
+
+enum {
+    HIGHEST_HOME = 0x7a000000, // ends below where AddressSanitizer's shadow begins
+    LOWEST_HOME = 0x10000000,
+    HOME_STEP = 0x1000000,
+    MEMFD_EXECUTABLE = 0x10, // Linux 6.3; older kernels refuse the flag and need none
+};
+
+#define THREAD_BLOCKS_SIZE ((uint64_t)MAX_THREADS * THREAD_BLOCK_SIZE)
+
+// What has been made in the process so far, for taking it back.
+struct injection {
+    struct remote_calls calls;
+    uint64_t fd, home, thread_blocks;
+    bool has_fd;
+};
+
+static struct error *create_memory_file(struct recorder *recorder, struct injection *made, int *fd)
+{
+    struct remote_calls *calls = &made->calls;
+    struct error *err =
+        REMOTE_CALL(calls, &made->fd, memfd_create, calls->text, MFD_CLOEXEC | MEMFD_EXECUTABLE);
+    if (err && err->number == EINVAL) {
+        error_free(err);
+        err = REMOTE_CALL(calls, &made->fd, memfd_create, calls->text, MFD_CLOEXEC);
+    }
+    TRY(err);
+    made->has_fd = true;
+    SCOPED(free) char *name = xasprintf("fd/%" PRIu64, made->fd);
+    *fd = proc_open_file(recorder->dir, calls->tracee->tid, name, O_RDWR);
+    return *fd < 0 ? error_errno("cannot share memory with the process") : NULL;
+}
+
+static struct error *map_home(struct injection *made, uint64_t address)
+{
+    struct remote_calls *calls = &made->calls;
+    TRY(REMOTE_CALL(calls, &made->home, mmap, address, HOME_SIZE, PROT_READ | PROT_WRITE,
+                    MAP_SHARED | MAP_FIXED_NOREPLACE, made->fd));
+    TRY(REMOTE_CALL(calls, NULL, mmap, address, HOME_PRIVATE, PROT_READ | PROT_EXEC,
+                    MAP_SHARED | MAP_FIXED, made->fd));
+    return REMOTE_CALL(calls, NULL, mmap, address + HOME_PRIVATE, HOME_SEEDS - HOME_PRIVATE,
+                       PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, UINT64_MAX);
+}
+
+static struct error *map_thread_blocks(struct injection *made, struct mappings *mappings,
+                                       size_t count)
+{
+    uint64_t address = OWN_MEMORY_HINT;
+    while (!mappings_free(mappings, address, address + THREAD_BLOCKS_SIZE))
+        address -= THREAD_BLOCKS_SIZE;
+    TRY(REMOTE_CALL(&made->calls, &made->thread_blocks, mmap, address, THREAD_BLOCKS_SIZE,
+                    PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE,
+                    UINT64_MAX));
+    return REMOTE_CALL(&made->calls, NULL, mprotect, address, count * THREAD_BLOCK_SIZE,
+                       PROT_READ | PROT_WRITE);
+}
+
+static void take_back(struct injection *made)
+{
+    if (made->thread_blocks)
+        error_free(
+            REMOTE_CALL(&made->calls, NULL, munmap, made->thread_blocks, THREAD_BLOCKS_SIZE));
+    if (made->home)
+        error_free(REMOTE_CALL(&made->calls, NULL, munmap, made->home, HOME_SIZE));
+    if (made->has_fd)
+        error_free(REMOTE_CALL(&made->calls, NULL, close, made->fd));
+}
+
+static uint64_t thread_address(const struct image *image, size_t slot)
+{
+    return image->shared->thread_blocks + slot * THREAD_BLOCK_SIZE + THREAD_OFFSET;
+}
+
+static void configure(const struct recorder *recorder, struct record_control *shared)
+{
+    shared->clock = recorder->clock;
+    shared->cpu_level = recorder->options.cpu_level;
+    shared->chaos = recorder->options.chaos;
+    shared->attached = recorder->attached;
+    shared->streams_are_one = recorder->streams_are_one;
+    memcpy(shared->stream, recorder->stream, sizeof shared->stream);
+    if (getrandom(&shared->seed, sizeof shared->seed, GRND_NONBLOCK) < 0)
+        shared->seed = monotonic_ns();
+}
+
+static struct error *build_home(struct recorder *recorder, struct image *image,
+                                struct injection *made, const struct tracee *threads, size_t count)
+{
+    uint64_t address = HIGHEST_HOME;
+    while (!mappings_free(&image->mappings, address, address + HOME_SIZE))
+        if ((address -= HOME_STEP) < LOWEST_HOME)
+            return error_new("it has no free address range below 2 GB, which the recorder needs");
+    int fd;
+    TRY(create_memory_file(recorder, made, &fd));
+    TRY(home_create(fd, address, record_runtime_start, EMBEDDED_SIZE(record_runtime),
+                    &image->home));
+    TRY(map_home(made, address));
+    TRY(map_thread_blocks(made, &image->mappings, count));
+
+    image->translator = translator_create(image->home, &image->guest, false);
+    struct record_control *shared = image->shared = (void *)image->home->control->own;
+    configure(recorder, shared);
+    shared->memory_fd = (int)made->fd;
+    shared->thread_blocks = made->thread_blocks;
+    shared->thread_count = (uint32_t)count;
+    for (size_t i = 0; i < count; i++)
+        if (!fd_pwrite_all(image->memory, &threads[i].start, sizeof threads[i].start,
+                           thread_address(image, i)))
+            return error_errno("cannot write to the process");
+    return NULL;
+}
+
+static struct error *prepare(struct recorder *recorder, struct image *image, struct tracee *threads,
+                             size_t count)
+{
+    const struct mapping *vdso = mappings_labelled(&image->mappings, "[vdso]");
+    if (!vdso)
+        return error_remedy(error_new("it has no vDSO"), "boot the kernel without vdso=0");
+    if (count > MAX_THREADS)
+        return error_new("it has more than %d threads", MAX_THREADS);
+    struct injection made = {0};
+    TRY(remote_calls_begin(&made.calls, &threads[0], image->memory, vdso->region.end,
+                           HOME_FILE_NAME));
+    struct error *err = build_home(recorder, image, &made, threads, count);
+    if (err)
+        take_back(&made);
+    remote_calls_end(&made.calls);
+    return err;
+}
+
+struct error *inject_runtime(struct recorder *recorder, struct tracee *threads, size_t count)
+{
+    SCOPED(image_destroy) struct image *image = NULL;
+    struct error *err = image_create(recorder, &image);
+    if (!err)
+        err = prepare(recorder, image, threads, count);
+    if (err) {
+        for (size_t i = 0; i < count; i++)
+            tracee_release(&threads[i]);
+        return err;
+    }
+    image_survey(recorder, image);
+    // The first thread goes first: it lets the others out again if we die before they all come.
+    for (size_t i = 0; i < count; i++)
+        tracee_send(&threads[i], home_entry_point(image->home), thread_address(image, i));
+    for (size_t i = 0; i < count; i++)
+        tracee_detach(&threads[i]);
+    recorder->image = TAKE(image);
+    return NULL;
+}

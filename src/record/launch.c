@@ -1,0 +1,171 @@
+// Starts a program under the recorder, and stands in for it towards the shell.
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/ptrace.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "record/recorder.h"
+
+enum {
+    FORWARD_DELAY_CYCLES = 100000000, // some 30 ms
+    EXEC_FAILED = 127,
+};
+
+static const int passed_on[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM};
+static volatile uint64_t sent_at[32]; // by signal: when someone sent it to us
+
+static void on_signal(int number, siginfo_t *info, void *context)
+{
+    (void)context;
+    if (number != SIGCHLD && info->si_code <= 0) // the terminal tells the program by itself
+        sent_at[number] = __builtin_ia32_rdtsc();
+    recorder_wake();
+}
+
+static void catch_signals(void)
+{
+    struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO};
+    sigaction(SIGCHLD, &action, NULL);
+    for (size_t i = 0; i < COUNT_OF(passed_on); i++)
+        sigaction(passed_on[i], &action, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+}
+
+// A signal for the whole process group reaches the program too, and must not come twice.
+static void pass_signals_on(const struct recorder *recorder)
+{
+    for (size_t i = 0; i < COUNT_OF(passed_on); i++) {
+        int number = passed_on[i];
+        uint64_t sent = sent_at[number];
+        if (!sent || (recorder->image && __builtin_ia32_rdtsc() - sent < FORWARD_DELAY_CYCLES))
+            continue;
+        sent_at[number] = 0;
+        if (!recorder->image ||
+            recorder->image->shared->caught_at[number] + FORWARD_DELAY_CYCLES < sent)
+            kill(recorder->pid, number);
+    }
+}
+
+struct child {
+    pid_t pid;
+    int go, failure; // a byte on the first lets it exec; the second brings errno back
+};
+
+static struct error *fork_child(char **argv, struct child *out)
+{
+    int go[2], failure[2];
+    if (pipe2(go, O_CLOEXEC) || pipe2(failure, O_CLOEXEC) || (out->pid = fork()) < 0)
+        return error_errno("cannot start a process");
+    if (!out->pid) {
+        char byte;
+        close(go[1]);
+        if (fd_read_all(go[0], &byte, 1)) {
+            execvp(argv[0], argv);
+            (void)!fd_write_all(failure[1], &(int){errno}, sizeof(int));
+        }
+        _exit(EXEC_FAILED);
+    }
+    close(go[0]);
+    close(failure[1]);
+    out->go = go[1];
+    out->failure = failure[0];
+    return NULL;
+}
+
+static struct error *await_exec(const struct child *child, const char *program)
+{
+    int status;
+    while (TEMP_FAILURE_RETRY(waitpid(child->pid, &status, 0)) > 0 && WIFSTOPPED(status)) {
+        if (status >> 16 == PTRACE_EVENT_EXEC)
+            return NULL;
+        ptrace(PTRACE_CONT, child->pid, 0, status >> 16 ? 0 : WSTOPSIG(status));
+    }
+    int number = EINTR;
+    (void)!fd_read_all(child->failure, &number, sizeof number);
+    errno = number;
+    return error_remedy(error_errno("cannot run %s", program),
+                        "check its name and that it is executable");
+}
+
+// On failure, the program has not run a single instruction.
+static struct error *start(struct recorder *recorder, const struct child *child, char **argv)
+{
+    struct tracee thread = {.tid = child->pid};
+    TRY(tracee_seize(child->pid));
+    if (!fd_write_all(child->go, "", 1))
+        return error_errno("cannot start a process");
+    TRY(await_exec(child, argv[0]));
+    recorder->command = argv;
+    facts_write_start(recorder);
+    struct error *err = tracee_finish_exec(&thread);
+    thread.kill_on_release = true;
+    return error_wrap(err ? err : inject_runtime(recorder, &thread, 1), "cannot record %s",
+                      argv[0]);
+}
+
+// A pipe's other end must see it close when the program closes it.
+static void let_go_of_streams(void)
+{
+    SCOPED(close) int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    if (null > STDERR_FILENO) {
+        dup2(null, STDIN_FILENO);
+        dup2(null, STDOUT_FILENO);
+    }
+}
+
+static void collect(struct recorder *recorder)
+{
+    while (recorder->wait_status < 0 && waitpid(recorder->pid, &recorder->wait_status, 0) < 0 &&
+           errno == EINTR)
+        pass_signals_on(recorder);
+}
+
+static void see_through(struct recorder *recorder, struct record_result *out)
+{
+    let_go_of_streams();
+    while (recorder_serve(recorder))
+        pass_signals_on(recorder);
+    if (!recorder->end)
+        collect(recorder);
+    SCOPED(error_free) struct error *failure = recorder_finish(recorder);
+    if (recorder->end || failure) {
+        SCOPED(free)
+        char *message = xasprintf("the recording ended early: %s. The trace is whole up to there%s",
+                                  recorder->end ? recorder->end : failure->message,
+                                  recorder->end ? ", and the program runs on." : ".");
+        recorder->options.warn(message);
+    }
+    collect(recorder);
+    int status = recorder->wait_status;
+    out->status = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+    out->trace_failed = failure != NULL;
+}
+
+struct error *record_launch(const struct record_options *options, char **argv,
+                            struct record_result *out)
+{
+    struct child child = {0};
+    TRY(fork_child(argv, &child));
+    catch_signals();
+    struct recorder recorder;
+    struct error *err = recorder_init(&recorder, options, child.pid);
+    if (!err)
+        err = start(&recorder, &child, argv);
+    close(child.go);
+    close(child.failure);
+    if (!err) {
+        see_through(&recorder, out);
+    } else {
+        SYS(pidfd_send_signal, recorder.pidfd, SIGKILL);
+        waitpid(child.pid, NULL, 0);
+        struct stat trace;
+        if (recorder.writer && lstat(options->path, &trace) == 0 && S_ISREG(trace.st_mode))
+            unlink(options->path);
+    }
+    recorder_deinit(&recorder);
+    return err;
+}

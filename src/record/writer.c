@@ -1,0 +1,270 @@
+#include "record/writer.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "runtime/sys.h"
+
+enum {
+    DRAIN_EVERY_NS = 100000000, // what a killed recorder loses at most
+    MOST_QUEUED_BYTES = 64 << 20,
+    LEVEL_USUAL = 1,
+    LEVEL_HURRIED = -5,
+};
+
+struct job {
+    struct job *next;
+    enum chunk_type type;
+    uint64_t key;
+    struct buffer data;
+    int fd; // -1 unless the job is blocks `key` up to `end_key` of this file
+    uint64_t end_key;
+};
+
+struct writer {
+    int fd;
+    char *path;
+    uint64_t size; // of the whole chunks written
+    pthread_t thread;
+    bool running;
+    struct chunk_encoder *encoder;
+    struct buffer encoded;
+    struct error *_Atomic failure;
+
+    pthread_mutex_t lock; // for the rest
+    pthread_cond_t changed;
+    struct job *first, **last;
+    size_t queued_bytes;
+    struct record_control *shared;
+    const uint8_t *log;
+    bool let_go, finishing;
+};
+
+static void append(struct writer *writer, const void *head, size_t head_size, const void *rest,
+                   size_t rest_size)
+{
+    if (writer->failure)
+        return;
+    if (fd_write_all(writer->fd, head, head_size) && fd_write_all(writer->fd, rest, rest_size)) {
+        writer->size += head_size + rest_size;
+        return;
+    }
+    writer->failure = error_remedy(error_errno("cannot write %s", writer->path),
+                                   "free some space, or record to another file system");
+    if (ftruncate(writer->fd, (off_t)writer->size) == 0) // readers skip a torn chunk anyway
+        lseek(writer->fd, 0, SEEK_END);
+}
+
+static void write_chunk(struct writer *writer, enum chunk_type type, uint64_t key, const void *data,
+                        size_t size, int level)
+{
+    if (level) {
+        buffer_truncate(&writer->encoded, 0);
+        chunk_encode(writer->encoder, type, key, data, size, level, &writer->encoded);
+        append(writer, writer->encoded.data, writer->encoded.size, NULL, 0);
+    } else {
+        uint8_t header[CHUNK_HEADER_SIZE];
+        chunk_encode_header(type, key, data, size, header);
+        append(writer, header, sizeof header, data, size);
+    }
+}
+
+static void run_job(struct writer *writer, struct job *job)
+{
+    if (job->fd < 0) {
+        write_chunk(writer, job->type, job->key, job->data.data, job->data.size, LEVEL_USUAL);
+        return;
+    }
+    char *block = buffer_extend(&job->data, FILE_BLOCK_SIZE);
+    for (uint64_t key = job->key; key < job->end_key && !writer->failure; key++) {
+        ssize_t size =
+            pread(job->fd, block, FILE_BLOCK_SIZE, (off_t)(uint32_t)key * FILE_BLOCK_SIZE);
+        if (size > 0)
+            write_chunk(writer, CHUNK_FILE_BLOCK, key, block, size, LEVEL_HURRIED);
+    }
+    close(job->fd);
+}
+
+// Called and returns with the lock held.
+static void run_jobs(struct writer *writer)
+{
+    for (struct job *job; (job = writer->first);) {
+        if (!(writer->first = job->next))
+            writer->last = &writer->first;
+        size_t size = job->data.size;
+        pthread_mutex_unlock(&writer->lock);
+        run_job(writer, job);
+        buffer_deinit(&job->data);
+        free(job);
+        pthread_mutex_lock(&writer->lock);
+        writer->queued_bytes -= size;
+        pthread_cond_broadcast(&writer->changed);
+    }
+}
+
+// The program would soon wait for us, so the fuller the ring, the less we compress.
+static int level_for(uint64_t backlog)
+{
+    return backlog < LOG_SIZE / 8 ? LEVEL_USUAL : backlog < LOG_SIZE / 4 ? LEVEL_HURRIED : 0;
+}
+
+// The counters are in memory that the program could scribble on, so they are only trusted to be
+// numbers.
+static void drain(struct writer *writer, struct record_control *shared, const uint8_t *log,
+                  uint64_t head)
+{
+    uint64_t tail = shared->log_tail;
+    int level = level_for(shared->log_head - tail);
+    while (tail < head && head - tail <= LOG_SIZE) {
+        uint64_t next_lap = ALIGN_DOWN(tail, LOG_SIZE) + LOG_SIZE;
+        uint64_t end = head < next_lap ? head : MIN(shared->log_lap_end, next_lap);
+        if (end > tail)
+            write_chunk(writer, CHUNK_EVENTS, 0, log + tail % LOG_SIZE, end - tail, level);
+        shared->log_tail = tail = MIN(head, next_lap);
+        shared->log_drained.rings++;
+        futex_wake_all(&shared->log_drained.rings);
+    }
+}
+
+static void *run(void *argument)
+{
+    struct writer *writer = argument;
+    pthread_mutex_lock(&writer->lock);
+    while (!writer->finishing || writer->first) {
+        struct record_control *shared = writer->shared;
+        bool last_time = writer->let_go;
+        unsigned seen = shared ? shared->log_filled.rings : 0;
+        uint64_t head = shared ? shared->log_head : 0; // what it refers to is queued by now
+        run_jobs(writer);
+        if (!shared) {
+            if (!writer->shared && !writer->finishing)
+                pthread_cond_wait(&writer->changed, &writer->lock);
+            continue;
+        }
+        pthread_mutex_unlock(&writer->lock);
+        drain(writer, shared, writer->log, head);
+        if (!last_time)
+            futex_sleep(&shared->log_filled.rings, seen, DRAIN_EVERY_NS);
+        pthread_mutex_lock(&writer->lock);
+        if (last_time) {
+            writer->shared = NULL;
+            writer->let_go = false;
+            pthread_cond_broadcast(&writer->changed);
+        }
+    }
+    pthread_mutex_unlock(&writer->lock);
+    return NULL;
+}
+
+struct error *writer_create(const char *path, bool overwrite, struct writer **out)
+{
+    // Written in place, so that a recorder that is killed leaves its trace under its name.
+    struct new_file file = {0};
+    TRY(new_file_create(path, overwrite, &file));
+    struct error *err = new_file_commit(&file);
+    int fd = err ? -1 : fcntl(file.fd, F_DUPFD_CLOEXEC, 3);
+    new_file_close(&file);
+    if (fd < 0)
+        return err ? err : error_errno("cannot write %s", path);
+
+    struct writer *writer = *out = xcalloc(1, sizeof *writer);
+    writer->fd = fd;
+    writer->path = xstrdup(path);
+    writer->last = &writer->first;
+    writer->encoder = chunk_encoder_create();
+    pthread_mutex_init(&writer->lock, NULL);
+    pthread_cond_init(&writer->changed, NULL);
+    trace_encode_header(&writer->encoded);
+    append(writer, writer->encoded.data, writer->encoded.size, NULL, 0);
+
+    sigset_t all, old;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &old);
+    errno = pthread_create(&writer->thread, NULL, run, writer);
+    pthread_sigmask(SIG_SETMASK, &old, NULL);
+    writer->running = !errno;
+    return writer->running ? NULL : error_errno("cannot start a thread");
+}
+
+// Called with the lock held.
+static void wake(struct writer *writer)
+{
+    pthread_cond_broadcast(&writer->changed);
+    if (writer->shared) {
+        writer->shared->log_filled.rings++;
+        futex_wake_all(&writer->shared->log_filled.rings);
+    }
+}
+
+static void enqueue(struct writer *writer, struct job job)
+{
+    struct job *queued = xmalloc(sizeof job);
+    *queued = job;
+    pthread_mutex_lock(&writer->lock);
+    while (writer->queued_bytes > MOST_QUEUED_BYTES)
+        pthread_cond_wait(&writer->changed, &writer->lock);
+    *writer->last = queued;
+    writer->last = &queued->next;
+    writer->queued_bytes += job.data.size;
+    wake(writer);
+    pthread_mutex_unlock(&writer->lock);
+}
+
+void writer_add(struct writer *writer, enum chunk_type type, uint64_t key, struct buffer *data)
+{
+    enqueue(writer, (struct job){.type = type, .key = key, .data = *data, .fd = -1});
+    *data = (struct buffer){0};
+}
+
+void writer_add_blocks(struct writer *writer, int fd, uint64_t file, uint64_t first, uint64_t end)
+{
+    uint64_t base = file << FILE_BLOCK_BITS;
+    enqueue(writer, (struct job){.key = base + first, .fd = fd, .end_key = base + end});
+}
+
+void writer_follow(struct writer *writer, struct record_control *shared, const uint8_t *log)
+{
+    pthread_mutex_lock(&writer->lock);
+    writer->let_go = writer->shared != NULL;
+    wake(writer);
+    while (writer->shared)
+        pthread_cond_wait(&writer->changed, &writer->lock);
+    writer->shared = shared;
+    writer->log = log;
+    wake(writer);
+    pthread_mutex_unlock(&writer->lock);
+}
+
+const struct error *writer_failure(struct writer *writer)
+{
+    return writer->failure;
+}
+
+struct error *writer_finish(struct writer *writer)
+{
+    if (writer->running) {
+        writer_follow(writer, NULL, NULL);
+        pthread_mutex_lock(&writer->lock);
+        writer->finishing = true;
+        wake(writer);
+        pthread_mutex_unlock(&writer->lock);
+        pthread_join(writer->thread, NULL);
+        writer->running = false;
+    }
+    return atomic_exchange(&writer->failure, NULL);
+}
+
+void writer_destroy(struct writer *writer)
+{
+    if (!writer)
+        return;
+    error_free(writer_finish(writer));
+    close(writer->fd);
+    free(writer->path);
+    chunk_encoder_destroy(writer->encoder);
+    buffer_deinit(&writer->encoded);
+    free(writer);
+}

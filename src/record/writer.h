@@ -1,0 +1,23 @@
+// Writes the trace, on a thread of its own, so that compressing never delays a translation.
+#pragma once
+
+#include "format/trace.h"
+#include "runtime/record/shared.h"
+
+struct writer;
+
+struct error *writer_create(const char *path, bool overwrite, struct writer **out);
+// Writes what is still queued. Reports the first write that failed.
+struct error *writer_finish(struct writer *writer);
+void writer_destroy(struct writer *writer);
+
+// Chunks reach the file in the order given, and before any record that is logged afterwards.
+void writer_add(struct writer *writer, enum chunk_type type, uint64_t key, struct buffer *data);
+// Blocks of a file, read when their turn comes. Takes over `fd`.
+void writer_add_blocks(struct writer *writer, int fd, uint64_t file, uint64_t first, uint64_t end);
+
+// Drains this log from now on; NULL first drains the last one to its end.
+void writer_follow(struct writer *writer, struct record_control *shared, const uint8_t *log);
+
+// Why it has stopped writing, or NULL. The trace is whole up to there.
+const struct error *writer_failure(struct writer *writer);

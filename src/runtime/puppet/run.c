@@ -1,0 +1,217 @@
+// Runs the guest to the next stop of the log, or to the goal.
+#include "runtime/puppet/puppet.h"
+
+enum {
+    LONGEST_RUN = 1 << 22, // ticks for each counter, between looks at stop_wanted
+    SYSCALL_LENGTH = 2,
+};
+
+uint64_t steps;
+
+static bool in_string; // a repeated string instruction is running part of its way
+
+void note_progress(void)
+{
+    SHARED->position = (struct position){clock_now(), steps};
+}
+
+void request(uint32_t kind)
+{
+    note_progress();
+    if (!ask(kind))
+        SYS(exit_group, 1);
+}
+
+void diverge(enum divergence what, uint64_t expected, uint64_t found)
+{
+    for (;;) {
+        memcpy(CONTROL->word, (uint64_t[]){what, hot.cpu->pc, expected, found}, 4 * sizeof found);
+        request(REQUEST_DIVERGED);
+    }
+}
+
+// The stop's ticks have been turned into the clock's value there.
+static uint64_t stop_clock(void)
+{
+    return next_stop.field[STOP_TICKS];
+}
+
+static void check_stop(enum record_kind kind, uint64_t checksum)
+{
+    if (next_stop.kind != kind || stop_clock() != clock_now())
+        diverge(DIVERGED_PATH, stop_clock(), 0);
+    if (next_stop.field[STOP_CHECKSUM] != checksum)
+        diverge(DIVERGED_REGISTERS, 0, 0);
+}
+
+static void pass_stop(void)
+{
+    clock_advance(1);
+    steps = 0;
+    apply_effects();
+}
+
+static void stop_for(enum stop_reason reason)
+{
+    save_running_thread();
+    CONTROL->word[0] = reason;
+    request(REQUEST_STOPPED);
+}
+
+static bool at_interrupt(uint64_t now)
+{
+    return next_stop.kind == RECORD_INTERRUPT && now == stop_clock() &&
+           hot.cpu->pc == next_stop.field[STOP_PC] && hot.cpu->gpr[RSP] == next_stop.field[STOP_SP];
+}
+
+static void step(void)
+{
+    hot.steps = (uint32_t)steps;
+    go_to(TABLE_STEP);
+}
+
+// Gives the counters `ticks` between them, and half of those to the one that is known to be busy.
+static void share_out(uint64_t ticks, const struct exit_record *tick)
+{
+    uint64_t each = ticks / ((uint64_t)2 * COUNTER_COUNT);
+    for (unsigned i = 0; i < COUNTER_COUNT; i++)
+        clock_allow(i, each);
+    if (tick)
+        clock_allow(counter_for(tick->pc), ticks - each * (COUNTER_COUNT - 1));
+}
+
+// Runs at full speed, up to the tick before any sequence that must be stepped through.
+static void run(uint64_t now, const struct exit_record *tick)
+{
+    enum interrupt_place place = (enum interrupt_place)next_stop.field[STOP_PLACE];
+    bool interrupt = next_stop.kind == RECORD_INTERRUPT;
+    bool by_steps = interrupt && place != PLACE_TICK && place != PLACE_CALL;
+    bool exits_by_itself = !interrupt || place == PLACE_CALL;
+    if (now == SHARED->goal.sequence || (by_steps && now == stop_clock())) {
+        step();
+        return;
+    }
+    uint64_t to_goal = SHARED->goal.sequence - 1 - now, to_stop = stop_clock() - by_steps - now;
+    uint64_t ticks = MIN(MIN(to_goal, to_stop), LONGEST_RUN);
+    if (tick && !ticks) {
+        step();
+        return;
+    }
+    if (exits_by_itself && ticks <= to_goal / COUNTER_COUNT)
+        for (unsigned i = 0; i < COUNTER_COUNT; i++)
+            clock_allow(i, ticks);
+    else
+        share_out(ticks, tick);
+    if (tick) {
+        go_through_tick(tick);
+    } else {
+        hot.steps = (uint32_t)steps;
+        go_to(TABLE_JUMP);
+    }
+}
+
+// `tick` is the exit that brought us here, if it was one: it offers a quick way back.
+void proceed(const struct exit_record *tick)
+{
+    for (;; tick = NULL) {
+        uint64_t now = clock_now();
+        if (position_compare((struct position){now, steps}, SHARED->goal) >= 0) {
+            stop_for(STOPPED_AT_GOAL);
+        } else if (!next_stop.kind) {
+            stop_for(STOPPED_AT_END);
+        } else if (atomic_load_explicit(&SHARED->stop_wanted, memory_order_relaxed)) {
+            stop_for(STOPPED_ON_REQUEST);
+        } else if (now > stop_clock()) {
+            diverge(DIVERGED_PATH, stop_clock(), 0);
+        } else if (!at_interrupt(now)) {
+            run(now, tick);
+            return;
+        } else if (next_stop.field[STOP_PLACE] == PLACE_STRING &&
+                   hot.cpu->gpr[RCX] > next_stop.field[STOP_COUNT_LEFT]) {
+            hot.cpu->gpr[RCX] -= next_stop.field[STOP_COUNT_LEFT];
+            in_string = true;
+            step();
+            return;
+        } else {
+            check_stop(RECORD_INTERRUPT, checksum_registers(hot.cpu));
+            pass_stop();
+        }
+    }
+}
+
+static void exit_step(const struct exit_record *record)
+{
+    clock_advance(record->detail);
+    steps = record->detail ? 0 : hot.steps + 1;
+    if (in_string) { // back onto the instruction, whose stop comes at once
+        in_string = false;
+        hot.cpu->pc = next_stop.field[STOP_PC];
+        hot.cpu->gpr[RCX] += next_stop.field[STOP_COUNT_LEFT];
+        check_stop(RECORD_INTERRUPT, checksum_registers(hot.cpu));
+        pass_stop();
+    }
+}
+
+static void exit_call(const struct exit_record *record)
+{
+    struct cpu_state *cpu = hot.cpu;
+    bool is_vdso = record->kind == EXIT_VDSO;
+    uint64_t number = is_vdso ? record->detail : (uint64_t)(int)cpu->gpr[RAX];
+    if (at_interrupt(clock_now()))
+        return;
+    if (next_stop.kind == RECORD_CALL && next_stop.field[STOP_CALL_NUMBER] != number)
+        diverge(DIVERGED_CALL, next_stop.field[STOP_CALL_NUMBER], number);
+    check_stop(RECORD_CALL, checksum_registers(cpu));
+    cpu->gpr[RAX] = unzigzag(next_stop.field[STOP_CALL_RESULT]);
+    if (is_vdso) {
+        cpu->pc = *(const uint64_t *)cpu->gpr[RSP];
+        cpu->gpr[RSP] += sizeof cpu->pc;
+    } else {
+        cpu->gpr[RCX] = cpu->pc += SYSCALL_LENGTH;
+        cpu->gpr[R11] = cpu->flags;
+    }
+    pass_stop();
+}
+
+static void exit_untranslated(const struct exit_record *record)
+{
+    prepare_translation(record);
+    request(REQUEST_TRANSLATE);
+    if (CONTROL->word[0] != TRANSLATED)
+        diverge(DIVERGED_NO_CODE, 0, CONTROL->word[1]);
+    go_on_at(CONTROL->word[1]);
+}
+
+void runtime_exit(const struct exit_record *record)
+{
+    hot.cpu->pc = exit_pc(record);
+    steps = hot.steps + record->steps;
+    switch (record->kind) {
+    case EXIT_MISS:
+    case EXIT_LINK:
+    case EXIT_STALE:
+        exit_untranslated(record);
+        return;
+    case EXIT_TICK:
+    case EXIT_TICK_TAKEN:
+        clock_untake(record);
+        proceed(record);
+        return;
+    case EXIT_STEP:
+    case EXIT_STEP_INDIRECT:
+        exit_step(record);
+        break;
+    case EXIT_SYSCALL:
+    case EXIT_VDSO:
+        exit_call(record);
+        break;
+    case EXIT_INPUT:
+        check_stop(RECORD_INSTRUCTION, checksum_place(hot.cpu));
+        hot.cpu->pc += record->length;
+        pass_stop();
+        break;
+    default:
+        diverge(DIVERGED_NO_CODE, 0, hot.cpu->pc);
+    }
+    proceed(NULL);
+}

@@ -1,0 +1,227 @@
+// Rules for the calls whose outputs depend on a command.
+#include <asm/ioctls.h>
+#include <asm/prctl.h>
+#include <fcntl.h>
+#include <linux/sockios.h>
+#include <sys/prctl.h>
+#include <sys/sem.h>
+#include <sys/shm.h>
+
+#include "runtime/record/calls.h"
+
+enum {
+    TERMIOS = 36,
+    IFREQ = 40,
+    FLOCK = 32,
+    IPC_STATE = 120, // the largest of the three kinds
+};
+
+static struct call_rule terminal_rule(unsigned request)
+{
+    switch (request) {
+    case TCGETS:
+    case TIOCGLCKTRMIOS:
+        return RULE(QUICK, {FIXED(2, TERMIOS)});
+    case TCGETA:
+        return RULE(QUICK, {FIXED(2, 18)});
+    case TIOCGWINSZ:
+    case FIOQSIZE:
+        return RULE(QUICK, {FIXED(2, 8)});
+    case TIOCGPGRP:
+    case TIOCGSID:
+    case TIOCOUTQ:
+    case FIONREAD:
+    case TIOCMGET:
+    case TIOCGETD:
+    case TIOCGSOFTCAR:
+        return RULE(QUICK, {FIXED(2, 4)});
+    case TCSETS ... TCSETSF:
+    case TCSETA ... TIOCSCTTY:
+    case TIOCSPGRP:
+    case TIOCSTI:
+    case TIOCSWINSZ:
+    case TIOCMBIS ... TIOCMSET:
+    case TIOCCONS:
+    case TIOCPKT ... TIOCSETD:
+    case TCSBRKP:
+    case TIOCSBRK:
+    case TIOCCBRK:
+    case TIOCGPTPEER:
+    case FIONCLEX ... FIOASYNC:
+        return RULE(MAY_BLOCK);
+    default:
+        return RULE(UNKNOWN_CALL);
+    }
+}
+
+static struct call_rule socket_rule(unsigned request)
+{
+    enum {
+        FIO_SET_OWNER = 0x8901,
+        FIO_GET_OWNER = 0x8903,
+        AT_MARK = 0x8905,
+        GET_STAMP_NS = 0x8907
+    };
+    switch (request) {
+    case FIO_SET_OWNER:
+    case FIO_SET_OWNER + 1:
+    case SIOCADDRT:
+    case SIOCDELRT:
+    case SIOCGSKNS:
+        return RULE(QUICK);
+    case FIO_GET_OWNER ... AT_MARK:
+    case SIOCOUTQNSD:
+        return RULE(QUICK, {FIXED(2, 4)});
+    case AT_MARK + 1 ... GET_STAMP_NS:
+        return RULE(QUICK, {FIXED(2, 16)});
+    case SIOCGIFNAME:
+    case SIOCGIFFLAGS ... SIOCSIFTXQLEN:
+    case SIOCGIFMAP:
+        return RULE(QUICK, {UPDATED(2, IFREQ)});
+    default:
+        return RULE(UNKNOWN_CALL);
+    }
+}
+
+// A request's number says what it writes, but not whether its structure points to more. These
+// families are known not to: terminals, randomness, block devices, files, namespaces.
+static bool is_flat(unsigned request)
+{
+    enum {
+        FILE_EXTENTS = 11,
+        DEDUPLICATE = 54,
+        SET_FILTER = 213,
+        CLONE = 9,
+        CLONE_RANGE = 13
+    };
+    unsigned number = _IOC_NR(request);
+    switch (_IOC_TYPE(request)) {
+    case 'T':
+    case 'R':
+        return _IOC_DIR(request) != _IOC_NONE;
+    case 'f':
+        return number <= 2;
+    case 'X':
+        return number == 31 || number == 32;
+    case 'v':
+        return number <= 2 && _IOC_SIZE(request) == sizeof(long);
+    case 0x12:
+        return number >= 112 && number <= 114;
+    case 0x94:
+        return number == CLONE || number == CLONE_RANGE;
+    case 0xb7:
+        return true;
+    default:
+        return false;
+    }
+}
+
+static struct call_rule ioctl_rule(unsigned request)
+{
+    enum {
+        BLOCK_SECTORS = 0x1260,
+        BLOCK_SECTOR_SIZE = 0x1268,
+        FILE_BLOCK_SIZE = 2
+    };
+    if (request == BLOCK_SECTORS)
+        return RULE(QUICK, {FIXED(2, 8)});
+    if (request == BLOCK_SECTOR_SIZE || request == FILE_BLOCK_SIZE)
+        return RULE(QUICK, {FIXED(2, 4)});
+    if (is_flat(request))
+        return _IOC_DIR(request) & _IOC_READ ? RULE(MAY_BLOCK, {UPDATED(2, _IOC_SIZE(request))})
+                                             : RULE(MAY_BLOCK);
+    return _IOC_TYPE(request) == 'T' ? terminal_rule(request) : socket_rule(request);
+}
+
+static struct call_rule fcntl_rule(int command)
+{
+    switch (command) {
+    case F_GETLK:
+    case F_OFD_GETLK:
+        return RULE(QUICK, {UPDATED(2, FLOCK)});
+    case F_GETOWN_EX:
+    case F_GET_RW_HINT:
+    case F_GET_FILE_RW_HINT:
+        return RULE(QUICK, {FIXED(2, 8)});
+    case F_SETLKW:
+    case F_OFD_SETLKW:
+        return RULE(MAY_BLOCK);
+    default:
+        return RULE(QUICK);
+    }
+}
+
+static struct call_rule prctl_rule(int option)
+{
+    enum {
+        GET_AUXV = 0x41555856,
+        SET_MDWE = 65,
+        GET_MDWE = 66,
+        GET_MEMORY_MERGE = 68
+    };
+    switch (option) {
+    case PR_GET_PDEATHSIG:
+    case PR_GET_TSC:
+    case PR_GET_CHILD_SUBREAPER:
+        return RULE(QUICK, {FIXED(1, 4)});
+    case PR_GET_NAME:
+        return RULE(QUICK, {FIXED(1, 16)});
+    case PR_GET_TID_ADDRESS:
+        return RULE(QUICK, {FIXED(1, 8)});
+    case GET_AUXV:
+        return RULE(QUICK, {BYTES(1, 2)});
+    case PR_SET_TSC:
+    case PR_SET_MM:
+    case PR_SET_SYSCALL_USER_DISPATCH:
+        return RULE(UNKNOWN_CALL);
+    case PR_SCHED_CORE:
+        return RULE(QUICK, {UPDATED(4, 8)});
+    default:
+        return RULE(QUICK);
+    }
+}
+
+static struct call_rule semaphore_rule(const struct call *call)
+{
+    struct semid_ds state = {0};
+    if ((call->args[2] & 0xff) != GETALL)
+        return RULE(QUICK, {UPDATED(3, (call->args[2] & 0xff) == SETVAL ? 0 : sizeof state)});
+    SYS(semctl, call->args[0], 0, IPC_STAT, &state);
+    return RULE(QUICK, {FIXED(3, (uint32_t)state.sem_nsems * 2)});
+}
+
+struct call_rule rule_of_call(const struct call *call)
+{
+    const uint64_t *args = call->args;
+    switch (call->number) {
+    case SYS_ioctl:
+        return ioctl_rule((unsigned)args[1]);
+    case SYS_fcntl:
+        return fcntl_rule((int)args[1]);
+    case SYS_prctl:
+        return prctl_rule((int)args[0]);
+    case SYS_mincore:
+        return RULE(QUICK, {FIXED(2, (uint32_t)(page_up(args[1]) / GUEST_PAGE))});
+    case SYS_msgrcv:
+        return RULE(MAY_BLOCK, {UPDATED(1, (uint32_t)(sizeof(long) + args[2]))});
+    case SYS_shmctl:
+        return RULE(QUICK, {UPDATED(2, sizeof(struct shmid_ds))});
+    case SYS_msgctl:
+        return RULE(QUICK, {UPDATED(2, IPC_STATE)});
+    case SYS_semctl:
+        return semaphore_rule(call);
+    case SYS_restart_syscall: // of a call made before we came: only poll has an output that matters
+        return args[1] && args[1] <= 4096 && args[0] > GUEST_PAGE ? RULE(WAITS, {ARRAY(0, 1, 8)})
+                                                                  : RULE(WAITS);
+    case SYS_poll:
+        return (int)args[2] ? rule_of_number(SYS_poll) : RULE(QUICK, {ARRAY(0, 1, 8)});
+    case SYS_epoll_wait:
+    case SYS_epoll_pwait: {
+        struct call_rule rule = rule_of_number(call->number);
+        rule.blocking = (int)args[3] ? WAITS : QUICK;
+        return rule;
+    }
+    default:
+        return rule_of_number(call->number);
+    }
+}

@@ -1,0 +1,256 @@
+// Calls that change the address space.
+#include <sys/shm.h>
+
+#include "runtime/record/calls.h"
+
+enum {
+    ADVICE_DONTNEED_LOCKED = 24,
+    ADVICE_GUARD_INSTALL = 102,
+};
+
+static uint64_t known_break;
+
+static bool overlaps(uint64_t start, uint64_t size, uint64_t other, uint64_t other_size)
+{
+    return start < other + other_size && other < start + size;
+}
+
+// False if the call must not be made under the recorder.
+static bool prepare_change(struct thread *t, uint64_t start, uint64_t size)
+{
+    if (overlaps(start, size, (uint64_t)home, HOME_SIZE) ||
+        overlaps(start, size, SHARED->thread_blocks, (uint64_t)slots_used * THREAD_BLOCK_SIZE))
+        end_recording(t, END_HOME_TAKEN, start);
+    else if (!volatile_has_room())
+        end_recording(t, END_NO_MEMORY, 0);
+    else if (!announce_change(start, size))
+        end_recording(t, END_RECORDER_GONE, 0);
+    return !ending;
+}
+
+// Makes a call that never blocks. False if it failed or has not happened.
+static bool perform(struct thread *t, const struct call *call, long *result)
+{
+    *result = safe_syscall(&t->attention, call);
+    if (*result != INTERRUPTED)
+        call_finish(t, call, *result);
+    return !sys_failed(*result);
+}
+
+static void cover(struct thread *t, uint64_t start, uint64_t size, unsigned flags, uint64_t file,
+                  uint64_t offset)
+{
+    LOG_EFFECT(RECORD_MAP, start, size, flags | MAP_FLAG_VOLATILE, file, offset);
+    if (!volatile_cover(start, start + size, (int)(flags & MAP_FLAG_ACCESS)))
+        end_recording(t, END_NO_MEMORY, 0);
+}
+
+static void log_file_mapping(struct thread *t, uint64_t start, uint64_t size, unsigned flags,
+                             uint64_t fd, uint64_t offset)
+{
+    memcpy(CONTROL->word, (uint64_t[]){start, size, fd, offset, flags}, 5 * sizeof(uint64_t));
+    if (!ask_or_end(t, REQUEST_MAPPED))
+        return;
+    uint64_t file = CONTROL->word[0], answer = CONTROL->word[1];
+    if (answer == MAPPED_VOLATILE) {
+        cover(t, start, size, flags, file, offset);
+        return;
+    }
+    LOG_EFFECT(RECORD_MAP, start, size, flags, file, offset);
+    if (answer == MAPPED_UNREAD)
+        log_memory(start, size, WRITE_OF_IMAGE);
+}
+
+static void record_mmap(struct thread *t, const struct call *call)
+{
+    const uint64_t *args = call->args;
+    uint64_t size = page_up(args[1]);
+    long start;
+    if (args[3] & MAP_GROWSDOWN && !(args[3] & MAP_STACK)) {
+        call_refuse(t, call);
+        return;
+    }
+    if ((args[3] & (MAP_FIXED | MAP_FIXED_NOREPLACE) && !prepare_change(t, args[0], size)) ||
+        !perform(t, call, &start))
+        return;
+    volatile_forget(start, start + size);
+    unsigned flags = (args[2] & MAP_FLAG_ACCESS) | (args[3] & MAP_SHARED ? MAP_FLAG_SHARED : 0);
+    if (!(args[3] & MAP_ANONYMOUS))
+        log_file_mapping(t, start, size, flags, args[4], args[5]);
+    else if (flags & MAP_FLAG_SHARED)
+        cover(t, start, size, flags, 0, 0);
+    else
+        LOG_EFFECT(RECORD_MAP, start, size, flags);
+}
+
+static void record_munmap(struct thread *t, const struct call *call)
+{
+    uint64_t start = call->args[0], size = page_up(call->args[1]);
+    long result;
+    if (!prepare_change(t, start, size) || !perform(t, call, &result))
+        return;
+    volatile_forget(start, start + size);
+    LOG_EFFECT(RECORD_UNMAP, start, size);
+}
+
+static void record_mprotect(struct thread *t, const struct call *call)
+{
+    uint64_t start = call->args[0], size = page_up(call->args[1]), access = call->args[2];
+    long result;
+    if (!prepare_change(t, start, size))
+        return;
+    if (start % GUEST_PAGE == 0 && volatile_next(start, start + size))
+        call_finish(t, call, result = volatile_protect(start, start + size, (int)access));
+    else
+        perform(t, call, &result);
+    if (!result && size)
+        LOG_EFFECT(RECORD_PROTECT, start, size, access & MAP_FLAG_ACCESS);
+}
+
+// A covered mapping comes back for the call, and starts afresh afterwards.
+static void remap_volatile(struct thread *t, const struct call *call, unsigned flags)
+{
+    uint64_t old = call->args[0], old_size = page_up(call->args[1]), size = page_up(call->args[2]);
+    uint64_t uncovered = MAX(old_size, GUEST_PAGE);
+    long start;
+    volatile_uncover(old, old + uncovered);
+    bool done = perform(t, call, &start);
+    if (start == INTERRUPTED)
+        log_interrupt(t);
+    if (!done || !old_size || call->args[3] & MREMAP_DONTUNMAP)
+        cover(t, old, uncovered, flags, 0, 0);
+    else
+        LOG_EFFECT(RECORD_UNMAP, old, old_size);
+    if (done) {
+        volatile_forget(start, start + size);
+        cover(t, start, size, flags, 0, 0);
+    }
+}
+
+static void record_mremap(struct thread *t, const struct call *call)
+{
+    const uint64_t *args = call->args;
+    uint64_t old = args[0], old_size = page_up(args[1]), size = page_up(args[2]);
+    long start;
+    if (!prepare_change(t, old, old_size) ||
+        (args[3] & MREMAP_FIXED && !prepare_change(t, args[4], size)))
+        return;
+    const struct volatile_range *range = old % GUEST_PAGE ? NULL : volatile_at(old);
+    if (range) {
+        remap_volatile(t, call, range->access | MAP_FLAG_SHARED);
+        return;
+    }
+    if (!perform(t, call, &start))
+        return;
+    volatile_forget(start, start + size);
+    LOG_EFFECT(RECORD_REMAP, old, old_size, start, size, !!(args[3] & MREMAP_DONTUNMAP));
+    // Only anonymous memory takes this advice, which does nothing to pages that were never used.
+    if (size > old_size && SYS(madvise, start + old_size, GUEST_PAGE, MADV_FREE))
+        log_memory(start + old_size, size - old_size, WRITE_OF_IMAGE);
+}
+
+static void record_brk(struct thread *t, const struct call *call)
+{
+    if (!known_break)
+        known_break = SYS(brk, 0);
+    uint64_t old = page_up(known_break), wanted = page_up(call->args[0]);
+    long result;
+    if ((wanted && wanted < old && !announce_change(wanted, old - wanted)) ||
+        !perform(t, call, &result))
+        return;
+    uint64_t now = page_up(known_break = result);
+    if (now > old)
+        log_record(RECORD_MAP, FIELDS(old, now - old, MAP_FLAG_READ | MAP_FLAG_WRITE), "[heap]", 6);
+    else if (now < old)
+        LOG_EFFECT(RECORD_UNMAP, now, old - now);
+}
+
+static void record_madvise(struct thread *t, struct call *call)
+{
+    uint64_t start = call->args[0], size = page_up(call->args[1]);
+    int advice = (int)call->args[2];
+    long result;
+    if (advice == ADVICE_GUARD_INSTALL) { // as on a kernel before 6.13
+        call_finish(t, call, -EINVAL);
+        return;
+    }
+    if (advice == MADV_FREE) // would let the kernel discard the pages at any time
+        call->args[2] = advice = MADV_DONTNEED;
+    bool discards = advice == MADV_DONTNEED || advice == ADVICE_DONTNEED_LOCKED;
+    if (!discards || volatile_at(start)) {
+        call_record(t, call, RULE(QUICK));
+        return;
+    }
+    // Holes in the range make it fail, but only after the rest has been done.
+    if (!prepare_change(t, start, size) || (!perform(t, call, &result) && result != -ENOMEM))
+        return;
+    const struct volatile_range *range;
+    uint64_t at = start, end = start + size;
+    for (; (range = volatile_next(at, end)); at = range->end)
+        if (range->start > at)
+            LOG_EFFECT(RECORD_DISCARD, at, range->start - at);
+    if (at < end)
+        LOG_EFFECT(RECORD_DISCARD, at, end - at);
+}
+
+static void record_shmat(struct thread *t, const struct call *call)
+{
+    struct shmid_ds segment = {0};
+    SYS(shmctl, call->args[0], IPC_STAT, &segment);
+    uint64_t size = page_up(segment.shm_segsz), options = call->args[2];
+    long start;
+    if ((call->args[1] && !prepare_change(t, call->args[1], size)) || !perform(t, call, &start))
+        return;
+    volatile_forget(start, start + size);
+    cover(t, start, size,
+          MAP_FLAG_SHARED | MAP_FLAG_READ | (options & SHM_RDONLY ? 0 : MAP_FLAG_WRITE) |
+              (options & SHM_EXEC ? MAP_FLAG_EXECUTE : 0),
+          0, 0);
+}
+
+static void record_shmdt(struct thread *t, const struct call *call)
+{
+    uint64_t start = call->args[0], end = start;
+    const struct volatile_range *first = volatile_at(start), *range;
+    while ((range = volatile_at(end)) && range->alias == first->alias)
+        end = range->end;
+    if (!prepare_change(t, start, end - start) ||
+        call_record(t, call, RULE(QUICK)) != 0) // on the alias
+        return;
+    volatile_forget(start, end);
+    SYS(munmap, start, end - start);
+    LOG_EFFECT(RECORD_UNMAP, start, end - start);
+}
+
+bool record_memory_call(struct thread *t, struct call *call)
+{
+    switch (call->number) {
+    case SYS_mmap:
+        record_mmap(t, call);
+        return true;
+    case SYS_munmap:
+        record_munmap(t, call);
+        return true;
+    case SYS_mprotect:
+    case SYS_pkey_mprotect:
+        record_mprotect(t, call);
+        return true;
+    case SYS_mremap:
+        record_mremap(t, call);
+        return true;
+    case SYS_brk:
+        record_brk(t, call);
+        return true;
+    case SYS_madvise:
+        record_madvise(t, call);
+        return true;
+    case SYS_shmat:
+        record_shmat(t, call);
+        return true;
+    case SYS_shmdt:
+        record_shmdt(t, call);
+        return true;
+    default:
+        return false;
+    }
+}

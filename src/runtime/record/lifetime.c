@@ -1,0 +1,221 @@
+// Taking a process over, and giving it back.
+#include <sys/prctl.h>
+
+#include "runtime/record/runtime.h"
+
+enum {
+    SIGNAL_STACK_SIZE = 40 * 1024, // at the start of a thread's block
+    START_CHECK_NS = 20000000,
+    RSEQ_UNREGISTER = 1,
+    RSEQ_CPU_FIELDS = 32,
+};
+
+enum phase {
+    PHASE_ARRIVING,
+    PHASE_PREPARED,
+    PHASE_RECORDING,
+    PHASE_NATIVE,
+};
+
+struct process main_process;
+unsigned thread_count, slots_used;
+enum end_reason ending;
+
+static uint64_t end_detail, next_hint;
+static atomic_uint phase, arrived; // any thread's
+static unsigned parked;
+
+void *own_memory(size_t size, int access)
+{
+    uint64_t hint = OWN_MEMORY_HINT + (uint64_t)MAX_THREADS * THREAD_BLOCK_SIZE + next_hint;
+    long address = SYS(mmap, hint, size, access, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+    next_hint = (next_hint + page_up(size) + GUEST_PAGE) % ((uint64_t)1 << 42);
+    return sys_failed(address) ? NULL : (void *)address;
+}
+
+void thread_use_own_signal_stack(struct thread *t, stack_t *old)
+{
+    stack_t own = {.ss_sp = (char *)t - THREAD_OFFSET, .ss_size = SIGNAL_STACK_SIZE};
+    SYS(sigaltstack, &own, old);
+}
+
+static void set_phase(enum phase next)
+{
+    phase = next;
+    futex_wake_all(&phase);
+}
+
+static enum phase await_phase(enum phase least)
+{
+    unsigned now;
+    while ((now = phase) < least)
+        futex_sleep(&phase, now, 0);
+    return now;
+}
+
+static void set_rseq(const struct thread *t, int flags)
+{
+    if (t->start.rseq_address)
+        SYS(rseq, t->start.rseq_address, t->start.rseq_size, flags, t->start.rseq_signature);
+}
+
+// Signals stay blocked until the thread is in its own state again.
+_Noreturn static void go_native(struct thread *t)
+{
+    uint64_t all = UINT64_MAX;
+    SYS(rt_sigprocmask, SIG_SETMASK, &all, NULL, sizeof all);
+    if (t->has_pending)
+        signal_requeue(&t->pending);
+    signals_release_held(t, all);
+    if (t->has_waiting_mask) // make the call again, so that the signal meets the call's mask
+        t->cpu = t->cpu_at_wait;
+    scratch_release(t, true);
+    set_rseq(t, 0);
+    resume_natively(t);
+}
+
+static bool await_arrivals(void)
+{
+    for (unsigned count; (count = arrived) < SHARED->thread_count;) {
+        if (!outside_alive() || SHARED->stop_wanted)
+            return false;
+        futex_sleep(&arrived, count, START_CHECK_NS);
+    }
+    return true;
+}
+
+static bool cover_first_ranges(void)
+{
+    for (unsigned i = 0; i < SHARED->volatile_count; i++) {
+        const struct volatile_start *range = &SHARED->volatile_ranges[i];
+        if (!volatile_cover(range->start, range->end, (int)range->access))
+            return false;
+    }
+    return true;
+}
+
+void log_all_threads(void)
+{
+    for (unsigned slot = 0; slot < slots_used; slot++) {
+        const struct thread *t = thread_at(slot);
+        if (!t->live)
+            continue;
+        log_thread_start(t);
+        LOG_EFFECT(RECORD_SWITCH, slot);
+        log_vectors(&t->vectors);
+        log_name(t);
+    }
+    log_time();
+}
+
+// The first thread's part, while the others wait.
+static void take_over_process(bool prepared)
+{
+    if (!await_arrivals()) {
+        set_phase(PHASE_NATIVE);
+        return;
+    }
+    thread_count = slots_used = SHARED->thread_count;
+    main_process.stream = SHARED->stream;
+    for (int fd = 0; fd < MAX_STREAM_FDS; fd++)
+        if (SHARED->stream[fd] && SYS(fcntl, fd, 1 /* F_GETFD */) < 0)
+            SHARED->stream[fd] = 0;
+    vdso_clock_gettime = (void *)SHARED->vdso_clock_gettime;
+    signals_take_over(&main_process);
+    clock_start();
+    if (!prepared || !cover_first_ranges())
+        ending = END_NO_MEMORY;
+    if (!ending && !ask(REQUEST_START))
+        ending = END_RECORDER_GONE;
+    log_all_threads();
+    set_phase(PHASE_RECORDING);
+}
+
+void thread_attached(struct thread *t)
+{
+    uint64_t all = UINT64_MAX;
+    SYS(rt_sigprocmask, SIG_SETMASK, &all, NULL, sizeof all);
+    t->slot = (unsigned)(((uint64_t)t - SHARED->thread_blocks) / THREAD_BLOCK_SIZE);
+    t->tid = (int)SYS(gettid);
+    t->process = &main_process;
+    t->live = true;
+    t->in_use = 1;
+    thread_use_own_signal_stack(t, &t->signal_stack);
+    t->signal_stack.ss_flags &= ~SS_ONSTACK;
+    SYS(prctl, PR_GET_NAME, t->name);
+    if (SYS(prctl, PR_GET_TID_ADDRESS, &t->exit_word) && SHARED->attached)
+        ending = END_NO_EXIT_WORD;
+    set_rseq(t, RSEQ_UNREGISTER);
+
+    bool prepared = true;
+    if (t->slot == 0) {
+        zone_advice = MADV_DONTFORK;
+        prepared = core_start(SHARED->memory_fd);
+        SYS(madvise, home + HOME_SEEDS, HOME_SIZE - HOME_SEEDS, MADV_DONTFORK);
+        SYS(madvise, home + HOME_SEEDS, HOME_SIZE - HOME_SEEDS, MADV_DONTDUMP);
+        xsave_layout_read(&xsave_layout);
+        set_phase(PHASE_PREPARED);
+    }
+    await_phase(PHASE_PREPARED);
+    vectors_save(&xsave_layout, &t->vectors);
+    arrived++;
+    futex_wake_all(&arrived);
+    if (t->slot == 0)
+        take_over_process(prepared);
+    if (await_phase(PHASE_RECORDING) == PHASE_NATIVE)
+        go_native(t);
+    token_acquire(t);
+    signals_restore_mask(t);
+    thread_continue(t);
+    runtime_enter_cache();
+}
+
+void end_recording(struct thread *t, enum end_reason reason, uint64_t detail)
+{
+    if (ending)
+        return;
+    if (reason != END_RECORDER_GONE && t) {
+        log_interrupt(t);
+        log_time();
+    }
+    ending = reason;
+    end_detail = detail;
+}
+
+// No thread may run the program's code natively until all have left the runtime's, because the
+// signal handlers and the volatile ranges are the whole process's.
+void leave(struct thread *t)
+{
+    signals_block_all();
+    if (t->is_vfork_child) {
+        signals_give_back(t->process);
+        token_release(t);
+        go_native(t);
+    }
+    if (!parked++)
+        for (unsigned slot = 0; slot < slots_used; slot++)
+            if (thread_at(slot)->live && slot != t->slot)
+                thread_kick(thread_at(slot));
+    if (parked == thread_count) {
+        CONTROL->word[0] = ending;
+        CONTROL->word[1] = end_detail;
+        ask(REQUEST_ENDED);
+        volatile_uncover(0, UINT64_MAX);
+        zones_unmap();
+        signals_give_back(&main_process);
+        set_phase(PHASE_NATIVE);
+    } else {
+        token_release(t);
+    }
+    await_phase(PHASE_NATIVE);
+    go_native(t);
+}
+
+// The shared parts of the home and the zones are not inherited.
+void leave_forked(struct thread *t)
+{
+    t->held = 0;
+    volatile_uncover(0, UINT64_MAX);
+    signals_give_back(t->process);
+    go_native(t);
+}

@@ -1,0 +1,171 @@
+// Writes records into the ring that the recorder drains.
+#include "runtime/record/runtime.h"
+
+enum {
+    WAKE_EVERY = 1 << 20, // bytes
+    DRAIN_CHECK_NS = 20000000,
+    CALL_TIME_CYCLES = 2000000,
+};
+
+long (*vdso_clock_gettime)(long clock, struct timespec *out);
+
+static uint64_t head, known_tail, woken_at;
+static uint64_t time_logged; // by the time-stamp counter
+
+static void wake_recorder(void)
+{
+    woken_at = head;
+    atomic_fetch_add(&SHARED->log_filled.rings, 1);
+    futex_wake_all(&SHARED->log_filled.rings);
+}
+
+static bool wait_for_room(uint64_t end)
+{
+    while (end - known_tail > LOG_SIZE) {
+        unsigned seen = atomic_load(&SHARED->log_drained.rings);
+        known_tail = atomic_load(&SHARED->log_tail);
+        if (end - known_tail <= LOG_SIZE)
+            break;
+        if (!outside_alive()) {
+            ending = END_RECORDER_GONE;
+            return false;
+        }
+        wake_recorder();
+        futex_sleep(&SHARED->log_drained.rings, seen, DRAIN_CHECK_NS);
+    }
+    return true;
+}
+
+// Room for a record with this much data; NULL once the recording has ended.
+static uint8_t *reserve(size_t size)
+{
+    uint64_t needed = RECORD_MAX_HEAD + size, offset = head % LOG_SIZE;
+    uint64_t skipped = offset + needed >= LOG_SIZE ? LOG_SIZE - offset : 0;
+    if (ending || !wait_for_room(head + skipped + needed))
+        return NULL;
+    if (skipped)
+        atomic_store(&SHARED->log_lap_end, head);
+    head += skipped;
+    return LOG + head % LOG_SIZE;
+}
+
+static void publish(const uint8_t *end)
+{
+    head += end - (LOG + head % LOG_SIZE);
+    atomic_store_explicit(&SHARED->log_head, head, memory_order_release);
+    if (head - woken_at >= WAKE_EVERY)
+        wake_recorder();
+}
+
+static bool try_record(enum record_kind kind, size_t count, const uint64_t *fields,
+                       const void *data, size_t size)
+{
+    uint8_t *out = reserve(size);
+    if (!out)
+        return false;
+    out = record_put_head(out, kind, count, fields, size);
+    if (size && !safe_copy(out, data, size))
+        return false;
+    publish(out + size);
+    return true;
+}
+
+void log_record(enum record_kind kind, size_t count, const uint64_t *fields, const void *data,
+                size_t size)
+{
+    try_record(kind, count, fields, data, size);
+}
+
+// A stop takes a place on the clock too.
+static uint64_t ticks_since_last_stop(void)
+{
+    uint64_t now = clock_now(), ticks = now - SHARED->clock;
+    clock_advance(1);
+    SHARED->clock = now + 1;
+    return ticks;
+}
+
+void log_interrupt(const struct thread *t)
+{
+    LOG_EFFECT(RECORD_INTERRUPT, ticks_since_last_stop(), checksum_registers(&t->cpu), t->place,
+               t->cpu.pc, t->cpu.gpr[RSP], t->place == PLACE_STRING ? t->cpu.gpr[RCX] : 0);
+}
+
+void log_call(const struct thread *t, long number, long result)
+{
+    LOG_EFFECT(RECORD_CALL, ticks_since_last_stop(), checksum_registers(&t->cpu), number,
+               zigzag(result));
+    if (time_is_due(CALL_TIME_CYCLES))
+        log_time();
+}
+
+void log_instruction(const struct thread *t)
+{
+    LOG_EFFECT(RECORD_INSTRUCTION, ticks_since_last_stop(), checksum_place(&t->cpu));
+}
+
+void log_bytes(uint64_t address, const void *bytes, uint64_t size, enum write_source source)
+{
+    uint64_t most = RECORD_MAX_DATA;
+    for (uint64_t done = 0; done < size;) {
+        uint64_t part = MIN(size - done, most - (address + done) % GUEST_PAGE);
+        if (try_record(RECORD_WRITE, FIELDS(address + done, source), (const char *)bytes + done,
+                       part))
+            done += part;
+        else if (most > GUEST_PAGE)
+            most = GUEST_PAGE; // find out how far it can be read
+        else
+            return;
+    }
+}
+
+void log_memory(uint64_t address, uint64_t size, enum write_source source)
+{
+    log_bytes(address, (const void *)address, size, source);
+}
+
+void log_registers(const struct thread *t, uint32_t words)
+{
+    uint64_t values[WORD_COUNT];
+    size_t count = 0;
+    for (unsigned i = 0; i < WORD_COUNT; i++)
+        if (words >> i & 1)
+            values[count++] = t->cpu.word[i];
+    log_record(RECORD_REGISTERS, FIELDS(words), values, count * sizeof *values);
+}
+
+void log_vectors(const struct xsave_area *area)
+{
+    struct packed_vectors packed;
+    vectors_pack(&xsave_layout, area, &packed);
+    log_record(RECORD_VECTORS, NO_FIELDS, &packed, sizeof packed);
+}
+
+void log_name(const struct thread *t)
+{
+    size_t length = 0;
+    while (length < sizeof t->name && t->name[length])
+        length++;
+    log_record(RECORD_NAME, NO_FIELDS, t->name, length);
+}
+
+void log_thread_start(const struct thread *t)
+{
+    log_record(RECORD_THREAD_START, FIELDS(t->slot, t->tid), &t->cpu, sizeof t->cpu);
+}
+
+bool time_is_due(uint64_t cycles)
+{
+    return __builtin_ia32_rdtsc() - time_logged > cycles;
+}
+
+void log_time(void)
+{
+    struct timespec now = {0};
+    if (vdso_clock_gettime)
+        vdso_clock_gettime(CLOCK_REALTIME, &now);
+    else
+        SYS(clock_gettime, CLOCK_REALTIME, &now);
+    time_logged = __builtin_ia32_rdtsc();
+    LOG_EFFECT(RECORD_TIME, (uint64_t)now.tv_sec * 1000000000 + now.tv_nsec);
+}

@@ -1,0 +1,201 @@
+// The runtime inside a recorded process. Only the thread that holds the run token uses the
+// variables here, unless they say otherwise.
+#pragma once
+
+#include "runtime/core.h"
+#include "runtime/record/shared.h"
+
+#pragma GCC visibility push(hidden)
+
+#define SHARED ((struct record_control *)CONTROL->own)
+#define SIGNAL_BIT(number) ((uint64_t)1 << ((number)-1))
+
+enum {
+    SIGNAL_LIMIT = 65,
+    INTERRUPTED = -512, // instead of a result: the call has not happened and must be made again
+};
+
+// What a vfork child has of its own.
+struct process {
+    struct signal_action actions[SIGNAL_LIMIT]; // as the program set them
+    uint8_t *stream;
+};
+
+struct fault {
+    siginfo_t info;
+    uint64_t error, trap, address;
+};
+
+struct thread {
+    union {
+        struct thread_start start;
+        struct {
+            struct cpu_state cpu; // the runtime's stack grows down from here
+            uint64_t mask;        // the signal mask as the program set it
+        };
+    };
+    enum interrupt_place place; // what kind of place cpu.pc is
+    unsigned slot;
+    int tid;
+    bool live, is_vfork_child;
+    bool finished;      // a vfork child that is leaving with the token, for its parent to take back
+    atomic_uint in_use; // the kernel clears it once the thread is gone
+    struct process *process;
+    uint64_t exit_word;  // set_tid_address
+    struct thread *next; // among those that wait for the token, or the free ones
+    atomic_uint turn;    // enum turn, in token.c
+    uint64_t loan;       // of the token, during a call
+    unsigned steps_left; // before it gives way
+
+    // Written by the signal handler, in this thread.
+    volatile uint32_t attention; // make no system call: a signal or the end of the recording waits
+    volatile bool has_pending;
+    volatile uint64_t held; // signals that we cannot block, although the program did
+    siginfo_t pending;
+    struct fault fault;
+
+    uint64_t waiting_mask; // of the sigsuspend or its kin that a signal has just ended
+    bool has_waiting_mask;
+    struct cpu_state cpu_at_wait;
+    stack_t signal_stack; // as the program set it
+
+    struct scratch_block *scratch;
+    char name[16];
+    struct xsave_area vectors;
+};
+
+_Static_assert(offsetof(struct thread, mask) == offsetof(struct thread_start, signal_mask) &&
+                   THREAD_OFFSET + sizeof(struct thread) <= THREAD_BLOCK_SIZE,
+               "the layout of a thread's block");
+
+static inline struct thread *thread_at(unsigned slot)
+{
+    return (struct thread *)(SHARED->thread_blocks + (uint64_t)slot * THREAD_BLOCK_SIZE +
+                             THREAD_OFFSET);
+}
+
+struct call {
+    long number;
+    uint64_t args[6];
+};
+
+// safe.S. A fault in these returns false or -1, with the details in the thread's `fault`.
+bool safe_copy(void *to, const void *from, size_t size);
+bool safe_copy_words(void *to, const void *from, size_t size); // each aligned word at once
+bool safe_store(void *to, const void *from, size_t size);      // 1, 2, 4 or 8 bytes at once
+int safe_exchange(void *word, const void *expected, const void *wanted, size_t size); // 1 to 16
+// Makes the call unless a signal comes first.
+long safe_syscall(const volatile uint32_t *attention, const struct call *call);
+long clone_into_runtime(const struct call *call);
+_Noreturn void return_through_frame(void *context);
+extern char safe_start[], safe_end[], safe_failed[], safe_exchange_start[], safe_exchange_failed[];
+extern char syscall_window_start[], syscall_window_end[], syscall_interrupted[];
+void fault_entry(void);
+
+// lifetime.c
+extern struct process main_process;
+extern unsigned thread_count, slots_used;
+extern enum end_reason ending;
+_Noreturn void thread_attached(struct thread *t);
+// Ends the trace at the thread's present state. The threads leave as they next continue.
+void end_recording(struct thread *t, enum end_reason reason, uint64_t detail);
+_Noreturn void leave(struct thread *t);
+_Noreturn void leave_forked(struct thread *t);
+void thread_use_own_signal_stack(struct thread *t, stack_t *old);
+void log_all_threads(void);                // each has saved its `vectors`
+void *own_memory(size_t size, int access); // NULL if there is none
+
+// exits.c
+void thread_continue(struct thread *t); // delivers what is pending, and picks the way on
+void thread_faulted(void);
+void clock_start(void);
+uint64_t random_below(uint64_t limit);
+bool ask_or_end(struct thread *t, uint32_t request);
+
+// log.c. Nothing is logged once the recording has ended.
+void log_record(enum record_kind kind, size_t count, const uint64_t *fields, const void *data,
+                size_t size);
+#define LOG_EFFECT(kind, ...) log_record(kind, FIELDS(__VA_ARGS__), NULL, 0)
+void log_interrupt(const struct thread *t);
+void log_call(const struct thread *t, long number, long result);
+void log_instruction(const struct thread *t);
+void log_memory(uint64_t address, uint64_t size, enum write_source source); // as far as readable
+void log_bytes(uint64_t address, const void *bytes, uint64_t size, enum write_source source);
+void log_registers(const struct thread *t, uint32_t words);
+void log_vectors(const struct xsave_area *area);
+void log_name(const struct thread *t);
+void log_thread_start(const struct thread *t);
+bool time_is_due(uint64_t cycles); // since it was last logged
+void log_time(void);
+extern long (*vdso_clock_gettime)(long clock, struct timespec *out);
+
+// token.c
+extern struct thread *token_holder, *last_runner;
+void token_acquire(struct thread *t);
+void token_release(struct thread *t);
+void token_taken(struct thread *t); // for a thread that inherits it
+// For a call that seldom blocks: others take the token only if it does.
+void token_lend(struct thread *t);
+void token_reclaim(struct thread *t);
+bool token_wanted(void);
+bool slice_is_over(void);
+void token_yield(struct thread *t);
+
+// signals.c
+#define NEVER_BLOCKED (SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS))
+void signals_take_over(struct process *process);
+void signals_give_back(const struct process *process);
+void signal_install(int number, const struct signal_action *action);
+bool signal_is_fatal(int number);                          // by default
+bool signals_change_mask(struct thread *t, uint64_t mask); // false if a signal came first
+void signals_block_all(void);
+void signals_restore_mask(struct thread *t);
+void signals_release_held(struct thread *t, uint64_t allowed);
+void signal_requeue(const siginfo_t *info);
+void thread_kick(const struct thread *t);
+
+// frames.c
+void deliver_pending(struct thread *t);
+void deliver_fault(struct thread *t);
+void raise_fault(struct thread *t, int number, int code, uint64_t address);
+bool on_signal_stack(const struct thread *t);
+long signal_stack_set(struct thread *t, const stack_t *wanted);
+void call_sigreturn(struct thread *t);
+_Noreturn void resume_natively(struct thread *t);
+
+// volatile.c: memory that others can change. The program's own address is closed, the mapping
+// lives on at an alias, and a shadow holds what a replay would have there.
+struct volatile_range {
+    uint64_t start, end;
+    int64_t alias, shadow; // distances from the program's address
+    int access;
+};
+extern size_t volatile_count;
+struct volatile_range *volatile_at(uint64_t address);
+struct volatile_range *volatile_next(uint64_t address, uint64_t end); // the first that overlaps
+bool volatile_has_room(void); // for the splits and additions of one call
+bool volatile_cover(uint64_t start, uint64_t end, int access);
+void volatile_uncover(uint64_t start, uint64_t end);
+void volatile_forget(uint64_t start, uint64_t end); // the program has unmapped or replaced it
+long volatile_protect(uint64_t start, uint64_t end, int access);
+uint64_t reachable(uint64_t address); // its alias, if it has one
+bool guest_read(void *to, uint64_t address, size_t size);
+bool guest_write(uint64_t address, const void *from, size_t size); // logs it
+
+// access.c
+// Brings the shadow up to date and logs the change, after a stop unless `stopped`.
+bool volatile_refresh(struct thread *t, uint64_t start, uint64_t end, bool stopped);
+void exit_access(struct thread *t, const struct exit_record *record);
+void exit_commit(struct thread *t, const struct exit_record *record);
+void exit_string(struct thread *t, const struct exit_record *record);
+bool fault_is_ours(struct thread *t); // deals with it if so
+
+// scratch.c: buffers that the kernel fills while the thread does not hold the token.
+void *scratch_take(struct thread *t, size_t size); // NULL if there is no memory
+void scratch_release(struct thread *t, bool everything);
+
+// calls.c
+void exit_syscall(struct thread *t);
+void exit_vdso(struct thread *t, long number);
+
+#pragma GCC visibility pop

@@ -1,0 +1,98 @@
+// What the recorder and the recording runtime agree on, beyond runtime/abi.h.
+#pragma once
+
+#include "runtime/abi.h"
+
+enum {
+    THREAD_BLOCK_SIZE = 128 * 1024, // aligned to its size, so a stack pointer finds its thread
+    THREAD_OFFSET = 96 * 1024,      // of struct thread_start; the stacks lie below
+    MAX_STREAM_FDS = 1024,
+    MAX_VOLATILE_RANGES = 8192,
+    KICK_VALUE = 0x68637374, // in a queued SIGBUS: "look at the control block"
+};
+
+// Far from where the kernel puts things, so that a program that maps an address again by hand
+// does not find us there.
+#define OWN_MEMORY_HINT ((uint64_t)0x3a << 40)
+
+// How a thread was found. The recorder writes it before it sends the thread into the runtime.
+struct thread_start {
+    struct cpu_state cpu;
+    uint64_t signal_mask;
+    uint64_t rseq_address; // 0 if there is none
+    uint32_t rseq_size, rseq_signature;
+    bool restart; // it was in a timed wait, which restart_syscall continues
+};
+
+enum record_request {
+    REQUEST_START = REQUEST_FIRST_OWN, // every thread waits: take the image
+    REQUEST_MAPPED,  // start, size, descriptor, offset, enum map_flags; answers a file id and
+                     // enum mapped_answer
+    REQUEST_CAREFUL, // pc, whether it is wanted; answers whether that was news
+    REQUEST_EXEC,    // thread id; answers whether the new program will be recorded
+    REQUEST_EXEC_FAILED,
+    REQUEST_ENDED, // enum end_reason, detail: the threads are about to run natively
+};
+
+enum mapped_answer {
+    MAPPED_STORED,   // the trace has the file's content
+    MAPPED_VOLATILE, // others may change it
+    MAPPED_UNREAD,   // the runtime must log the content itself
+};
+
+enum end_reason {
+    END_NONE,
+    END_ASKED,
+    END_RECORDER_GONE,
+    END_SYSCALL,     // its number
+    END_IOCTL,       // its request
+    END_INSTRUCTION, // its address
+    END_32_BIT,
+    END_SHARED_ACCESS, // the instruction's address
+    END_SINGLE_STEP,
+    END_PRIVILEGED_EXEC,
+    END_UNTRACEABLE_EXEC,
+    END_SECCOMP,
+    END_SHARED_ADDRESS_SPACE,
+    END_HOME_TAKEN,
+    END_NO_MEMORY,
+    END_TOO_MANY_THREADS,
+    END_VFORK_KILLED,
+    END_NO_EXIT_WORD,
+};
+
+struct volatile_start {
+    uint64_t start, end;
+    unsigned access; // PROT_*
+};
+
+struct record_control {
+    // The log is a ring of whole records. These count every byte that ever passed. A record that
+    // would not fit at the end goes to the start, and `log_lap_end` says where the last one ended.
+    _Alignas(64) _Atomic uint64_t log_head;
+    _Atomic uint64_t log_lap_end;
+    _Alignas(64) _Atomic uint64_t log_tail;
+    struct bell log_filled, log_drained;
+
+    _Alignas(64) atomic_uint stop_wanted;
+    uint64_t clock; // at the start, and at the last stop
+
+    uint64_t caught_at[32]; // by signal, on the time-stamp counter
+
+    // Set before the start.
+    int memory_fd;
+    uint64_t thread_blocks;
+    uint32_t thread_count;
+    uint32_t cpu_level;
+    bool chaos, attached;
+    uint64_t seed;
+    uint64_t vdso_clock_gettime; // or 0
+    uint32_t volatile_count;
+    struct volatile_start volatile_ranges[MAX_VOLATILE_RANGES];
+
+    uint8_t stream[MAX_STREAM_FDS]; // 1 or 2 for a copy of standard output or error
+    bool streams_are_one;           // both go to the same file, so their order matters
+};
+
+_Static_assert(sizeof(struct control) + sizeof(struct record_control) <= HOME_TABLES - HOME_CONTROL,
+               "the control block fits its place");

@@ -1,0 +1,189 @@
+// The table of volatile ranges, and reading and writing the program's memory through it.
+#include "runtime/record/runtime.h"
+
+size_t volatile_count;
+static struct volatile_range ranges[MAX_VOLATILE_RANGES]; // sorted
+
+// The index of the first range that ends after the address.
+static size_t index_after(uint64_t address)
+{
+    size_t low = 0, high = volatile_count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (ranges[middle].end <= address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+struct volatile_range *volatile_next(uint64_t address, uint64_t end)
+{
+    size_t i = index_after(address);
+    return i < volatile_count && ranges[i].start < end && address < end ? &ranges[i] : NULL;
+}
+
+struct volatile_range *volatile_at(uint64_t address)
+{
+    return volatile_next(address, address + 1);
+}
+
+static void insert(size_t index, struct volatile_range range)
+{
+    for (size_t i = volatile_count++; i > index; i--)
+        ranges[i] = ranges[i - 1];
+    ranges[index] = range;
+}
+
+static void erase(size_t index, size_t count)
+{
+    volatile_count -= count;
+    for (size_t i = index; i < volatile_count; i++)
+        ranges[i] = ranges[i + count];
+}
+
+static void split_at(uint64_t address)
+{
+    struct volatile_range *range = volatile_at(address);
+    if (!range || range->start == address)
+        return;
+    struct volatile_range upper = *range;
+    upper.start = range->end = address;
+    insert(range - ranges + 1, upper);
+}
+
+bool volatile_has_room(void)
+{
+    return volatile_count + 8 < MAX_VOLATILE_RANGES;
+}
+
+static bool move_mapping(uint64_t from, uint64_t to, uint64_t size)
+{
+    return !sys_failed(SYS(mremap, from, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, to));
+}
+
+bool volatile_cover(uint64_t start, uint64_t end, int access)
+{
+    uint64_t size = end - start;
+    uint64_t alias = (uint64_t)own_memory(size, PROT_NONE);
+    uint64_t shadow = (uint64_t)own_memory(size, PROT_READ | PROT_WRITE);
+    if (alias && shadow && volatile_has_room() && move_mapping(start, alias, size)) {
+        if (!sys_failed(SYS(mmap, start, size, PROT_NONE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1))) {
+            insert(index_after(start), (struct volatile_range){start, end, (int64_t)(alias - start),
+                                                               (int64_t)(shadow - start), access});
+            return true;
+        }
+        move_mapping(alias, start, size);
+    }
+    if (alias)
+        SYS(munmap, alias, size);
+    if (shadow)
+        SYS(munmap, shadow, size);
+    return false;
+}
+
+static void remove_ranges(uint64_t start, uint64_t end, bool move_back)
+{
+    split_at(start);
+    split_at(end);
+    size_t first = index_after(start), count = 0;
+    for (; first + count < volatile_count && ranges[first + count].start < end; count++) {
+        const struct volatile_range *range = &ranges[first + count];
+        uint64_t size = range->end - range->start;
+        if (!move_back || !move_mapping(range->start + range->alias, range->start, size))
+            SYS(munmap, range->start + range->alias, size);
+        SYS(munmap, range->start + range->shadow, size);
+    }
+    erase(first, count);
+}
+
+void volatile_uncover(uint64_t start, uint64_t end)
+{
+    remove_ranges(start, end, true);
+}
+
+void volatile_forget(uint64_t start, uint64_t end)
+{
+    remove_ranges(start, end, false);
+}
+
+static void merge_neighbours(uint64_t start, uint64_t end)
+{
+    for (size_t i = MAX(index_after(start), 1); i < volatile_count && ranges[i].start <= end; i++) {
+        struct volatile_range *before = &ranges[i - 1], *range = &ranges[i];
+        if (before->end == range->start && before->alias == range->alias &&
+            before->shadow == range->shadow && before->access == range->access) {
+            before->end = range->end;
+            erase(i--, 1);
+        }
+    }
+}
+
+long volatile_protect(uint64_t start, uint64_t end, int access)
+{
+    long result = 0;
+    split_at(start);
+    split_at(end);
+    for (uint64_t at = start, next; at < end && !result; at = next) {
+        struct volatile_range *range = volatile_next(at, end);
+        bool inside = range && range->start == at;
+        next = inside ? range->end : range ? range->start : end;
+        result = SYS(mprotect, inside ? at + range->alias : at, next - at, access);
+        if (inside && !result)
+            range->access = access;
+    }
+    merge_neighbours(start, end);
+    return result;
+}
+
+uint64_t reachable(uint64_t address)
+{
+    const struct volatile_range *range = volatile_at(address);
+    return range ? address + range->alias : address;
+}
+
+// The leading part of the bytes that is all volatile, in *range, or all ordinary.
+static size_t leading_part(uint64_t address, size_t size, const struct volatile_range **range)
+{
+    *range = volatile_next(address, address + size);
+    if (!*range)
+        return size;
+    if ((*range)->start <= address)
+        return MIN(size, (*range)->end - address);
+    size = (*range)->start - address;
+    *range = NULL;
+    return size;
+}
+
+bool guest_read(void *to, uint64_t address, size_t size)
+{
+    const struct volatile_range *range;
+    for (size_t done = 0, part; done < size; done += part) {
+        part = leading_part(address + done, size - done, &range);
+        uint64_t from = address + done + (range ? range->alias : 0);
+        if (!safe_copy((char *)to + done, (const void *)from, part))
+            return false;
+    }
+    return true;
+}
+
+bool guest_write(uint64_t address, const void *from, size_t size)
+{
+    const struct volatile_range *range;
+    for (size_t done = 0, part; done < size; done += part) {
+        uint64_t at = address + done;
+        const char *bytes = (const char *)from + done;
+        part = leading_part(at, size - done, &range);
+        if (!safe_copy((void *)(at + (range ? range->alias : 0)), bytes, part)) {
+            if (!range)
+                log_memory(at, part, WRITE_BY_KERNEL); // some of it may have been written
+            return false;
+        }
+        if (range)
+            memcpy((void *)(at + range->shadow), bytes, part);
+        log_bytes(at, bytes, part, WRITE_BY_KERNEL);
+    }
+    return true;
+}

@@ -1,0 +1,208 @@
+// Translation of instructions that do not branch, and the checks that go in front of them.
+#include "translate/builder.h"
+
+enum {
+    LARGEST_FILTERED_ACCESS = 64
+};
+
+static struct emitter exit_with_operands(struct builder *b, struct emitter *e,
+                                         const struct instruction *at, enum exit_kind kind,
+                                         unsigned detail, const struct operand *operands,
+                                         unsigned count)
+{
+    struct exit_record record = {
+        .pc = at->pc,
+        .kind = (uint8_t)kind,
+        .length = (uint8_t)at->length,
+        .detail = (uint16_t)detail,
+        .steps = (int16_t)b->steps,
+        .operand_count = (uint8_t)count,
+    };
+    return cache_emit_exit(b->cache, e, record, operands);
+}
+
+struct emitter build_exit(struct builder *b, struct emitter *e, const struct instruction *at,
+                          enum exit_kind kind, unsigned detail)
+{
+    return exit_with_operands(b, e, at, kind, detail, NULL, 0);
+}
+
+// An exit in the line of the code, which the runtime comes back from.
+static void build_detour(struct builder *b, const struct instruction *at, enum exit_kind kind,
+                         unsigned detail, const struct operand *operands, unsigned count)
+{
+    struct emitter link = exit_with_operands(b, b->hot, at, kind, detail, operands, count);
+    cache_resume_at(link, b->hot->address);
+}
+
+void build_mark(struct builder *b, uint64_t pc, bool spilled, unsigned scratch)
+{
+    cache_mark(b->cache, b->zone,
+               (struct mark){.pc = pc, .spilled = spilled, .scratch = (uint8_t)scratch});
+    b->linear_address = 0;
+}
+
+static void mark_copy(struct builder *b, const struct instruction *instruction)
+{
+    if (b->linear_address != b->hot->address || b->linear_pc != instruction->pc)
+        cache_mark(b->cache, b->zone,
+                   (struct mark){.pc = instruction->pc, .linear = true, .scratch = NO_REGISTER});
+    b->linear_address = b->hot->address + instruction->length;
+    b->linear_pc = instruction->pc + instruction->length;
+}
+
+// Runs the instruction with a borrowed register as its memory operand. That holds `*address`,
+// or hot.address if there is none.
+static void build_rebased(struct builder *b, struct emitter *e,
+                          const struct instruction *instruction, const uint64_t *address)
+{
+    uint16_t used = instruction_registers(instruction, false);
+    enum gpr scratch = !(used & 1 << RSI) ? RSI : !(used & 1 << RDI) ? RDI : RBX;
+    emit_memory(e, OP_STORE, true, scratch, HOT_FIELD(b->cache, scratch));
+    if (address)
+        emit_constant(e, scratch, *address);
+    else
+        emit_memory(e, OP_LOAD, true, scratch, HOT_FIELD(b->cache, address));
+    if (e == b->hot)
+        build_mark(b, instruction->pc, false, scratch);
+    uint8_t bytes[ZYDIS_MAX_INSTRUCTION_LENGTH];
+    emit_bytes(e, bytes, instruction_rebase(instruction, scratch, bytes));
+    emit_memory(e, OP_LOAD, true, scratch, HOT_FIELD(b->cache, scratch));
+}
+
+void build_copy(struct builder *b, struct emitter *e, const struct instruction *instruction)
+{
+    uint64_t address = 0;
+    bool relative = instruction_rip_operand(instruction, &address);
+    int64_t distance = (int64_t)(address - e->address - instruction->length);
+    if (relative && (!fits_32_bits(distance) || instruction->decoded.address_width == 32)) {
+        build_rebased(b, e, instruction, &address);
+        return;
+    }
+    if (e == b->hot)
+        mark_copy(b, instruction);
+    unsigned offset = instruction->decoded.raw.disp.offset;
+    struct emitter displacement = {e->bytes + offset, e->address + offset};
+    emit_bytes(e, instruction->bytes, instruction->length);
+    if (relative)
+        emit_number(&displacement, distance, 4);
+}
+
+void build_careful_address(struct builder *b, const struct instruction *instruction,
+                           const struct operand *operand)
+{
+    build_detour(b, instruction, EXIT_ACCESS, 0, operand, 1);
+}
+
+void build_careful(struct builder *b, const struct instruction *instruction)
+{
+    const ZydisDecodedInstruction *decoded = &instruction->decoded;
+    struct operand operands[MAX_OPERANDS];
+    unsigned count = instruction_accesses(instruction, operands);
+    bool explicit = decoded->attributes & ZYDIS_ATTRIB_HAS_MODRM && decoded->raw.modrm.mod != 3;
+    if (count && decoded->meta.category == ZYDIS_CATEGORY_STRINGOP) {
+        build_detour(b, instruction, EXIT_STRING, decoded->opcode, operands, count);
+        build_copy(b, b->hot, instruction);
+    } else if (count && explicit &&
+               !(operands[0].flags & (OPERAND_FS | OPERAND_GS | OPERAND_IRREGULAR))) {
+        build_careful_address(b, instruction, &operands[0]);
+        build_rebased(b, b->hot, instruction, NULL);
+        if (operands[0].flags & OPERAND_WRITE)
+            build_detour(b, instruction, EXIT_COMMIT, 0, NULL, 0);
+    } else {
+        build_copy(b, b->hot, instruction); // if it faults again, the recording ends
+    }
+}
+
+void build_input(struct builder *b, const struct instruction *instruction)
+{
+    struct operand operands[MAX_OPERANDS];
+    bool writes = instruction_accesses(instruction, operands) && operands[0].flags & OPERAND_WRITE;
+    if (!b->options->replay || instruction->kind == INSTRUCTION_X87_STATE)
+        build_copy(b, b->hot, instruction);
+    exit_with_operands(b, b->hot, instruction, EXIT_INPUT, instruction_registers(instruction, true),
+                       operands, writes);
+}
+
+// Leaves rcx as 0 if the access may be to watched memory, and returns the jump that is then taken.
+static struct emitter build_filter(struct builder *b, struct operand operand)
+{
+    struct emitter *e = b->hot;
+    struct operand filter = memory_at(
+        RCX, (int64_t)(b->cache->home->address + HOME_TABLES + offsetof(struct tables, unwatched)));
+    operand.displacement = (int16_t)operand.displacement;
+    emit_memory(e, OP_STORE, true, RCX, HOT_FIELD(b->cache, rcx));
+    emit_memory(e, OP_LEA, false, RCX, operand);
+    emit_low_16_to_rcx(e, RCX);
+    emit_memory(e, OP_LOAD_BYTE, false, RCX, filter);
+    struct emitter hit = emit_short(e, OP_JRCXZ);
+    emit_memory(e, OP_LOAD, true, RCX, HOT_FIELD(b->cache, rcx));
+    return hit;
+}
+
+void build_watch(struct builder *b, const struct instruction *instruction)
+{
+    struct operand operands[MAX_OPERANDS];
+    unsigned count = instruction_accesses(instruction, operands), watched = 0;
+    bool filterable = true;
+    for (unsigned i = 0; i < count; i++) {
+        if (!(operands[i].flags & b->options->watch))
+            continue;
+        watched |= 1U << i;
+        filterable &= operands[i].size <= LARGEST_FILTERED_ACCESS &&
+                      !(operands[i].flags & (OPERAND_FS | OPERAND_GS | OPERAND_REPEATED));
+    }
+    if (!watched)
+        return;
+    if (!filterable || watched == 3) {
+        build_detour(b, instruction, EXIT_WATCH, 0, operands, count);
+        return;
+    }
+    struct emitter hit = build_filter(b, operands[watched - 1]);
+    struct emitter miss = emit_short(b->hot, OP_JUMP_SHORT);
+    aim_short(hit, b->hot->address);
+    aim(emit_jump(b->hot, CONDITION_ALWAYS), b->cold->address);
+    aim_short(miss, b->hot->address);
+    emit_memory(b->cold, OP_LOAD, true, RCX, HOT_FIELD(b->cache, rcx));
+    cache_resume_at(exit_with_operands(b, b->cold, instruction, EXIT_WATCH, 0, operands, count),
+                    b->hot->address);
+}
+
+static void restore_after_comparison(struct builder *b, struct emitter *e)
+{
+    EMIT(e, 0x04, 0x7f, 0x9e); // add al, 127 (sets the overflow flag from al); sahf
+    emit_memory(e, OP_LOAD, true, RAX, HOT_FIELD(b->cache, scratch));
+    emit_memory(e, OP_LOAD, true, R11, HOT_FIELD(b->cache, r11));
+}
+
+void build_comparison(struct builder *b, uint64_t start, uint64_t end)
+{
+    enum {
+        COMPARE_BYTE = 0x80,
+        COMPARE_WORD = 0x81,
+        COMPARE = 7
+    };
+    struct emitter *e = b->hot;
+    uint64_t stale = b->cold->address, offset = start - b->source->pc, size = end - start;
+    restore_after_comparison(b, b->cold);
+    build_exit(b, b->cold, &(struct instruction){.pc = start}, EXIT_STALE,
+               b->is_step ? TABLE_STEP : TABLE_COUNT);
+
+    emit_memory(e, OP_STORE, true, RAX, HOT_FIELD(b->cache, scratch));
+    emit_memory(e, OP_STORE, true, R11, HOT_FIELD(b->cache, r11));
+    emit_memory(e, OP_STORE, true, RCX, HOT_FIELD(b->cache, rcx));
+    EMIT(e, 0x9f, 0x0f, 0x90, 0xc0); // lahf; seto al
+    build_mark(b, start, true, RAX);
+    unsigned width = size < 4 ? 1 : 4;
+    for (unsigned place = 0; place < 2 && b->source->compare_at[place]; place++) {
+        emit_constant(e, R11, b->source->compare_at[place] + offset);
+        for (uint64_t done = 0; done < size; done += width) {
+            uint64_t at = MIN(done, size - width);
+            emit_memory(e, width == 1 ? COMPARE_BYTE : COMPARE_WORD, false, COMPARE,
+                        memory_at(R11, (int64_t)at));
+            emit_bytes(e, b->source->bytes + offset + at, width);
+            aim(emit_jump(e, CONDITION_NOT_ZERO), stale);
+        }
+    }
+    restore_after_comparison(b, e);
+}

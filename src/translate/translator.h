@@ -1,0 +1,40 @@
+// Answers a runtime's requests for translations, for recording and replay alike.
+#pragma once
+
+#include "base/vec.h"
+#include "translate/unit.h"
+
+struct guest_mapping {
+    uint64_t start, end;
+    unsigned flags; // enum map_flags
+};
+
+// How the translator sees the process.
+struct guest {
+    bool (*mapping_at)(struct guest *guest, uint64_t address, struct guest_mapping *out);
+    size_t (*read)(struct guest *guest, uint64_t address, void *out, size_t size);
+    bool (*is_free)(struct guest *guest, uint64_t start, uint64_t end);
+};
+
+struct translator {
+    struct guest *guest;
+    struct cache cache;
+    struct instrumentation instrumentation;
+    VEC(struct guest_mapping) code; // sorted: the mappings that code was translated from
+    struct map pages;               // page → a copy, for code that cannot change unannounced
+    feature_set features;           // of every instruction translated
+    uint64_t crowded_region;        // has no room for a zone nearby
+    uint64_t requests;
+};
+
+struct translator *translator_create(struct home *home, struct guest *guest, bool replay);
+void translator_destroy(struct translator *translator);
+
+// Puts the answer to a pending REQUEST_TRANSLATE or REQUEST_INVALIDATE in its place.
+struct error *translator_serve(struct translator *translator);
+
+// Forgets the code in a range, and gives up any zone there.
+void translator_invalidate(struct translator *translator, uint64_t start, uint64_t end);
+// Adds a pc to the probes or the careful ones, or takes it out. False if it already was so.
+bool translator_set_site(struct translator *translator, struct map *sites, uint64_t pc,
+                         bool wanted);
