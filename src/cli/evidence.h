@@ -21,6 +21,9 @@ struct evidence {
      .list = &(evidence)->symbol_options.folders},                                                 \
     {"--sysroot", .value = "DIR", .help = "read the target's files under DIR",                     \
      .text = &(evidence)->target_options.sysroot}
+#define DAC_FLAG(evidence)                                                                         \
+    {"--dac", .value = "FILE", .help = "read .NET with FILE, the runtime's libmscordaccore.so",    \
+     .text = &(evidence)->symbol_options.dac}
 // clang-format on
 
 struct error *evidence_open(struct evidence *evidence, const char *name);

@@ -117,6 +117,7 @@ static int run(const struct command *command, int argc, char **argv, bool with_s
         {"--fail-on-finding", .help = "exit with status 3 if a problem is found",
          .on = &request.fail_on_finding},
         EVIDENCE_FLAGS(&request.evidence),
+        DAC_FLAG(&request.evidence),
         OUTPUT_FLAGS(&request.output),
         {0},
     };

@@ -189,6 +189,7 @@ static struct error *live_open(struct target_source *source, const struct target
         .pagemap = -1,
     };
     SCOPED(target_destroy) struct target *target = &live->target;
+    target->runs_on = !options->keep_stopped;
     TRY(examine(live, source->pid));
     *out = TAKE(target);
     return NULL;

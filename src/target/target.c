@@ -7,6 +7,9 @@ void target_destroy(struct target *target)
 {
     if (!target)
         return;
+    vec_each (attachment, &target->attachments)
+        attachment->destroy(attachment->state);
+    vec_deinit(&target->attachments);
     struct target common = *target; // the back end frees `target`, and may use these until then
     target->ops->destroy(target);
     vec_deinit(&common.threads);

@@ -129,6 +129,12 @@ struct target_ops {
     void (*destroy)(struct target *target);
 };
 
+// What a higher layer keeps for as long as the target lasts, such as a runtime's reader.
+struct target_attachment {
+    void *state;
+    void (*destroy)(void *state); // also tells the attachments apart
+};
+
 // Back ends embed this, zeroed, and fill in what they know.
 struct target {
     const struct target_ops *ops;
@@ -142,6 +148,7 @@ struct target {
     bool all_threads;           // no thread is missing, so an owner that is absent has exited
     uint64_t sample_ns;         // the time between two samples of CPU use; 0 if there was one
     uint64_t paused_ns;         // how long we kept it stopped
+    bool runs_on;               // its memory keeps changing; only the stacks were copied
     const void *auxv;           // the ELF auxiliary vector, or NULL
     size_t auxv_size;
     struct crash crash;
@@ -149,6 +156,7 @@ struct target {
     VEC(struct module) modules; // by address
     VEC(struct region) regions; // by address; may be empty
     string_vec notes;           // what was lost or doubtful, for the report
+    VEC(struct target_attachment) attachments;
     struct arena arena;
 };
 

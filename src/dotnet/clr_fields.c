@@ -1,0 +1,131 @@
+#include <inttypes.h>
+
+#include "base/strings.h"
+#include "dotnet/clr_types.h"
+
+enum {
+    FIELD_NAME_LIMIT = 512,
+    DEPTH_LIMIT = 64, // of base classes, and of structures within structures
+};
+
+static struct dacp_type_fields count_fields(struct clr *clr, uint64_t type)
+{
+    struct dacp_type_fields counts = {0};
+    if (type)
+        DAC_CALL(clr->dac, clr->sos, SOS_TYPE_FIELDS, DAC_VALUE(type), DAC_OUT(&counts));
+    return counts;
+}
+
+static void read_fields(struct clr *clr, struct clr_type *type)
+{
+    struct dacp_type_fields own = count_fields(clr, type->address);
+    size_t inherited = count_fields(clr, type->data.parent).instance_count;
+    size_t count = own.instance_count - MIN(inherited, own.instance_count) + own.static_count;
+    type->fields = arena_alloc(&clr->arena, count + 1, sizeof *type->fields);
+    for (uint64_t next = own.first; next && type->field_count < count; type->field_count++) {
+        struct dacp_field *data = &type->fields[type->field_count].data;
+        if (!DAC_CALL(clr->dac, clr->sos, SOS_FIELD, DAC_VALUE(next), DAC_OUT(data)))
+            break;
+        next = data->next;
+    }
+}
+
+size_t clr_type_fields(struct clr *clr, struct clr_type *type, struct clr_field **out)
+{
+    if (!type->has_fields && clr_type_describe(clr, type) && !type->data.is_free)
+        read_fields(clr, type);
+    type->has_fields = true;
+    *out = type->fields;
+    return type->field_count;
+}
+
+static uint64_t metadata_of(struct clr *clr, struct clr_module *module)
+{
+    uint64_t object = 0;
+    if (module && !module->metadata &&
+        DAC_CALL(clr->dac, clr->sos, SOS_MODULE_OBJECT, DAC_VALUE(module->address),
+                 DAC_OUT(&object)))
+        module->metadata = dac_query(clr->dac, object, &iid_metadata);
+    return module ? module->metadata : 0;
+}
+
+const char *clr_field_name(struct clr *clr, struct clr_field *field)
+{
+    if (field->name)
+        return field->name;
+    const struct clr_type *owner = clr_type_named(clr, field->data.owner);
+    uint16_t units[FIELD_NAME_LIMIT];
+    DAC_CALL(clr->dac, metadata_of(clr, owner ? owner->module : NULL), METADATA_FIELD,
+             DAC_VALUE(field->data.token), DAC_UNWANTED, DAC_OUT(&units),
+             DAC_VALUE(COUNT_OF(units)), DAC_UNWANTED, DAC_UNWANTED, DAC_UNWANTED, DAC_UNWANTED,
+             DAC_UNWANTED, DAC_UNWANTED, DAC_UNWANTED);
+    DEFER(buffer_deinit) struct buffer name = {0};
+    utf16_append(&name, units, COUNT_OF(units));
+    field->name = name.data[0] ? arena_strdup(&clr->arena, name.data)
+                               : arena_printf(&clr->arena, "<field %x>", field->data.token);
+    return field->name;
+}
+
+uint64_t clr_field_address(struct clr *clr, uint64_t object, const char *name)
+{
+    struct clr_type *type = clr_type_of(clr, object);
+    for (int depth = 0; type && depth < DEPTH_LIMIT; depth++, type = clr_type_parent(clr, type)) {
+        struct clr_field *fields;
+        for (size_t i = 0, count = clr_type_fields(clr, type, &fields); i < count; i++)
+            if (!fields[i].data.is_static && !strcmp(clr_field_name(clr, &fields[i]), name))
+                return object + CLR_WORD + fields[i].data.offset;
+    }
+    return 0;
+}
+
+// The reference or structure that starts last at or before `offset`.
+static struct clr_field *field_around(struct clr *clr, struct clr_type *type, uint64_t offset)
+{
+    struct clr_field *best = NULL, *fields;
+    for (int depth = 0; type && depth < DEPTH_LIMIT; depth++, type = clr_type_parent(clr, type)) {
+        for (size_t i = 0, count = clr_type_fields(clr, type, &fields); i < count; i++) {
+            const struct dacp_field *data = &fields[i].data;
+            if (!data->is_static && data->offset <= offset &&
+                (data->element == ELEMENT_VALUE_TYPE ||
+                 (data->element == ELEMENT_CLASS && data->offset == offset)) &&
+                (!best || data->offset > best->data.offset))
+                best = &fields[i];
+        }
+    }
+    return best;
+}
+
+bool clr_slot_name(struct clr *clr, struct clr_type *type, uint64_t offset, struct buffer *out)
+{
+    size_t start = out->size;
+    if (type->component_size) {
+        offset -= type->base_size - CLR_WORD;
+        buffer_printf(out, "[%" PRIu64 "]", offset / type->component_size);
+        offset %= type->component_size;
+        type = clr_type_element(clr, type);
+        if (!clr_type_derives(clr, type ? clr_type_parent(clr, type) : NULL, "System.ValueType"))
+            return true;
+    } else {
+        offset -= CLR_WORD;
+    }
+    for (int depth = 0; type && depth < DEPTH_LIMIT; depth++) {
+        struct clr_field *field = field_around(clr, type, offset);
+        if (!field)
+            break;
+        buffer_printf(out, "%s%s", out->size > start ? "." : "", clr_field_name(clr, field));
+        offset -= field->data.offset;
+        type = field->data.element == ELEMENT_CLASS ? NULL : clr_type_named(clr, field->data.type);
+    }
+    return out->size > start;
+}
+
+bool clr_string_text(struct clr *clr, uint64_t object, size_t limit, struct buffer *out)
+{
+    if (clr_strip_marks(clr_word(clr, object)) != clr->globals.string)
+        return false;
+    size_t count = MIN(clr_number(clr, object + CLR_LENGTH_AT, sizeof(uint32_t)), limit);
+    SCOPED(free) uint16_t *units = xcalloc(count + 1, sizeof *units);
+    size_t got = clr_read_some(clr, object + CLR_LETTERS_AT, units, count * sizeof *units);
+    utf16_append(out, units, got / sizeof *units);
+    return true;
+}

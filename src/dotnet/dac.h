@@ -1,0 +1,64 @@
+// Calls into .NET's data access library (the DAC), which runs in a confined process of its own.
+// It is foreign code: what it answers is as untrusted as the target's memory.
+#pragma once
+
+#include "base/error.h"
+#include "dotnet/dac_layout.h"
+#include "dotnet/dac_wire.h"
+
+// How the DAC sees the target. Both return how many bytes they filled.
+struct dac_source {
+    void *context;
+    size_t (*read)(void *context, uint64_t address, void *out, size_t size);
+    size_t (*registers)(void *context, uint64_t os_id, uint8_t out[DAC_CONTEXT_LIMIT]);
+};
+
+struct dac;
+
+// `library` stays the caller's. `*process` becomes the DAC's IXCLRDataProcess.
+struct error *dac_start(int library, const struct dac_source *source, uint64_t runtime_base,
+                        uint16_t pe_machine, struct dac **out, uint64_t *process);
+void dac_destroy(struct dac *dac);
+
+// Once the DAC has crashed or missed a deadline every call fails, and this says why. Else NULL.
+const char *dac_failure(const struct dac *dac);
+// For each call. A shorter one suits the time while the target is stopped.
+void dac_set_hurried(struct dac *dac, bool hurried);
+// Drops what the DAC has read of the target's memory.
+void dac_forget(struct dac *dac, uint64_t process);
+// Where the last call last read a 32-bit variable.
+uint64_t dac_last_word(const struct dac *dac);
+
+struct dac_argument {
+    enum dac_argument_kind kind;
+    uint64_t value;
+    const void *in;
+    void *out; // zeroed if the call fails
+    size_t size;
+};
+
+#define DAC_VALUE(number) ((struct dac_argument){DAC_PLAIN, .value = (number)})
+#define DAC_IN(pointer)                                                                            \
+    ((struct dac_argument){DAC_POINTER, .in = (pointer), .size = sizeof *(pointer)})
+#define DAC_OUT_BYTES(pointer, bytes)                                                              \
+    ((struct dac_argument){DAC_POINTER, .out = (pointer), .size = (bytes)})
+#define DAC_OUT(pointer) DAC_OUT_BYTES(pointer, sizeof *(pointer))
+#define DAC_UNWANTED DAC_OUT_BYTES(NULL, sizeof(uint64_t))
+// Appends to a u64_vec. It must be the only argument that takes or gives data.
+#define DAC_COLLECT(vec) ((struct dac_argument){DAC_COLLECTOR, .out = (vec)})
+
+// Calls a method of one of the DAC's objects, and returns its HRESULT. Object 0 always fails.
+uint32_t dac_invoke(struct dac *dac, uint64_t object, enum dac_method method,
+                    const struct dac_argument *arguments, size_t count);
+#define DAC_RESULT(dac, object, method, ...)                                                       \
+    dac_invoke(dac, object, method, (const struct dac_argument[]){__VA_ARGS__},                    \
+               sizeof((const struct dac_argument[]){__VA_ARGS__}) / sizeof(struct dac_argument))
+#define DAC_CALL(...) dac_succeeded(DAC_RESULT(__VA_ARGS__))
+
+static inline bool dac_succeeded(uint32_t result)
+{
+    return (int32_t)result >= 0;
+}
+
+uint64_t dac_query(struct dac *dac, uint64_t object, const struct guid *id); // 0 if it has none
+void dac_release(struct dac *dac, uint64_t object);
