@@ -16,7 +16,8 @@ struct counter_log {
 
 // Both take the file's bytes, in any encoding.
 bool counter_csv_recognise(const void *data, size_t size);
-// `process` chooses among the instances of a Performance Monitor log, and may be NULL.
+// `process` chooses among the instances of a Performance Monitor log. For NULL, it is the managed
+// one that grew most, and a note says so.
 struct error *counter_csv_read(const void *data, size_t size, const char *process,
                                struct counter_log *out);
 void counter_log_deinit(struct counter_log *log);

@@ -6,7 +6,7 @@
 // A totals_only graph for each table, in the file's order, as a log may hold several.
 typedef VEC(struct graph) type_tables;
 
-// Both take the file's bytes, in any encoding. A table with rows missing is an error, and so is
+// Both take the file's bytes, in any encoding. A table that is cut short is an error, and so is
 // a file without a table.
 bool type_tables_recognise(const void *data, size_t size);
 struct error *type_tables_read(const void *data, size_t size, type_tables *out);
