@@ -41,7 +41,7 @@ static void clr_destroy(void *state)
     error_free(clr->failure);
     map_each (entry, &clr->files)
         close_scoped(&(int){(int)entry->value.number - 1});
-    struct map *maps[] = {&clr->types, &clr->modules, &clr->methods, &clr->files, &clr->statics};
+    struct map *maps[] = {&clr->types, &clr->modules, &clr->methods, &clr->files, &clr->statics, &clr->static_values, &clr->waits};
     for (size_t i = 0; i < COUNT_OF(maps); i++)
         map_deinit(maps[i]);
     arena_deinit(&clr->arena);
@@ -130,6 +130,9 @@ void clr_refresh(struct clr *clr)
 {
     dac_forget(clr->dac, clr->process);
     clr_types_forget_transient(clr);
+    map_deinit(&clr->static_values);
+    map_deinit(&clr->waits);
+    clr->static_values = clr->waits = (struct map){0};
 }
 
 struct error *clr_check(struct clr *clr)

@@ -23,6 +23,7 @@ struct clr {
     uint64_t pause_began_ns;
     struct map types, modules, methods, files;
     struct map statics; // by type
+    struct map static_values, waits; // by object, and by thread
     struct {
         uint64_t address;
         uint32_t value;

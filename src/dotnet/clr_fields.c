@@ -66,16 +66,21 @@ const char *clr_field_name(struct clr *clr, struct clr_field *field)
     return field->name;
 }
 
-uint64_t clr_field_address(struct clr *clr, uint64_t object, const char *name)
+struct clr_field *clr_field_named(struct clr *clr, struct clr_type *type, const char *name)
 {
-    struct clr_type *type = clr_type_of(clr, object);
     for (int depth = 0; type && depth < DEPTH_LIMIT; depth++, type = clr_type_parent(clr, type)) {
         struct clr_field *fields;
         for (size_t i = 0, count = clr_type_fields(clr, type, &fields); i < count; i++)
             if (!fields[i].data.is_static && !strcmp(clr_field_name(clr, &fields[i]), name))
-                return object + CLR_WORD + fields[i].data.offset;
+                return &fields[i];
     }
-    return 0;
+    return NULL;
+}
+
+uint64_t clr_field_address(struct clr *clr, uint64_t object, const char *name)
+{
+    const struct clr_field *field = clr_field_named(clr, clr_type_of(clr, object), name);
+    return field ? object + CLR_WORD + field->data.offset : 0;
 }
 
 // The reference or structure that starts last at or before `offset`.

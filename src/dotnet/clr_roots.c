@@ -1,9 +1,7 @@
 #include "dotnet/clr_roots.h"
 
 enum {
-    SOURCE_IS_CODE = 0,
     SCAN_LIMIT = 64 * 1024,
-    RED_ZONE = 128,
 };
 
 void clr_roots_prepare(struct clr *clr, struct clr_roots *roots)
@@ -80,7 +78,7 @@ static void find_on_stack(struct clr *clr, const struct clr_thread *thread, stru
         struct graph_root root = {ROOT_STACK, .address = held->object, .slot = held->address,
                                   .thread = thread->id};
         add(roots,
-            (struct clr_root){root, .pc = held->source_kind == SOURCE_IS_CODE ? held->source : 0});
+            (struct clr_root){root, .pc = held->source_kind == STACK_SOURCE_CODE ? held->source : 0});
     }
     if (thread->data.cooperative)
         scan_running_thread(clr, thread, roots);

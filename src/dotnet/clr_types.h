@@ -95,6 +95,7 @@ struct clr_module *clr_module_at(struct clr *clr, uint64_t address);
 // clr_fields.c. The fields that the type itself declares, statics last.
 size_t clr_type_fields(struct clr *clr, struct clr_type *type, struct clr_field **out);
 const char *clr_field_name(struct clr *clr, struct clr_field *field);
+struct clr_field *clr_field_named(struct clr *clr, struct clr_type *type, const char *name);
 // The address of an object's field, inherited or not; 0 if it has none of that name.
 uint64_t clr_field_address(struct clr *clr, uint64_t object, const char *name);
 // Appends "_items", "_state.buffer" or "[12].value" for the reference at `offset` in an object.

@@ -59,6 +59,7 @@ enum dac_method {
     SOS_MODULE_MAP = 14,
     SOS_ASSEMBLY_MODULES = 15,
     SOS_THREAD = 17,
+    SOS_THREAD_BY_ID = 18,
     SOS_METHOD = 20,
     SOS_METHOD_AT = 21,
     SOS_METHOD_NAME = 22,
@@ -182,6 +183,10 @@ struct dacp_segment {
 struct dacp_handle {
     uint64_t domain, address, secondary;
     uint32_t kind, is_strong, reference_count, unused[2];
+};
+
+enum {
+    STACK_SOURCE_CODE // the source is a pc, not one of the runtime's records
 };
 
 struct dacp_stack_reference {

@@ -116,7 +116,7 @@ bool frame_is_library(const struct frame *frame)
 {
     static const char *const modules[] = {"libc.so", "libc-2.",   "libpthread", "libstdc++",
                                           "libc++",  "libgcc_s",  "ld-linux",   "ld-musl",
-                                          "[vdso]",  "linux-vdso"};
+                                          "[vdso]",  "linux-vdso", "libcoreclr", "System.Private.CoreLib"};
     static const char *const functions[] = {"std::", "__gthread_", "__gnu_cxx::", "core::"};
     for (size_t i = 0; frame->module && i < COUNT_OF(modules); i++)
         if (string_starts(frame->module, modules[i]))
