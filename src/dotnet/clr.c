@@ -41,7 +41,8 @@ static void clr_destroy(void *state)
     error_free(clr->failure);
     map_each (entry, &clr->files)
         close_scoped(&(int){(int)entry->value.number - 1});
-    struct map *maps[] = {&clr->types, &clr->modules, &clr->methods, &clr->files, &clr->statics, &clr->static_values, &clr->waits};
+    struct map *maps[] = {&clr->types,   &clr->modules,       &clr->methods, &clr->files,
+                          &clr->statics, &clr->static_values, &clr->waits};
     for (size_t i = 0; i < COUNT_OF(maps); i++)
         map_deinit(maps[i]);
     arena_deinit(&clr->arena);
@@ -126,9 +127,16 @@ struct clr *clr_if_open(const struct target *target)
     return clr && !clr->failure ? clr : NULL;
 }
 
-void clr_refresh(struct clr *clr)
+void clr_forget_memory(struct clr *clr)
 {
     dac_forget(clr->dac, clr->process);
+    map_each (entry, &clr->modules) // the DAC has destroyed these
+        ((struct clr_module *)entry->value.pointer)->metadata = 0;
+}
+
+void clr_refresh(struct clr *clr)
+{
+    clr_forget_memory(clr);
     clr_types_forget_transient(clr);
     map_deinit(&clr->static_values);
     map_deinit(&clr->waits);

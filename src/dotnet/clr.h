@@ -22,7 +22,7 @@ struct clr {
     struct error *failure; // why it could not be opened
     uint64_t pause_began_ns;
     struct map types, modules, methods, files;
-    struct map statics; // by type
+    struct map statics;              // by type
     struct map static_values, waits; // by object, and by thread
     struct {
         uint64_t address;
@@ -39,6 +39,7 @@ struct clr *clr_if_open(const struct target *target);
 
 // Forgets what was read of a target whose memory has changed.
 void clr_refresh(struct clr *clr);
+void clr_forget_memory(struct clr *clr); // as that, but keeps our own conclusions
 
 // Holds a running process still, at a moment when no collection is moving objects, until
 // clr_resume(). Other evidence is only checked. The error's number is EAGAIN for a collection.

@@ -77,8 +77,8 @@ static void find_on_stack(struct clr *clr, const struct clr_thread *thread, stru
     vec_each (held, &references) {
         struct graph_root root = {ROOT_STACK, .address = held->object, .slot = held->address,
                                   .thread = thread->id};
-        add(roots,
-            (struct clr_root){root, .pc = held->source_kind == STACK_SOURCE_CODE ? held->source : 0});
+        add(roots, (struct clr_root){
+                       root, .pc = held->source_kind == STACK_SOURCE_CODE ? held->source : 0});
     }
     if (thread->data.cooperative)
         scan_running_thread(clr, thread, roots);

@@ -60,7 +60,8 @@ static void walk(struct rewriter *rewriter, const struct clr_thread *thread, fra
     clr_read_frames(rewriter->clr, thread, FRAME_LIMIT, &frames);
     vec_each (frame, &frames) {
         const struct clr_method *next = frame < vec_last(&frames) ? frame[1].method : NULL;
-        if (frame->method && !(frame->transition && next && string_equal(next->name, frame->method->name)))
+        if (frame->method &&
+            !(frame->transition && next && string_equal(next->name, frame->method->name)))
             vec_push(out, managed_frame(frame->method, frame->transition ? 0 : frame->pc));
     }
 }
@@ -91,7 +92,8 @@ static void merge(struct rewriter *rewriter, const struct stack *native, const f
         const struct clr_method *method = method_in(rewriter, frame);
         if (frame->trust == TRUST_SCAN && managed->count)
             continue;
-        struct frame *added = vec_push(out, method ? managed_frame(method, frame->address) : *frame);
+        struct frame *added =
+            vec_push(out, method ? managed_frame(method, frame->address) : *frame);
         added->trust = frame->trust;
         added->stale = frame->stale;
     }

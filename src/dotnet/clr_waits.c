@@ -126,8 +126,8 @@ static const char *name_lock(struct clr *clr, uint64_t object)
 
 static struct awaited find_awaited(struct clr *clr, const struct thread *thread)
 {
-    const struct clr_thread own = {.data.os_id =
-                                       (uint32_t)(thread->inner_id ? thread->inner_id : thread->id)};
+    const struct clr_thread own = {
+        .data.os_id = (uint32_t)(thread->inner_id ? thread->inner_id : thread->id)};
     struct waiting waiting = {0};
     if (!read_waiting_frames(clr, &own, &waiting))
         return (struct awaited){0};
@@ -161,7 +161,8 @@ static int64_t os_id_of(struct clr *clr, uint64_t thread)
 // A Lock holds an OS id where the field is unsigned, else the runtime's own.
 static int64_t lock_owner(struct clr *clr, uint64_t object)
 {
-    const struct clr_field *field = clr_field_named(clr, clr_type_of(clr, object), "_owningThreadId");
+    const struct clr_field *field =
+        clr_field_named(clr, clr_type_of(clr, object), "_owningThreadId");
     uint64_t id = field ? clr_number(clr, object + CLR_WORD + field->data.offset, 4) : 0, thread;
     if (!id || field->data.element != ELEMENT_I4)
         return (int64_t)id;
@@ -175,8 +176,8 @@ static int64_t owner_of(struct clr *clr, const struct awaited *awaited)
     if (awaited->kind == WAIT_MUTEX)
         return lock_owner(clr, awaited->object);
     if (awaited->kind == WAIT_JOIN)
-        return os_id_of(
-            clr, clr_word(clr, clr_field_address(clr, awaited->object, "_DONT_USE_InternalThread")));
+        return os_id_of(clr, clr_word(clr, clr_field_address(clr, awaited->object,
+                                                             "_DONT_USE_InternalThread")));
     return read_monitor(clr, awaited->sync_block, &monitor) && monitor.data.held & 1
                ? os_id_of(clr, monitor.data.owner)
                : 0;
@@ -190,13 +191,14 @@ bool clr_find_wait(struct clr *clr, const struct thread *thread, struct wait *ou
         awaited = map_slot(&clr->waits, thread->id)->pointer =
             arena_copy(&clr->arena, &found, sizeof found);
     } else if (awaited->object && clr->target->runs_on) {
-        dac_forget(clr->dac, clr->process);
+        clr_forget_memory(clr);
     }
     *out = (struct wait){awaited->kind, .address = awaited->object, .name = awaited->name,
                          .owner = NO_THREAD};
     out->owner_id = awaited->object ? owner_of(clr, awaited) : 0;
     // These locks can be entered again, so such a thread has just been given it.
-    if (out->kind != WAIT_JOIN && out->owner_id == (thread->inner_id ? thread->inner_id : thread->id))
+    if (out->kind != WAIT_JOIN &&
+        out->owner_id == (thread->inner_id ? thread->inner_id : thread->id))
         out->owner_id = 0;
     return out->kind != WAIT_NONE && (out->kind != WAIT_JOIN || out->owner_id);
 }

@@ -114,9 +114,9 @@ const char *phrase_frame(struct arena *arena, const struct frame *frame)
 
 bool frame_is_library(const struct frame *frame)
 {
-    static const char *const modules[] = {"libc.so", "libc-2.",   "libpthread", "libstdc++",
-                                          "libc++",  "libgcc_s",  "ld-linux",   "ld-musl",
-                                          "[vdso]",  "linux-vdso", "libcoreclr", "System.Private.CoreLib"};
+    static const char *const modules[] = {
+        "libc.so",  "libc-2.", "libpthread", "libstdc++",  "libc++",     "libgcc_s",
+        "ld-linux", "ld-musl", "[vdso]",     "linux-vdso", "libcoreclr", "System.Private.CoreLib"};
     static const char *const functions[] = {"std::", "__gthread_", "__gnu_cxx::", "core::"};
     for (size_t i = 0; frame->module && i < COUNT_OF(modules); i++)
         if (string_starts(frame->module, modules[i]))

@@ -54,8 +54,7 @@ struct error *sos_heap(struct session *session, struct sos_heap **out)
     vec_each (warning, &heap->graph.warnings)
         text_styled(session->out, TEXT_ALARM, "Warning: %s\n", *warning);
     if (clr->target->runs_on)
-        target_note(clr->target,
-                    "the heap was read in a pause of %s; `.refresh` has it read again",
+        target_note(clr->target, "the heap was read in a pause of %s; `.refresh` has it read again",
                     text_duration(heap->graph.pause_ns).string);
     return NULL;
 }
@@ -93,7 +92,8 @@ static struct error *take_address(struct session *session, const char **cursor, 
 {
     char *end;
     *out = strtoull(*cursor, &end, 16);
-    if (!isxdigit((unsigned char)**cursor) || (*end && !(isspace((unsigned char)*end) && *skip_spaces(end) != '+')))
+    if (!isxdigit((unsigned char)**cursor) ||
+        (*end && !(isspace((unsigned char)*end) && *skip_spaces(end) != '+')))
         return masm_take(session, cursor, out);
     *cursor = skip_spaces(end);
     return NULL;
@@ -162,6 +162,7 @@ struct error *sos_parse_object(struct session *session, const char *text,
 {
     *address = 0;
     TRY(sos_parse(session, text, options, address, 1));
-    return *address ? NULL
-                    : session_error_at(session, text + strlen(text), "expected an object's address");
+    return *address
+               ? NULL
+               : session_error_at(session, text + strlen(text), "expected an object's address");
 }

@@ -38,7 +38,8 @@ static struct error *run_eeheap(struct session *session, const struct prompt_cal
 {
     static const enum generation order[] = {GENERATION_0,      GENERATION_1,     GENERATION_2,
                                             GENERATION_FROZEN, GENERATION_LARGE, GENERATION_PINNED};
-    TRY(sos_parse(session, call->arguments, (const struct sos_option[]){{.name = "-gc"}, {0}}, NULL, 0));
+    TRY(sos_parse(session, call->arguments, (const struct sos_option[]){{.name = "-gc"}, {0}}, NULL,
+                  0));
     DEFER(clr_gc_deinit) struct clr_gc gc = {0};
     SCOPED(clr_resume) struct clr *clr = NULL;
     TRY(sos_runtime(session, &clr));
@@ -129,7 +130,8 @@ static struct error *run_gchandles(struct session *session, const struct prompt_
     vec_each (handle, &heap->moment.handles) {
         TRY(session_check_interrupt(session));
         uint32_t object = graph_find(&heap->graph, handle->object);
-        if (object == NO_OBJECT || (wanted && strcasecmp(wanted, handle_kinds[handle->kind].name) != 0))
+        if (object == NO_OBJECT ||
+            (wanted && strcasecmp(wanted, handle_kinds[handle->kind].name) != 0))
             continue;
         counts[handle->kind]++;
         sos_statistics_add(&statistics, object);
@@ -186,8 +188,10 @@ static bool is_unrooted(struct sos_heap *heap, uint32_t object)
 static struct error *run_finalizequeue(struct session *session, const struct prompt_call *call)
 {
     bool only_ready = false, only_addresses = false;
-    const struct sos_option options[] = {
-        {"-allReady", .on = &only_ready}, {"-short", .on = &only_addresses}, {.name = "-stat"}, {0}};
+    const struct sos_option options[] = {{"-allReady", .on = &only_ready},
+                                         {"-short", .on = &only_addresses},
+                                         {.name = "-stat"},
+                                         {0}};
     TRY(sos_parse(session, call->arguments, options, NULL, 0));
     struct sos_heap *heap = NULL;
     TRY(sos_heap(session, &heap));

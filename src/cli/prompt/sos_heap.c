@@ -81,7 +81,8 @@ static struct error *list_objects(struct session *session, struct sos_heap *heap
 
 static struct error *run_dumpheap(struct session *session, const struct prompt_call *call)
 {
-    DEFER(selection_deinit) struct selection selection = {.max = UINT64_MAX, .range[1] = UINT64_MAX};
+    DEFER(selection_deinit)
+    struct selection selection = {.max = UINT64_MAX, .range[1] = UINT64_MAX};
     const struct sos_option options[] = {
         {"-stat", .on = &selection.only_statistics},
         {"-short", .on = &selection.only_addresses},
@@ -159,7 +160,8 @@ static struct error *run_objsize(struct session *session, const struct prompt_ca
         sos_statistics_add(&statistics, object);
         if (!only_statistics)
             sos_print_object_row(session->out, graph, object);
-        for (uint32_t edge = graph->first_edge[object]; edge < graph->first_edge[object + 1]; edge++)
+        for (uint32_t edge = graph->first_edge[object]; edge < graph->first_edge[object + 1];
+             edge++)
             if (!seen[graph->edges[edge]])
                 seen[*vec_push(&queue, graph->edges[edge])] = true;
     }
@@ -219,7 +221,8 @@ static void print_step(struct text *out, const struct path_step *step)
 static struct error *run_gcroot(struct session *session, const struct prompt_call *call)
 {
     bool all = false, no_stacks = false;
-    const struct sos_option options[] = {{"-all", .on = &all}, {"-nostacks", .on = &no_stacks}, {0}};
+    const struct sos_option options[] = {
+        {"-all", .on = &all}, {"-nostacks", .on = &no_stacks}, {0}};
     struct sos_heap *heap = NULL;
     uint32_t object = 0;
     TRY(take_object(session, call->arguments, options, &heap, &object));

@@ -128,7 +128,8 @@ static void print_heading(struct text *out, struct clr *clr, const struct clr_ty
     }
     DEFER(buffer_deinit) struct buffer text = {0};
     if (clr_string_text(clr, object, TEXT_LIMIT, &text))
-        text_print(out, "String:      %s%s\n", buffer_text(&text), length > TEXT_LIMIT ? "..." : "");
+        text_print(out, "String:      %s%s\n", buffer_text(&text),
+                   length > TEXT_LIMIT ? "..." : "");
 }
 
 static struct error *take_typed(struct session *session, const char *text,

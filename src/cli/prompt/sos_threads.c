@@ -107,7 +107,9 @@ static struct error *run_threads(struct session *session, const struct prompt_ca
     TRY(sos_runtime(session, &clr));
     TRY(clr_read_threads(clr, &threads));
     struct text *out = session->out;
-    text_print(out, "ThreadCount:      %zu\n DBG   ID     OSID ThreadOBJ           State GC Mode     Exception\n",
+    text_print(out,
+               "ThreadCount:      %zu\n DBG   ID     OSID ThreadOBJ           State GC Mode     "
+               "Exception\n",
                threads.count);
     vec_each (thread, &threads) {
         text_print(out, "%4s %4u %8" PRIx64 " %016" PRIX64 " %8x %-11s",
@@ -167,7 +169,8 @@ static struct error *run_syncblk(struct session *session, const struct prompt_ca
     vec_each (monitor, &monitors.used)
         if (all || monitor->data.held)
             print_monitor(session, clr, &threads, monitor);
-    text_print(session->out, "-----------------------------\nTotal           %u\nFree            %zu\n",
+    text_print(session->out,
+               "-----------------------------\nTotal           %u\nFree            %zu\n",
                monitors.total, monitors.total - monitors.used.count);
     return NULL;
 }
@@ -215,7 +218,8 @@ static void print_trace(struct text *out, struct clr *clr, uint64_t exception)
     text_print(out, "StackTrace (generated):\n%s\n",
                count ? "    SP               IP               Function" : "<none>");
     for (uint64_t i = 0; i < count; i++) {
-        if (clr_read_some(clr, array + ENTRIES_AT + i * sizeof entry, &entry, sizeof entry) != sizeof entry)
+        if (clr_read_some(clr, array + ENTRIES_AT + i * sizeof entry, &entry, sizeof entry) !=
+            sizeof entry)
             break;
         const struct clr_method *method = clr_method_of(clr, entry.method);
         text_print(out, "    %016" PRIX64 " %016" PRIX64 " %s!%s\n", entry.sp, entry.pc,
@@ -278,7 +282,8 @@ static struct error *run_pe(struct session *session, const struct prompt_call *c
     if (!clr_type_derives(clr, type, "System.Exception"))
         return error_remedy(error_new("%" PRIx64 " is a %s, not an exception", object, type->name),
                             "`dumpheap -type Exception` lists exceptions");
-    for (int i = 0; (object = print_exception(session->out, clr, object)) && nested && i < INNER_LIMIT; i++)
+    for (int i = 0;
+         (object = print_exception(session->out, clr, object)) && nested && i < INNER_LIMIT; i++)
         text_print(session->out, "\n");
     return clr_check(clr);
 }
