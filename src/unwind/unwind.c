@@ -120,6 +120,24 @@ struct stack unwind_registers(struct unwinder *unwinder, const struct registers 
     return (struct stack){stack->frames, stack->count, end};
 }
 
+size_t unwind_machine_frames(struct unwinder *unwinder, const struct registers *registers,
+                             struct machine_frame *out, size_t limit)
+{
+    struct walker *walker = &unwinder->walker;
+    struct walk_frame current = innermost_frame(registers), caller;
+    size_t count = 0;
+    for (; count < limit && can_start(walker, &current.registers); current = caller) {
+        struct machine_frame *frame = &out[count++];
+        *frame = (struct machine_frame){walker_pc(walker, &current), walker_sp(walker, &current), 0,
+                                        current.trust, is_after_call(walker, &current)};
+        if (frame->is_return_address && calls_site(walker, frame->pc)->call == CALL_DIRECT)
+            frame->called = calls_site(walker, frame->pc)->destination;
+        if (walker_step(walker, &current, &caller) != STEP_CALLER)
+            break;
+    }
+    return count;
+}
+
 static void open_rewriters(struct unwinder *unwinder)
 {
     unwinder->rewriters_opened = true;

@@ -14,6 +14,18 @@ struct stack unwind_thread(struct unwinder *unwinder, const struct thread *threa
 // The named stack that starts at these registers.
 struct stack unwind_registers(struct unwinder *unwinder, const struct registers *registers);
 
+// A frame that has not been named, for callers that walk many stacks and show few.
+struct machine_frame {
+    uint64_t pc, sp;
+    uint64_t called; // where the direct call before `pc` goes, or 0
+    enum frame_trust trust;
+    bool is_return_address;
+};
+
+// Fills in up to `limit` frames and returns how many. Reads no line tables.
+size_t unwind_machine_frames(struct unwinder *unwinder, const struct registers *registers,
+                             struct machine_frame *out, size_t limit);
+
 // The registers as they were in one frame of that stack (inlined frames count), as far as they
 // can be recovered, and the frame's canonical frame address or 0. False past the last frame.
 bool unwind_frame_registers(struct unwinder *unwinder, const struct registers *innermost,
