@@ -137,6 +137,15 @@ bool kernel_names_variable(struct kernel_names *names, uint64_t address, struct 
     return find(names, address, "bBdD", 1, out);
 }
 
+uint64_t kernel_names_address(struct kernel_names *names, const char *name)
+{
+    kernel_names_available(names);
+    vec_each (symbol, &names->symbols)
+        if (string_equal(symbol->name, name))
+            return symbol->address;
+    return 0;
+}
+
 bool kernel_name_is_tracing(const char *function)
 {
     static const char *const patterns[] = {

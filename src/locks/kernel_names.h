@@ -23,6 +23,9 @@ bool kernel_names_available(struct kernel_names *names);
 bool kernel_names_function(struct kernel_names *names, uint64_t address, struct kernel_name *out);
 bool kernel_names_variable(struct kernel_names *names, uint64_t address, struct kernel_name *out);
 
+// The address of the symbol with this name, or 0. It searches them all.
+uint64_t kernel_names_address(struct kernel_names *names, const char *name);
+
 // Whether a function at the top of a traced stack is part of BPF or of the tracepoint.
 bool kernel_name_is_tracing(const char *function);
 // Whether it is part of taking or releasing a lock, such as __mutex_lock or _raw_spin_unlock.

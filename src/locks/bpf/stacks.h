@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Numbers for stacks. A user stack is copied out and unwound once. The command then teaches us
+// where its return addresses lie, and from then on we recognise it by reading just those words.
+#pragma once
+
+#include "locks/bpf/tally.h"
+
+enum {
+    PAGE = 4096
+};
+
+MAP(kernel_stacks, BPF_MAP_TYPE_HASH, __u64, struct kernel_stack, 8192);
+MAP(stack_nodes, BPF_MAP_TYPE_HASH, __u64, struct stack_node, 65536);
+MAP(sample_space, BPF_MAP_TYPE_PERCPU_ARRAY, __u32, struct stack_sample, 1);
+
+struct {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+    __uint(max_entries, SAMPLE_RING_SIZE);
+} samples SEC(".maps");
+
+static __always_inline int lose_stack(void)
+{
+    __sync_fetch_and_add(&control.lost_stacks, 1);
+    return STACK_NONE;
+}
+
+static __noinline __u64 kernel_stack(void *context, struct cpu_state *cpu)
+{
+    if (bpf_get_stack(context, &cpu->stack, sizeof cpu->stack, 0) <= 0)
+        return lose_stack();
+    __u64 hash = 1;
+    for (int i = 0; i < KERNEL_FRAME_LIMIT; i++)
+        hash = stack_hash(hash, cpu->stack.frames[i]);
+    if (!bpf_map_lookup_elem(&kernel_stacks, &hash) &&
+        bpf_map_update_elem(&kernel_stacks, &hash, &cpu->stack, BPF_ANY))
+        return lose_stack();
+    return hash;
+}
+
+// Pages that were never touched cannot be read, and become zeroes.
+static __always_inline __u32 copy_stack(struct stack_sample *sample)
+{
+    __u64 head = PAGE - sample->sp % PAGE;
+    barrier_var(head);
+    if (head > PAGE)
+        return 0;
+    bpf_probe_read_user(sample->stack, head, (void *)sample->sp);
+    sample->size = head;
+    for (__u64 page = 0; page < SAMPLE_STACK_SIZE / PAGE - 1; page++) {
+        __u64 at = head + page * PAGE;
+        if (!bpf_probe_read_user(sample->stack + at, PAGE, (void *)(sample->sp + at)))
+            sample->size = at + PAGE;
+    }
+    return sample->size;
+}
+
+// Global, so that the verifier checks it once and not for each path that leads here.
+__noinline __u32 number_user_stack(void)
+{
+    struct stack_sample *sample = only_entry(&sample_space);
+    if (!sample)
+        return STACK_NONE;
+    __u64 hash = stack_root(sample);
+    for (int depth = 0; depth < USER_FRAME_LIMIT; depth++) {
+        const struct stack_node *node = bpf_map_lookup_elem(&stack_nodes, &hash);
+        if (!node)
+            break;
+        if (node->stack)
+            return node->stack;
+        __u64 word;
+        bpf_probe_read_user(&word, sizeof word, (void *)(sample->sp + node->next_offset));
+        hash = stack_hash(hash, word);
+    }
+    __u32 number = __sync_fetch_and_add(&control.samples, 1) | STACK_IS_SAMPLE;
+    sample->number = number;
+    __u64 size = copy_stack(sample);
+    barrier_var(size);
+    if (size > SAMPLE_STACK_SIZE ||
+        bpf_ringbuf_output(&samples, sample, offsetof(struct stack_sample, stack) + size, 0))
+        return lose_stack();
+    return number;
+}
+
+static __always_inline __u32 user_stack(const struct pt_regs *registers, __u32 pid, __u32 evidence)
+{
+    struct stack_sample *sample = only_entry(&sample_space);
+    if (!sample)
+        return STACK_NONE;
+    sample->pid = pid;
+    sample->evidence = evidence;
+    sample->pc = USER_PC(registers);
+    sample->sp = registers->sp;
+    sample->fp = USER_FP(registers);
+    sample->link = USER_LINK(registers);
+    return sample->pc ? number_user_stack() : STACK_NONE;
+}
+
+// Lets the command read the process's mappings before it can exit.
+static __always_inline void announce_process(__u32 pid)
+{
+    struct stack_sample *sample = only_entry(&sample_space);
+    if (!sample)
+        return;
+    sample->number = sample->size = 0;
+    sample->pid = pid;
+    bpf_ringbuf_output(&samples, sample, offsetof(struct stack_sample, stack), 0);
+}

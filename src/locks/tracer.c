@@ -1,0 +1,223 @@
+#include "locks/tracer.h"
+
+#include <bpf/bpf.h>
+#include <bpf/btf.h>
+#include <bpf/libbpf.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include "base/embedded.h"
+#include "base/strings.h"
+#include "locks/hooks.h"
+#include "locks/tracer_state.h"
+
+EMBEDDED(locks_bpf);
+DEFINE_SCOPED(btf__free, struct btf *)
+
+#define ROOT_PID_NAMESPACE 0xeffffffcu // the kernel's PROC_PID_INIT_INO
+#define SEE_LOG "set HINDCAST_BPF_LOG=1 to see the kernel's reason, and report it"
+
+struct plan {
+    bool user, kernel, children;
+};
+
+void tracer_destroy(struct tracer *tracer)
+{
+    if (!tracer)
+        return;
+    vec_each (link, &tracer->links)
+        bpf_link__destroy(*link);
+    ring_buffer__free(tracer->ring);
+    if (tracer->control)
+        munmap((void *)tracer->control, sizeof *tracer->control);
+    bpf_object__close(tracer->object);
+    vec_deinit(&tracer->links);
+    vec_deinit(&tracer->limits);
+    arena_deinit(&tracer->arena);
+    free(tracer);
+}
+
+// Takes over `err`.
+static void do_without(struct tracer *tracer, struct error *err, const char *consequence)
+{
+    vec_push(&tracer->limits, arena_printf(&tracer->arena, "%s, so %s", err->message, consequence));
+    error_free(err);
+}
+
+static struct error *make_plan(struct tracer *tracer, const struct btf *types,
+                               const struct tracer_options *options, struct plan *plan)
+{
+    SCOPED(error_free) struct error *calls = hooks_probe(types, HOOK_SYSCALLS);
+    SCOPED(error_free)
+    struct error *contention = options->skip_kernel ? NULL : hooks_probe(types, HOOK_CONTENTION);
+    *plan = (struct plan){!options->skip_user && !calls, !options->skip_kernel && !contention,
+                          options->follow_children && !calls};
+    if (!plan->user && !plan->kernel)
+        return contention ? TAKE(contention) : TAKE(calls);
+    if (calls && !options->skip_user)
+        do_without(tracer, TAKE(calls), "only kernel locks are traced");
+    if (contention)
+        do_without(tracer, TAKE(contention), "only user-space locks are traced");
+    if (plan->kernel && !options->no_lock_hooks) {
+        struct error *refusal = hooks_probe(types, HOOK_FUNCTIONS);
+        tracer->settings.hooks_releases = !refusal;
+        if (refusal)
+            do_without(tracer, refusal, "the holders of kernel locks are inferred, not seen");
+    }
+    return NULL;
+}
+
+static struct error *find_namespace(struct settings *settings)
+{
+    struct stat status;
+    if (stat("/proc/self/ns/pid", &status))
+        return error_remedy(error_errno("/proc/self/ns/pid"), "mount /proc");
+    settings->in_root_namespace = status.st_ino == ROOT_PID_NAMESPACE;
+    // As the kernel encodes a device number for itself.
+    settings->namespace_device = (uint64_t)major(status.st_dev) << 20 | minor(status.st_dev);
+    settings->namespace_inode = status.st_ino;
+    return NULL;
+}
+
+static bool is_function_hook(const struct bpf_program *program)
+{
+    return bpf_program__expected_attach_type(program) == BPF_TRACE_FENTRY;
+}
+
+static bool is_wanted(const struct tracer *tracer, const struct plan *plan,
+                      const struct bpf_program *program)
+{
+    const char *section = bpf_program__section_name(program);
+    if (is_function_hook(program))
+        return tracer->settings.hooks_releases;
+    if (string_starts(section, "tp_btf/contention"))
+        return plan->kernel;
+    return plan->user || (plan->children && string_ends(section, "sys_exit"));
+}
+
+static struct error *load_object(struct tracer *tracer, const struct plan *plan)
+{
+    LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "hindcast");
+    tracer->object = bpf_object__open_mem(locks_bpf_start, EMBEDDED_SIZE(locks_bpf), &options);
+    if (!tracer->object)
+        return error_remedy(error_errno("cannot open the built-in BPF programs"), SEE_LOG);
+    for (struct bpf_program *program = NULL;
+         (program = bpf_object__next_program(tracer->object, program));)
+        bpf_program__set_autoload(program, is_wanted(tracer, plan, program));
+    struct bpf_map *settings = bpf_object__find_map_by_name(tracer->object, ".rodata");
+    if (bpf_map__set_initial_value(settings, &tracer->settings, sizeof tracer->settings) ||
+        bpf_object__load(tracer->object))
+        return error_remedy(error_errno("the kernel refused the BPF programs"), SEE_LOG);
+    return NULL;
+}
+
+// A kernel that allows one function hook may still lack another's function.
+static struct error *load_what_works(struct tracer *tracer, const struct plan *plan)
+{
+    struct error *err = load_object(tracer, plan);
+    if (!err || !tracer->settings.hooks_releases)
+        return err;
+    do_without(tracer, err, "lock functions are not hooked and kernel holders are inferred");
+    bpf_object__close(TAKE(tracer->object));
+    tracer->settings.hooks_releases = false;
+    return load_object(tracer, plan);
+}
+
+static int map_fd(const struct tracer *tracer, const char *name)
+{
+    int fd = bpf_object__find_map_fd_by_name(tracer->object, name);
+    ASSERT(fd >= 0);
+    return fd;
+}
+
+static struct error *open_maps(struct tracer *tracer, const u64_vec *pids)
+{
+    tracer->traced = map_fd(tracer, "traced");
+    tracer->waits = map_fd(tracer, "waits");
+    tracer->tallies[0] = map_fd(tracer, "tallies_0");
+    tracer->tallies[1] = map_fd(tracer, "tallies_1");
+    tracer->stack_nodes = map_fd(tracer, "stack_nodes");
+    tracer->kernel_stacks = map_fd(tracer, "kernel_stacks");
+    void *control = mmap(NULL, sizeof *tracer->control, PROT_READ | PROT_WRITE, MAP_SHARED,
+                         map_fd(tracer, ".bss"), 0);
+    if (control == MAP_FAILED)
+        return error_errno("cannot map the BPF programs' variables");
+    tracer->control = control;
+    vec_each (pid, pids)
+        if (bpf_map_update_elem(tracer->traced, &(uint32_t){(uint32_t)*pid}, &(uint8_t){1}, 0))
+            return error_errno("cannot trace that many processes");
+    return NULL;
+}
+
+struct error *tracer_load(const struct tracer_options *options, struct tracer **out)
+{
+    SCOPED(btf__free) struct btf *types = NULL;
+    TRY(hooks_begin(&types));
+    SCOPED(tracer_destroy) struct tracer *tracer = xcalloc(1, sizeof *tracer);
+    struct plan plan;
+    TRY(make_plan(tracer, types, options, &plan));
+    btf__free(TAKE(types));
+    struct settings *settings = &tracer->settings;
+    TRY(find_namespace(settings));
+    settings->min_wait_ns = options->min_wait_ns;
+    settings->own_pid = getpid();
+    settings->whole_system = !options->pids.count;
+    settings->follows_children = plan.children;
+    settings->reads_kernel = !options->no_kernel_reads;
+    settings->traces_user = plan.user;
+    if (settings->whole_system && !settings->in_root_namespace)
+        vec_push(&tracer->limits, "this is a container, so user-space locks and stacks are traced "
+                                  "only for its own processes");
+    TRY(load_what_works(tracer, &plan));
+    TRY(open_maps(tracer, &options->pids));
+    *out = TAKE(tracer);
+    return NULL;
+}
+
+static int pass_sample(void *context, void *data, size_t size)
+{
+    struct tracer *tracer = context;
+    const struct stack_sample *sample = data;
+    ASSERT(size == offsetof(struct stack_sample, stack) + sample->size);
+    tracer->sink.sample(sample, tracer->sink.context);
+    // An error is the only way to leave libbpf's loop.
+    return (tracer->ring_allowance -= (int64_t)size) < 0 ? -1 : 0;
+}
+
+struct error *tracer_start(struct tracer *tracer, const struct tracer_sink *sink)
+{
+    tracer->sink = *sink;
+    tracer->ring = ring_buffer__new(map_fd(tracer, "samples"), pass_sample, tracer, NULL);
+    if (!tracer->ring)
+        return error_errno("cannot map the BPF ring buffer");
+    for (struct bpf_program *program = NULL;
+         (program = bpf_object__next_program(tracer->object, program));) {
+        if (!bpf_program__autoload(program))
+            continue;
+        struct bpf_link *link = bpf_program__attach(program);
+        if (!link)
+            return error_remedy(
+                error_errno("cannot attach to %s", bpf_program__section_name(program)),
+                is_function_hook(program) ? "add --no-lock-hooks" : SEE_LOG);
+        vec_push(&tracer->links, link);
+    }
+    tracer->control->running = true;
+    return NULL;
+}
+
+const string_vec *tracer_limits(const struct tracer *tracer)
+{
+    return &tracer->limits;
+}
+
+struct tracer_losses tracer_losses(const struct tracer *tracer)
+{
+    struct tracer_losses losses = {tracer->control->lost_events, tracer->control->lost_stacks};
+    for (struct bpf_program *program = NULL;
+         (program = bpf_object__next_program(tracer->object, program));)
+        if (bpf_program__autoload(program))
+            losses.events += hooks_recursion_misses(bpf_program__fd(program));
+    return losses;
+}

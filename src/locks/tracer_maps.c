@@ -1,0 +1,159 @@
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <errno.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include "locks/tracer_state.h"
+
+enum {
+    BATCH = 256,
+    SETTLE_US = 1000, // for programs that are running on other CPUs to return
+};
+
+int tracer_fd(const struct tracer *tracer)
+{
+    return ring_buffer__epoll_fd(tracer->ring);
+}
+
+void tracer_read_samples(struct tracer *tracer)
+{
+    // All that is there now, but no more: samples can come faster than we unwind them.
+    tracer->ring_allowance = SAMPLE_RING_SIZE;
+    ring_buffer__consume(tracer->ring);
+}
+
+// The programs fill one map while we empty the other, so that no addition is lost in between.
+static void drain_and_swap(struct tracer *tracer)
+{
+    tracer_read_samples(tracer);
+    uint32_t idle = !tracer->control->side, position;
+    struct tally_key keys[BATCH];
+    struct tally tallies[BATCH];
+    int result = 0;
+    for (void *from = NULL; !result; from = &position) {
+        uint32_t count = BATCH;
+        result = bpf_map_lookup_and_delete_batch(tracer->tallies[idle], from, &position, keys,
+                                                 tallies, &count, NULL);
+        for (uint32_t i = 0; i < count && (!result || result == -ENOENT); i++)
+            tracer->sink.tally(&keys[i], &tallies[i], tracer->sink.context);
+    }
+    tracer->control->side = idle;
+}
+
+struct listed_wait {
+    struct wait_key key;
+    struct wait_state state;
+};
+
+typedef VEC(struct listed_wait) wait_vec;
+
+// By batches, because a walk from key to key starts again whenever its key is deleted.
+static void list_waits(const struct tracer *tracer, wait_vec *out)
+{
+    struct wait_key keys[BATCH];
+    struct wait_state states[BATCH];
+    uint32_t position;
+    int result = 0;
+    for (void *from = NULL; !result; from = &position) {
+        uint32_t count = BATCH;
+        result = bpf_map_lookup_batch(tracer->waits, from, &position, keys, states, &count, NULL);
+        for (uint32_t i = 0; i < count && (!result || result == -ENOENT); i++)
+            vec_push(out, {keys[i], states[i]});
+    }
+}
+
+// A user wait stays until its thread unlocks, which some never do.
+static void forget_old_waits(struct tracer *tracer)
+{
+    DEFER(vec_deinit) wait_vec waits = {0};
+    list_waits(tracer, &waits);
+    vec_each (wait, &waits)
+        if (!wait->state.active && wait->state.changed + RESUME_WITHIN_NS < tracer->swept_at)
+            bpf_map_delete_elem(tracer->waits, &wait->key);
+}
+
+// Before their numbers can go to other processes.
+static void forget_exited_processes(struct tracer *tracer)
+{
+    DEFER(vec_deinit) VEC(uint32_t) gone = {0};
+    uint32_t pid;
+    for (void *from = NULL; !bpf_map_get_next_key(tracer->traced, from, &pid); from = &pid)
+        if (kill((pid_t)pid, 0) && errno == ESRCH)
+            vec_push(&gone, pid);
+    vec_each (key, &gone)
+        bpf_map_delete_elem(tracer->traced, key);
+}
+
+void tracer_tick(struct tracer *tracer)
+{
+    drain_and_swap(tracer);
+    forget_exited_processes(tracer);
+    if (monotonic_ns() - tracer->swept_at > RESUME_WITHIN_NS) {
+        tracer->swept_at = monotonic_ns();
+        forget_old_waits(tracer);
+    }
+}
+
+void tracer_flush(struct tracer *tracer)
+{
+    drain_and_swap(tracer);
+    usleep(SETTLE_US);
+    drain_and_swap(tracer);
+}
+
+static struct tally tally_so_far(const struct wait_state *wait, uint64_t now)
+{
+    uint64_t ns = now - wait->start;
+    struct tally tally = {
+        .count = !wait->counted_ns,
+        .ns = ns - wait->counted_ns,
+        .spin_ns =
+            wait->spin_ns + (wait->spinning && now > wait->changed ? now - wait->changed : 0),
+        .max_ns = ns,
+        .pid = wait->pid,
+        .owner = wait->owner,
+        .unfinished = 1,
+    };
+    tally.histogram[histogram_bucket(ns)]++;
+    if (wait->counted_ns)
+        tally.histogram[histogram_bucket(wait->counted_ns)]--;
+    return tally;
+}
+
+void tracer_stop(struct tracer *tracer)
+{
+    tracer->control->running = false;
+    uint64_t now = monotonic_ns();
+    usleep(SETTLE_US);
+    tracer_flush(tracer);
+    DEFER(vec_deinit) wait_vec waits = {0};
+    list_waits(tracer, &waits);
+    vec_each (wait, &waits) {
+        const struct wait_state *state = &wait->state;
+        if (!state->active ||
+            state->start + MAX(state->counted_ns, tracer->settings.min_wait_ns) >= now)
+            continue;
+        struct tally tally = tally_so_far(state, now);
+        tracer->sink.tally(&state->key, &tally, tracer->sink.context);
+    }
+}
+
+void tracer_teach(struct tracer *tracer, uint64_t hash, struct stack_node node)
+{
+    if (bpf_map_update_elem(tracer->stack_nodes, &hash, &node, BPF_ANY) != -E2BIG)
+        return;
+    // Full, probably of processes that are gone. What is still in use will be taught again.
+    for (uint64_t key, next, *from = NULL;; key = next, from = &key) {
+        bool more = !bpf_map_get_next_key(tracer->stack_nodes, from, &next);
+        if (from)
+            bpf_map_delete_elem(tracer->stack_nodes, from);
+        if (!more)
+            break;
+    }
+}
+
+bool tracer_kernel_stack(struct tracer *tracer, uint64_t hash, struct kernel_stack *out)
+{
+    return !bpf_map_lookup_elem(tracer->kernel_stacks, &hash, out);
+}

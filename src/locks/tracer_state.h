@@ -1,0 +1,19 @@
+// What tracer.c sets up and tracer_maps.c reads. Private to those two.
+#pragma once
+
+#include "base/arena.h"
+#include "locks/tracer.h"
+
+struct tracer {
+    struct bpf_object *object;
+    VEC(struct bpf_link *) links;
+    struct ring_buffer *ring;
+    int64_t ring_allowance; // in bytes
+    struct tracer_sink sink;
+    struct settings settings;
+    volatile struct control *control; // shared with the programs
+    int traced, waits, tallies[2], stack_nodes, kernel_stacks;
+    uint64_t swept_at;
+    string_vec limits;
+    struct arena arena;
+};

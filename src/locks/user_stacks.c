@@ -1,0 +1,228 @@
+#include "locks/user_stacks.h"
+
+#include <string.h>
+
+#include "base/map.h"
+#include "locks/lock_frames.h"
+
+enum {
+    STACK_LIMIT = 32768,
+    RECENT_SAMPLES = 1 << 16,
+    ANNOUNCEMENT_GAP_NS = 1000 * 1000 * 1000,
+};
+
+#ifdef __aarch64__
+#define ADDRESS_BITS 0xffffffffffff // the rest may hold a signature
+#else
+#define ADDRESS_BITS UINT64_MAX
+#endif
+
+struct user_stack {
+    struct image *image; // NULL if the process was gone before it could be read
+    const struct machine_frame *frames;
+    size_t count;
+    bool is_futex_call; // and so it begins in locking code
+    struct stack named; // empty until asked for
+};
+
+struct numbered_sample {
+    uint32_t sample, stack;
+};
+
+struct user_stacks {
+    struct images *images;
+    struct tracer *tracer;
+    VEC(struct user_stack) stacks; // the first has number 1
+    struct map numbers;            // hash of image and addresses -> number
+    struct map strays;             // addresses that fresh mappings did not explain either
+    struct numbered_sample *recent;
+    struct string_map strings;
+    struct arena arena;
+};
+
+struct walk {
+    struct image *image;
+    struct machine_frame frames[USER_FRAME_LIMIT];
+    size_t count;
+};
+
+struct user_stacks *user_stacks_create(struct images *images, struct tracer *tracer)
+{
+    struct user_stacks *stacks = xcalloc(1, sizeof *stacks);
+    stacks->images = images;
+    stacks->tracer = tracer;
+    stacks->recent = xcalloc(RECENT_SAMPLES, sizeof *stacks->recent);
+    return stacks;
+}
+
+void user_stacks_destroy(struct user_stacks *stacks)
+{
+    if (!stacks)
+        return;
+    vec_deinit(&stacks->stacks);
+    map_deinit(&stacks->numbers);
+    map_deinit(&stacks->strays);
+    free(stacks->recent);
+    string_map_deinit(&stacks->strings);
+    arena_deinit(&stacks->arena);
+    free(stacks);
+}
+
+static void unwind_sample(const struct stack_sample *sample, struct image *image, struct walk *out)
+{
+    const struct cpu_info *cpu = cpu_info(HOST_CPU);
+    struct stack_copy copy = {.bytes = sample->stack, .size = sample->size};
+    registers_set(&copy.registers, cpu->pc, sample->pc);
+    registers_set(&copy.registers, cpu->sp, sample->sp);
+    registers_set(&copy.registers, cpu->fp, sample->fp);
+    if (sample->link)
+        registers_set(&copy.registers, A64_LR, sample->link);
+    out->image = image;
+    out->frames[0] = (struct machine_frame){.pc = sample->pc, .sp = sample->sp};
+    out->count = image ? image_unwind(image, &copy, out->frames, USER_FRAME_LIMIT) : 1;
+}
+
+// Whether the stack runs through code that the image lacks, as after dlopen or exec.
+static bool is_outdated(struct user_stacks *stacks, uint32_t pid, const struct walk *walk)
+{
+    if (stacks->strays.count >= STACK_LIMIT) {
+        map_deinit(&stacks->strays);
+        stacks->strays = (struct map){0};
+    }
+    for (size_t i = 0; i < walk->count; i++)
+        if (!walk->image || !image_has_code_at(walk->image, walk->frames[i].pc))
+            return !map_slot(&stacks->strays, stack_hash(pid, walk->frames[i].pc))->number++;
+    return false;
+}
+
+static uint32_t number_of(struct user_stacks *stacks, const struct walk *walk, uint32_t evidence)
+{
+    struct symbols *symbols = walk->image ? image_symbols(walk->image) : NULL;
+    if (symbols && !image_has_code_at(walk->image, walk->frames[0].pc))
+        symbols = NULL;
+    if (evidence & EVIDENCE_FUTEX_WAIT &&
+        !lock_frames_wait_for_lock(symbols, walk->frames, walk->count, evidence))
+        return STACK_NOT_A_LOCK;
+    uint64_t hash = stack_hash((uintptr_t)walk->image, !evidence);
+    for (size_t i = 0; i < walk->count; i++)
+        hash = stack_hash(hash, walk->frames[i].pc);
+    const union map_value *known = map_find(&stacks->numbers, hash);
+    if (known)
+        return (uint32_t)known->number;
+    if (stacks->stacks.count >= STACK_LIMIT)
+        return STACK_NONE;
+    size_t size = walk->count * sizeof *walk->frames;
+    vec_push(&stacks->stacks, {.image = walk->image,
+                               .frames = arena_copy(&stacks->arena, walk->frames, size),
+                               .count = walk->count,
+                               .is_futex_call = evidence != 0});
+    map_slot(&stacks->numbers, hash)->number = stacks->stacks.count;
+    return (uint32_t)stacks->stacks.count;
+}
+
+// Finds the frame's pc among the words below its stack pointer, from the top.
+static bool find_return_address(const struct stack_sample *sample,
+                                const struct machine_frame *frame, uint32_t *offset, uint64_t *word)
+{
+    for (uint64_t end = MIN(frame->sp - sample->sp, sample->size); end >= sizeof *word;) {
+        end -= sizeof *word;
+        memcpy(word, sample->stack + end, sizeof *word);
+        *offset = (uint32_t)end;
+        if ((*word & ADDRESS_BITS) == frame->pc)
+            return true;
+    }
+    return false;
+}
+
+static void teach(struct user_stacks *stacks, const struct stack_sample *sample,
+                  const struct walk *walk, uint32_t number)
+{
+    uint64_t hash = stack_root(sample), word;
+    for (size_t i = 1; i < walk->count; i++) {
+        struct stack_node node = {0};
+        if (i == 1 && (sample->link & ADDRESS_BITS) == walk->frames[i].pc)
+            continue;
+        if (!find_return_address(sample, &walk->frames[i], &node.next_offset, &word))
+            return;
+        tracer_teach(stacks->tracer, hash, node);
+        hash = stack_hash(hash, word);
+    }
+    tracer_teach(stacks->tracer, hash, (struct stack_node){.stack = number});
+}
+
+void user_stacks_learn(struct user_stacks *stacks, const struct stack_sample *sample)
+{
+    if (!sample->number) {
+        images_refresh(stacks->images, sample->pid, ANNOUNCEMENT_GAP_NS);
+        return;
+    }
+    struct walk walk;
+    unwind_sample(sample, images_of(stacks->images, sample->pid), &walk);
+    if (is_outdated(stacks, sample->pid, &walk))
+        unwind_sample(sample, images_refresh(stacks->images, sample->pid, 0), &walk);
+    uint32_t number = number_of(stacks, &walk, sample->evidence);
+    stacks->recent[sample->number % RECENT_SAMPLES] =
+        (struct numbered_sample){sample->number, number};
+    if (number != STACK_NONE)
+        teach(stacks, sample, &walk, number);
+}
+
+uint32_t user_stacks_resolve(const struct user_stacks *stacks, uint32_t number)
+{
+    if (!(number & STACK_IS_SAMPLE))
+        return number;
+    const struct numbered_sample *recent = &stacks->recent[number % RECENT_SAMPLES];
+    return recent->sample == number ? recent->stack : STACK_NONE;
+}
+
+static const char *keep(struct user_stacks *stacks, const char *text)
+{
+    return text ? string_map_intern(&stacks->strings, text, strlen(text)) : NULL;
+}
+
+typedef VEC(struct frame) frame_list;
+
+static void add_named_frames(const struct user_stack *stack, frame_list *out)
+{
+    struct symbols *symbols = image_symbols(stack->image);
+    size_t first =
+        stack->is_futex_call ? lock_frames_in_library(symbols, stack->frames, stack->count) : 0;
+    const struct frame *frames;
+    if (first && (frames = lock_frames_tail_caller(symbols, &stack->frames[first])))
+        vec_push(out, *frames)->trust = stack->frames[first].trust;
+    for (const struct machine_frame *at = stack->frames + first; at < stack->frames + stack->count;
+         at++) {
+        size_t count = symbols_frames_at(symbols, at->pc, at->is_return_address, &frames);
+        for (size_t i = 0; i < count; i++)
+            if (out->count || !first || !lock_frames_is_wrapper(frames[i].function))
+                vec_push(out, frames[i])->trust = at->trust;
+    }
+}
+
+struct stack user_stacks_frames(struct user_stacks *stacks, uint32_t number)
+{
+    if (number == STACK_NONE)
+        return (struct stack){0};
+    struct user_stack *stack = &stacks->stacks.items[number - 1];
+    if (stack->named.count)
+        return stack->named;
+    DEFER(vec_deinit) frame_list frames = {0};
+    if (stack->image)
+        add_named_frames(stack, &frames);
+    if (!frames.count)
+        vec_push(&frames, {.address = stack->frames[0].pc, .has_address = true});
+    vec_each (frame, &frames) {
+        frame->function = keep(stacks, frame->function);
+        frame->module = keep(stacks, frame->module);
+        frame->file = keep(stacks, frame->file);
+    }
+    stack->named.frames =
+        arena_copy(&stacks->arena, frames.items, frames.count * sizeof *frames.items);
+    stack->named.count = frames.count;
+    return stack->named;
+}
+
+struct image *user_stacks_image(const struct user_stacks *stacks, uint32_t number)
+{
+    return number == STACK_NONE ? NULL : stacks->stacks.items[number - 1].image;
+}

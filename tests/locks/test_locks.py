@@ -1,0 +1,228 @@
+"""`hindcast locks` on this machine: only tracepoints, and only on processes that a test started."""
+
+import functools
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+from support import HINDCAST, hindcast, hindcast_json, read_until, require
+from support.locks import assert_consistent, functions, own_measure, program
+
+TRACEPOINTS_ONLY = ["--no-lock-hooks", "--no-kernel-reads"]
+
+
+@functools.cache
+def tracing_check():
+    return next(c for c in hindcast_json("doctor")["checks"] if c["name"] == "lock-tracing")
+
+
+@pytest.fixture
+def contended():
+    if tracing_check()["status"] == "unavailable":
+        assert "refused the BPF programs" not in tracing_check()["detail"]
+        pytest.skip(tracing_check()["detail"])
+    return program("contended.c")
+
+
+def locks(*words, **options):
+    return hindcast("locks", "--user", *words, **options)
+
+
+def trace(*command, flags=()):
+    result = locks("--json", *flags, "--", *command)
+    return json.loads(result.stdout), result.stderr
+
+
+def attach(spawn, target, *flags):
+    command = [HINDCAST, "locks", "--user", "-p", target.pid, *flags]
+    tracer = spawn(*command, stderr=subprocess.PIPE)
+    assert "tracing locks" in tracer.stderr.readline()
+    return tracer
+
+
+def gated(spawn, *command):
+    target = spawn(*command, "gated")
+    read_until(target, "ready")
+    return target
+
+
+def step(target):
+    target.stdin.write("\n")
+    target.stdin.flush()
+
+
+@pytest.mark.parametrize(
+    "case, name, kind, access",
+    [
+        ("mutex", "hot_mutex", "mutex", None),
+        ("timed", "hot_mutex", "mutex", None),
+        ("recursive", "hot_mutex", "mutex", None),
+        ("robust", "hot_mutex", "mutex", None),
+        ("inherits", "hot_mutex", "mutex", None),
+        ("alloca", "hot_mutex", "mutex", None),
+        ("field", "table+0x40", "mutex", None),
+        ("heap", None, "mutex", None),
+        ("shared", None, "mutex", None),
+        ("writer", "hot_rwlock", "rwlock", "read"),
+        ("reader", "hot_rwlock", "rwlock", "write"),
+        ("timed-rwlock", "hot_rwlock", "rwlock", "write"),
+    ],
+)
+def test_hot_lock_and_its_holder_come_first(contended, case, name, kind, access):
+    report, output = trace(contended, case)
+    address, waited, _ = own_measure(output)
+    assert_consistent(report)
+    lock = report["locks"][0]
+    assert [lock[key] for key in ("name", "address", "space")] == [name, address, "user"]
+    assert lock["kind"] == kind
+    assert lock["wait_ns"] == pytest.approx(waited, rel=0.05)
+    assert functions(lock["holders"][0])[:2] == ["hold_long", "main"]
+    waiter = lock["waiters"][0]
+    assert functions(waiter)[:2] == ["take", "want_briefly"]
+    assert ("want_from_alloca" in functions(waiter)) == (case == "alloca")
+    assert waiter["access"] == access
+    assert report["lost"] == 0
+
+
+def test_idle_waits_and_uncontended_locks_are_no_contention(contended):
+    report, _ = trace(contended, "idle", 20)
+    assert report["locks"] == []
+    assert "no contention was seen" in locks("--", contended, "idle", 5).stdout
+
+
+@pytest.mark.parametrize("flags", [["-static"], ["-static", "-s"], ["-s"], ["-O0", "-no-pie"]])
+def test_other_builds(contended, flags):
+    report, output = trace(program("contended.c", *flags), "mutex", 40)
+    lock = report["locks"][0]
+    assert lock["address"] == own_measure(output)[0]
+    assert lock["name"] == (None if "-s" in flags else "hot_mutex")
+    assert len(lock["waiters"][0]["frames"]) >= 4
+    if "-s" not in flags:
+        assert functions(lock["holders"][0]).index("hold_long") <= 1
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+def test_cplusplus_wrappers_are_left_out(contended, level):
+    lock = trace(program("standard.cc", level))[0]["locks"][0]
+    assert lock["name"] == "shop::stock_lock"
+    assert functions(lock["holders"][0])[0] == "shop::recount"
+    assert functions(lock["waiters"][0])[0] == "shop::sell"
+
+
+def test_follows_a_program_into_its_children(contended):
+    report, _ = trace("sh", "-c", f"{contended} mutex 40; true")
+    assert report["locks"][0]["name"] == "hot_mutex"
+    assert report["locks"][0]["process"] == "contended"
+
+
+def test_attaches_and_keeps_names_after_the_file_and_process_are_gone(contended, spawn, tmp_path):
+    copy = shutil.copy(contended, tmp_path)
+    target = gated(spawn, copy, "mutex", 50)
+    bystander = spawn(contended, "writer", 100000)
+    tracer = attach(spawn, target, "--json")
+    os.unlink(copy)
+    output = target.communicate("\n\n")[0]
+    report = json.loads(tracer.communicate()[0])
+    assert bystander.poll() is None
+    assert {lock["pid"] for lock in report["locks"]} == {target.pid}
+    assert report["locks"][0]["wait_ns"] == pytest.approx(own_measure(output)[1], rel=0.05)
+    assert functions(report["locks"][0]["holders"][0])[0] == "hold_long"
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_interrupt_prints_the_report_with_waits_that_go_on(contended, spawn, ending):
+    target = gated(spawn, contended, "stuck", 50)
+    tracer = attach(spawn, target, "--lock", "hot_mutex")
+    step(target)
+    read_until(target, "done")
+    tracer.send_signal(ending)
+    assert "3 threads still waiting at the end" in tracer.communicate()[0]
+    assert tracer.returncode == 0
+    assert target.poll() is None
+
+
+def test_intervals_add_up(contended):
+    result = locks("--json", "--interval", 0.1, "--lock", "hot_*", "--", contended)
+    reports = [json.loads(line) for line in result.stdout.splitlines()]
+    assert len(reports) > 1
+    waited = own_measure(result.stderr)[1]
+    assert sum(report["wait_ns"] for report in reports) == pytest.approx(waited, rel=0.05)
+
+
+def test_filters(contended):
+    report, _ = trace(contended, "field", 30, flags=["--lock", "table", "--min-wait", "3ms"])
+    (lock,) = report["locks"]
+    assert lock["wait_ns"] >= lock["contentions"] * 3_000_000 > 0
+    assert trace(contended, "mutex", 5, flags=["--min-wait", "100s"])[0]["locks"] == []
+    assert trace(contended, "mutex", 5, flags=["--lock", "0x10"])[0]["locks"] == []
+    assert len(trace(contended, "mutex", 30, flags=["--top", "1"])[0]["locks"]) == 1
+
+
+def test_text_with_hold_times(contended):
+    text = locks("--holds", "--", contended).stdout
+    assert "user mutex hot_mutex, mostly held by hold_long." in text
+    assert "Hold times" in text and "Lost: 0 events" in text
+
+
+@pytest.mark.parametrize(
+    "flags, tail", [([], "want_briefly;take"), (["--holds"], "main;hold_long")]
+)
+def test_folded_stacks(contended, flags, tail):
+    lines = locks("--folded", *flags, "--", contended, "mutex", 30).stdout.splitlines()
+    assert all(re.fullmatch(r"[^;]+(;[^;]+)+ \d+", line) for line in lines)
+    assert f";{tail};[mutex hot_mutex] " in lines[0]
+
+
+def test_kernel_tracepoints_beside_user_locks(contended):
+    result = hindcast("locks", *TRACEPOINTS_ONLY, "--json", "--", program("in_kernel.c"), "mmap", 1)
+    report = json.loads(result.stdout)
+    assert_consistent(report)
+    if any("contention tracepoints" in note for note in report["notes"]):
+        pytest.skip(report["notes"][0])
+    assert (report["locks"][0]["space"], report["locks"][0]["kind"]) == ("kernel", "rwsem")
+
+
+def test_duration_leaves_the_program_running(contended, spawn):
+    command = [HINDCAST, "locks", "--user", "--duration", 0.1, "--", "cat"]
+    tracer = spawn(*command, stderr=subprocess.PIPE)
+    assert tracer.wait(60) == 0
+    assert "cat runs on as process" in tracer.stderr.readline()
+    tracer.stdin.write("still here\n")
+    tracer.stdin.flush()
+    read_until(tracer, "still here")
+
+
+def test_failures_of_the_program(contended):
+    assert "cannot run /no/such: No such file" in locks("--", "/no/such", status=1).stderr
+    assert "exited with status 7" in locks("--", "sh", "-c", "exit 7").stderr
+
+
+def test_without_privilege_nothing_is_run(tmp_path):
+    drop = [require("setpriv"), "--bounding-set=-all"] if os.geteuid() == 0 else []
+    command = [*drop, HINDCAST, "locks", "--user", "--", "touch", tmp_path / "ran"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "CAP_BPF" in result.stderr and "hindcast why" in result.stderr
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    "words, status, message",
+    [
+        (["-p", "abc"], 2, "needs a process id"),
+        (["-p", "0"], 2, "needs a process id"),
+        (["-p", "2000000000"], 1, "there is no process 2000000000"),
+        (["2000000000"], 2, "use -p 2000000000"),
+        (["-p", "2000000000", "--", "true"], 2, "not both"),
+        (["--folded", "--json", "--", "true"], 2, "not both"),
+        (["--min-wait", "5", "--", "true"], 2, "such as 50us"),
+        (["--interval", "0", "--", "true"], 2, "at least"),
+    ],
+)
+def test_bad_input(words, status, message):
+    assert message in locks(*words, status=status).stderr
