@@ -19,6 +19,8 @@ struct evidence {
 #define EVIDENCE_FLAGS(evidence)                                                                   \
     {"--symbols", .value = "DIR", .help = "look for binaries and debug files in DIR too",          \
      .list = &(evidence)->symbol_options.folders},                                                 \
+    {"--symbol-server", .value = "URL", .help = "download a minidump's symbols from URL",          \
+     .text = &(evidence)->symbol_options.server},                                                  \
     {"--sysroot", .value = "DIR", .help = "read the target's files under DIR",                     \
      .text = &(evidence)->target_options.sysroot}
 #define DAC_FLAG(evidence)                                                                         \

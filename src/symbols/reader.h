@@ -11,6 +11,7 @@ typedef VEC(struct frame) frame_vec;
 // One for each enum module_format. `close` and those after `status` may be NULL.
 struct module_reader {
     enum module_format format;
+    bool stands_in; // it is asked before the format's own reader, and replaces that if it opens
     // Called on a module's first use, which may only ask `is_code`, so it should do little.
     // Reports trouble with target_note. After NULL the module has no names.
     void *(*open)(struct symbols *symbols, const struct module *module);
@@ -32,6 +33,10 @@ DECLARE_REGISTRY(module_readers, struct module_reader);
 // What the module's reader returned from `open`; NULL if it has none.
 // `module` is one of the target's own.
 void *symbols_reader_state(struct symbols *symbols, const struct module *module);
+
+// The same for a reader that stands in; NULL unless it does so for this module.
+void *symbols_stand_in_state(struct symbols *symbols, const struct module *module,
+                             const struct module_reader *reader);
 
 // Asked about addresses that no module's symbol covers.
 struct code_namer {

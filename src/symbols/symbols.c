@@ -42,6 +42,7 @@ struct symbols *symbols_create(struct target *target, const struct symbol_option
     symbols->target = target;
     if (options) {
         symbols->options.sysroot = arena_strdup(&symbols->arena, options->sysroot);
+        symbols->options.server = arena_strdup(&symbols->arena, options->server);
         vec_each (folder, &options->folders)
             vec_push(&symbols->options.folders, arena_strdup(&symbols->arena, *folder));
     }
@@ -87,10 +88,13 @@ static struct loaded_module *load(struct symbols *symbols, const struct module *
         return loaded;
     loaded = ARENA_NEW(&symbols->arena, struct loaded_module);
     map_slot(&symbols->modules, module->start)->pointer = loaded;
-    registry_each (reader, module_readers) {
-        if (reader->format == module->format && (loaded->state = reader->open(symbols, module))) {
-            loaded->reader = reader;
-            break;
+    for (int stands_in = true; stands_in >= false; stands_in--) {
+        registry_each (reader, module_readers) {
+            if (reader->format == module->format && reader->stands_in == stands_in &&
+                (loaded->state = reader->open(symbols, module))) {
+                loaded->reader = reader;
+                return loaded;
+            }
         }
     }
     return loaded;
@@ -117,7 +121,15 @@ static const struct symbol_table *table_of(struct symbols *symbols, const struct
 
 void *symbols_reader_state(struct symbols *symbols, const struct module *module)
 {
-    return load(symbols, module)->state;
+    const struct loaded_module *loaded = load(symbols, module);
+    return loaded->reader && !loaded->reader->stands_in ? loaded->state : NULL;
+}
+
+void *symbols_stand_in_state(struct symbols *symbols, const struct module *module,
+                             const struct module_reader *reader)
+{
+    const struct loaded_module *loaded = load(symbols, module);
+    return loaded->reader == reader ? loaded->state : NULL;
 }
 
 const char *symbols_status(struct symbols *symbols, const struct module *module)

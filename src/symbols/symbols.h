@@ -8,6 +8,7 @@
 struct symbol_options {
     string_vec folders;  // --symbols
     const char *sysroot; // or NULL
+    const char *server;  // --symbol-server; or NULL
     const char *dac;     // --dac: .NET's data access library, or NULL to look for it
 };
 

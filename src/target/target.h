@@ -58,6 +58,7 @@ struct thread {
     const struct register_set *register_sets; // of a live process: if kept stopped or singled out
     size_t register_set_count;
     struct system_call call;
+    uint64_t teb;            // the address of a Windows thread's environment block; 0 if unknown
     uint64_t cpu_ns;         // CPU time used since it began; 0 if unknown
     uint64_t sampled_cpu_ns; // CPU time used within the target's `sample_ns`
     enum thread_loop loop;   // if it was busy within that time
@@ -79,6 +80,9 @@ struct module {
     const uint8_t *build_id; // NULL if unknown
     size_t build_id_size;
     bool is_main;
+    // From a minidump. A PE module's build id is the GUID and age of its PDB.
+    const char *debug_name; // under which a symbol store keeps its symbols; or NULL
+    uint32_t timestamp;     // of a PE image
 };
 
 enum {
@@ -151,6 +155,7 @@ struct target {
     bool runs_on;               // its memory keeps changing; only the stacks were copied
     const void *auxv;           // the ELF auxiliary vector, or NULL
     size_t auxv_size;
+    const struct windows_process *windows; // see target/windows.h; or NULL
     struct crash crash;
     VEC(struct thread) threads;
     VEC(struct module) modules; // by address

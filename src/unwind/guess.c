@@ -228,12 +228,18 @@ static bool step_frame_pointer(struct walker *walker, const struct walk_frame *c
     if (!registers_known(&callee->registers, cpu->fp) || fp < sp || fp - sp > LARGEST_FRAME ||
         fp % cpu->pointer_size || !target_read_pointer(walker->target, fp + cpu->pointer_size, &pc))
         return false;
+    // On Windows x64 a frame pointer points anywhere into its frame, and forms no chain.
+    if (walker->target->os == OS_WINDOWS && walker->target->cpu == CPU_X86_64)
+        return false;
     pc = walker_code_address(walker, pc);
     *caller = frame_above(walker, callee, fp + cpu->pointer_size, pc, true);
     caller->trust = TRUST_FRAME_POINTER;
     const struct code_site *site = calls_site(walker, pc);
     if (site->call != CALL_NONE || site->is_signal_return)
         return true;
+    // Where no regions are listed, the stack itself would pass for code.
+    if (site->code == CODE_UNKNOWN && pc - sp < LARGEST_FRAME)
+        return false;
     // Runtimes push return addresses of their own making. A further link must vouch for those.
     return site->code != CODE_NONE && pc && registers_known(&caller->registers, cpu->fp);
 }
