@@ -5,6 +5,7 @@
 #include "base/strings.h"
 #include "unwind/calls.h"
 #include "unwind/guess.h"
+#include "unwind/windows_start.h"
 
 enum {
     START_CODE_SIZE = 48,
@@ -131,6 +132,8 @@ static bool is_entry_point(struct walker *walker, const struct walk_frame *frame
     // _start without its name: the return address of the first call that the program makes.
     uint64_t entry = target_auxv(walker->target, AT_ENTRY);
     if (entry && !frame->interrupted && walker_pc(walker, frame) - entry < START_CODE_SIZE)
+        return true;
+    if (windows_is_first_frame(walker->target, frame))
         return true;
     // Some never made a call: their first instruction was pushed as a return address.
     bool was_called =

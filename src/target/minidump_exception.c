@@ -1,0 +1,166 @@
+// A minidump's exception record as the target's crash.
+#include <inttypes.h>
+#include <signal.h>
+#include <strings.h>
+
+#include "target/minidump_target.h"
+#include "target/signals.h"
+
+enum {
+    MOST_PARAMETERS = 15,
+    BREAK_IN_STACK_SIZE = 4096,
+    UNLOADED_MODULE_SIZE = 24,
+};
+
+struct exception {
+    size_t thread;
+    uint32_t code, flags;
+    uint64_t address;
+    uint32_t parameter_count;
+    uint64_t parameters[MOST_PARAMETERS];
+};
+
+// Codes that stand for "somebody asked for a dump".
+static bool is_request(uint32_t code)
+{
+    static const uint32_t codes[] = {
+        0,
+        0x0517a7ed, // Crashpad on Windows
+        0x43507378, // Crashpad on macOS
+        0x80000007, // a debugger that could not break in
+        0xcfffffff, // Windows Error Reporting, for a program that stopped responding
+        0xffffffff, // Breakpad and Crashpad on Linux
+    };
+    for (size_t i = 0; i < COUNT_OF(codes); i++)
+        if (code == codes[i])
+            return true;
+    return false;
+}
+
+// A debugger breaks in on a new thread that runs nothing but a breakpoint in ntdll.
+static bool is_break_in(struct minidump_target *self, const struct exception *exception)
+{
+    struct target *target = &self->target;
+    if (target->os != OS_WINDOWS || exception->code != 0x80000003)
+        return false;
+    const struct module *module = target_module_at(target, exception->address);
+    if (!module || strcasecmp(module->name, "ntdll.dll") || exception->thread == NO_THREAD)
+        return !exception->address;
+    const struct cpu_info *cpu = cpu_info(target->cpu);
+    const struct thread *thread = &target->threads.items[exception->thread];
+    uint64_t sp = thread->registers.value[cpu->sp], base;
+    uint8_t stack[BREAK_IN_STACK_SIZE];
+    if (target_read_pointer(target, thread->teb + cpu->pointer_size, &base))
+        return base - sp < sizeof stack;
+    size_t size = target_read_some(target, sp, stack, sizeof stack);
+    return size && size < sizeof stack;
+}
+
+static void note_unloaded_module(struct minidump_target *self, uint64_t pc)
+{
+    struct minidump_list list =
+        minidump_sized_list(&self->dump, MINIDUMP_UNLOADED_MODULES, UNLOADED_MODULE_SIZE);
+    for (size_t i = 0; i < list.count && !target_module_at(&self->target, pc); i++) {
+        struct cursor c = minidump_record(&list, i);
+        uint64_t offset = pc - cursor_le64(&c);
+        if (offset >= cursor_le32(&c))
+            continue;
+        cursor_bytes(&c, 8);
+        const char *name = minidump_string(&self->dump, cursor_le32(&c));
+        target_note(&self->target, "the crash is at %s+0x%" PRIx64 ", which had been unloaded",
+                    name ? name : "a module", offset);
+        return;
+    }
+}
+
+static void set_windows_crash(struct minidump_target *self, const struct exception *exception)
+{
+    struct target *target = &self->target;
+    struct crash *crash = &target->crash;
+    crash->name = arena_printf(&target->arena, "0x%08" PRIx32, exception->code);
+    crash->reason = windows_exception_reason(&target->arena, exception->code, exception->parameters,
+                                             exception->parameter_count);
+    crash->has_address = (exception->code == 0xc0000005 || exception->code == 0xc0000006) &&
+                         exception->parameter_count >= 2;
+    crash->address = exception->parameters[1];
+    note_unloaded_module(self, exception->address);
+}
+
+static void set_linux_crash(struct target *target, const struct exception *exception)
+{
+    int signal = (int)exception->code, code = (int)exception->flags;
+    if (code > 0) {
+        target_set_crash(target, exception->thread, signal, code, exception->address);
+        return;
+    }
+    // Older writers leave the code zero, and none gives the sender of a signal that was sent.
+    target_set_crash_signal(target, exception->thread, signal);
+    target->crash.address = exception->address;
+    target->crash.has_address = code == 0 && (signal == SIGSEGV || signal == SIGBUS);
+}
+
+static void set_mach_crash(struct target *target, const struct exception *exception)
+{
+    static const char *const names[] = {
+        NULL,           "EXC_BAD_ACCESS", "EXC_BAD_INSTRUCTION", "EXC_ARITHMETIC", "EXC_EMULATION",
+        "EXC_SOFTWARE", "EXC_BREAKPOINT"};
+    bool known = target->os == OS_MACOS && exception->code < COUNT_OF(names);
+    target->crash.name = known ? names[exception->code]
+                               : arena_printf(&target->arena, "0x%08" PRIx32, exception->code);
+    target->crash.has_address = known && exception->code == 1;
+    target->crash.address = exception->address;
+}
+
+// Leaves `c` at the location of the context.
+static struct exception read_exception(const struct minidump_target *self, struct cursor *c)
+{
+    const union map_value *index = map_find(&self->threads_by_id, cursor_le32(c));
+    struct exception exception = {.thread = index ? index->number : NO_THREAD};
+    // The addresses of a 32-bit process may have been extended by their sign.
+    uint64_t mask = self->target.cpu == CPU_X86 ? UINT32_MAX : UINT64_MAX;
+    cursor_le32(c);
+    exception.code = cursor_le32(c);
+    exception.flags = cursor_le32(c);
+    cursor_le64(c);
+    exception.address = cursor_le64(c) & mask;
+    exception.parameter_count = (uint32_t)cursor_le64(c);
+    for (size_t i = 0; i < MOST_PARAMETERS; i++)
+        exception.parameters[i] = cursor_le64(c) & (i < exception.parameter_count ? mask : 0);
+    return exception;
+}
+
+void minidump_load_exception(struct minidump_target *self)
+{
+    struct target *target = &self->target;
+    struct cursor c = self->dump.streams[MINIDUMP_EXCEPTION];
+    if (!c.data)
+        return;
+    struct exception exception = read_exception(self, &c);
+    if (c.failed) {
+        minidump_damage(&self->dump, "the exception record is cut short and is not used");
+        return;
+    }
+    // The thread's own context is that of the handler, which may have written the dump.
+    struct cursor context = minidump_location(&self->dump, &c);
+    if (exception.thread != NO_THREAD) {
+        struct thread *thread = &target->threads.items[exception.thread];
+        if (minidump_take_context(self, context, thread)) {
+            thread->call.known = false;
+            thread->state = THREAD_STATE_UNKNOWN;
+        } else if (context.failed) {
+            minidump_damage(&self->dump, "the registers at the exception lie outside the file");
+        }
+    }
+    if (is_request(exception.code) || is_break_in(self, &exception)) {
+        target_note(target, "the dump was taken on request (code 0x%08" PRIx32 "), not for a crash",
+                    exception.code);
+        return;
+    }
+    target->crash = (struct crash){.happened = true, .thread = exception.thread};
+    if (target->os == OS_WINDOWS)
+        set_windows_crash(self, &exception);
+    else if (target->os == OS_LINUX)
+        set_linux_crash(target, &exception);
+    else
+        set_mach_crash(target, &exception);
+}

@@ -1,0 +1,160 @@
+// A minidump's threads: their registers, names and CPU times.
+#include <errno.h>
+#include <linux/futex.h>
+#include <strings.h>
+
+#include "target/minidump_target.h"
+#include "target/system_call.h"
+
+enum {
+    MOST_THREADS = 1 << 16,
+    THREAD_TEB_AT = 16,
+    THREAD_CONTEXT_AT = 40,
+    NAME_SIZE = 12,
+    INFO_SIZE = 64,
+    INFO_TIMES_AT = 32,
+    TEB64_WOW64_SLOT = 0x1488, // the TLS slot that leads to the 32-bit registers
+    TEB32_AFTER_TEB64 = 0x2000,
+    X86_CONTEXT_SIZE = 0xcc, // without the extended registers
+    X64_FUTEX = 202,
+    MOST_SYSTEM_CALLS = 0x2000,
+};
+
+static bool read_wow64_context(const struct minidump_target *self, uint64_t teb,
+                               struct registers *out)
+{
+    uint64_t saved = 0;
+    uint8_t context[X86_CONTEXT_SIZE];
+    minidump_read(&self->dump, teb + TEB64_WOW64_SLOT, &saved, sizeof saved);
+    size_t size = minidump_read(&self->dump, le64toh(saved) + 4, context, sizeof context);
+    return saved && minidump_context(cursor_over(context, size), CPU_X86, out);
+}
+
+bool minidump_take_context(const struct minidump_target *self, struct cursor context,
+                           struct thread *thread)
+{
+    if (!self->is_wow64)
+        return minidump_context(context, self->target.cpu, &thread->registers);
+    return minidump_compatibility_context(context, &thread->registers) ||
+           read_wow64_context(self, thread->teb - TEB32_AFTER_TEB64, &thread->registers);
+}
+
+// A 64-bit tool sees only the emulator's side of a 32-bit process.
+static void detect_wow64(struct minidump_target *self, const struct minidump_list *list)
+{
+    if (self->target.cpu != CPU_X86_64 || !minidump_module_named(self, "wow64.dll"))
+        return;
+    struct cursor first = minidump_record(list, 0);
+    struct registers registers;
+    cursor_seek(&first, THREAD_TEB_AT);
+    self->is_wow64 = read_wow64_context(self, cursor_le64(&first), &registers);
+    if (self->is_wow64)
+        self->target.cpu = CPU_X86;
+    else
+        target_note(&self->target,
+                    "this is a 64-bit dump of a 32-bit process and lacks the 32-bit registers: "
+                    "take it with a 32-bit tool, or with MiniDumpWithFullMemory (procdump -ma)");
+}
+
+// The context lacks the number of an interrupted call, but a futex wait shows in its arguments.
+static void infer_linux_call(struct target *target, struct thread *thread)
+{
+    const uint64_t *value = thread->registers.value;
+    if (target->cpu == CPU_X86_64 && value[X64_RCX] == value[X64_RIP] &&
+        (-value[X64_RAX] == RESTART_SYS || -value[X64_RAX] == RESTART_BLOCK ||
+         -value[X64_RAX] == RESTART_NO_HANDLER || -value[X64_RAX] == EINTR)) {
+        uint64_t operation = value[X64_RSI], command = operation & FUTEX_CMD_MASK;
+        thread->state = THREAD_SLEEPING;
+        if (operation != command && (command == FUTEX_WAIT || command == FUTEX_WAIT_BITSET) &&
+            value[X64_RDI] > UINT16_MAX)
+            thread->call = (struct system_call){
+                true, X64_FUTEX, {value[X64_RDI], operation, value[X64_RDX], value[X64_R10]}};
+    } else if (target->cpu == CPU_X86_64 || target->cpu == CPU_AARCH64) {
+        thread_resolve_call(target, thread);
+    }
+}
+
+// Without names, a thread in a system call would seem to be running. The stubs that make the calls
+// are aligned, so even without their code the pc tells.
+static void infer_windows_call(struct target *target, struct thread *thread)
+{
+    const uint64_t *value = thread->registers.value;
+    uint64_t pc = value[cpu_info(target->cpu)->pc];
+    const struct module *module = target_module_at(target, pc);
+    if (!module ||
+        (strcasecmp(module->name, "ntdll.dll") && strcasecmp(module->name, "win32u.dll")))
+        return;
+    bool is_x86 = target->cpu == CPU_X86, is_x64 = target->cpu == CPU_X86_64;
+    bool in_stub = pc % 16 == 4 || (is_x86 && pc % 16 == 12) ||
+                   (is_x64 && pc % 16 == 10 && value[X64_RAX] < MOST_SYSTEM_CALLS);
+    uint8_t next; // the stub's return
+    if (target_read(target, pc, &next, 1))
+        in_stub &= is_x86 || is_x64 ? next == 0xc2 || next == 0xc3 : next == 0xc0;
+    if (in_stub)
+        thread->state = THREAD_SLEEPING;
+}
+
+static struct thread *thread_of_record(struct minidump_target *self, struct cursor *record)
+{
+    const union map_value *index = map_find(&self->threads_by_id, cursor_le32(record));
+    return index ? &self->target.threads.items[index->number] : NULL;
+}
+
+static void load_names(struct minidump_target *self)
+{
+    struct minidump_list list =
+        minidump_counted_list(&self->dump, MINIDUMP_THREAD_NAMES, NAME_SIZE);
+    for (size_t i = 0; i < MIN(list.count, MOST_THREADS); i++) {
+        struct cursor c = minidump_record(&list, i);
+        struct thread *thread = thread_of_record(self, &c);
+        if (thread)
+            thread->name = minidump_string(&self->dump, cursor_le64(&c));
+    }
+}
+
+static void load_times(struct minidump_target *self)
+{
+    struct minidump_list list = minidump_sized_list(&self->dump, MINIDUMP_THREAD_INFO, INFO_SIZE);
+    for (size_t i = 0; i < list.count; i++) {
+        struct cursor c = minidump_record(&list, i);
+        struct thread *thread = thread_of_record(self, &c);
+        cursor_seek(&c, INFO_TIMES_AT);
+        uint64_t kernel = cursor_le64(&c), user = cursor_le64(&c);
+        if (thread)
+            thread->cpu_ns = (kernel + user) * 100;
+    }
+}
+
+void minidump_load_threads(struct minidump_target *self)
+{
+    struct target *target = &self->target;
+    struct minidump_list list = minidump_thread_list(&self->dump);
+    detect_wow64(self, &list);
+    size_t cut_off = 0;
+    for (size_t i = 0; i < MIN(list.count, MOST_THREADS); i++) {
+        struct cursor c = minidump_record(&list, i);
+        struct thread thread = {.id = cursor_le32(&c)};
+        if (map_find(&self->threads_by_id, thread.id))
+            continue;
+        cursor_seek(&c, THREAD_TEB_AT);
+        thread.teb = cursor_le64(&c) + (self->is_wow64 ? TEB32_AFTER_TEB64 : 0);
+        cursor_seek(&c, THREAD_CONTEXT_AT);
+        struct cursor context = minidump_location(&self->dump, &c);
+        cut_off += context.failed;
+        bool has_registers = minidump_take_context(self, context, &thread);
+        if (has_registers && target->os == OS_LINUX)
+            infer_linux_call(target, &thread);
+        else if (has_registers && target->os == OS_WINDOWS)
+            infer_windows_call(target, &thread);
+        map_slot(&self->threads_by_id, thread.id)->number = target->threads.count;
+        vec_push(&target->threads, thread);
+    }
+    if (cut_off)
+        minidump_damage(&self->dump, "the registers of %zu of its threads lie outside the file",
+                        cut_off);
+    if (target->threads.count < list.count)
+        minidump_damage(&self->dump, "%zu of its threads are repeated or too many, and left out",
+                        list.count - target->threads.count);
+    load_names(self);
+    load_times(self);
+}
