@@ -1,15 +1,25 @@
 #include "target/dump.h"
 
+#include <errno.h>
+#include <linux/magic.h>
 #include <signal.h>
+#include <sys/statfs.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/strings.h"
 #include "cli/flags.h"
+#include "dotnet/clr.h"
+#include "dotnet/process.h"
 #include "report/text.h"
 #include "target/open.h"
+#include "target/proc.h"
 
 enum {
-    SAMPLE_NS = 100 * 1000 * 1000 // so that the core can still show which threads spin
+    SAMPLE_NS = 100 * 1000 * 1000, // so that the core can still show which threads spin
+    NS_PER_BYTE = 2,
+    FIXED_PAUSE_NS = 50 * 1000 * 1000,
+    GC_PATIENCE_S = 10,
 };
 
 struct request {
@@ -46,6 +56,67 @@ static struct error *check_room(const struct dump *dump, const struct new_file *
                         "name a file on another disk, or add --force to try anyway");
 }
 
+// A file on tmpfs is memory, charged to our cgroup, which may well be the target's too.
+static struct error *check_memory(uint64_t size, const struct new_file *file)
+{
+    struct statfs disk;
+    SCOPED(close) int self = proc_open(getpid());
+    if (!file->temporary || fstatfs(file->fd, &disk) || disk.f_type != TMPFS_MAGIC)
+        return NULL;
+    const char *limit = NULL;
+    uint64_t headroom = dotnet_process_headroom(self, &limit);
+    if (size <= headroom)
+        return NULL;
+    return error_remedy(error_new("%s would be kept in memory, and the core's %s do not fit in "
+                                  "the %s that Hindcast has left under %s",
+                                  file->path, text_bytes(size).string, text_bytes(headroom).string,
+                                  limit),
+                        "name a file on a disk, or add --force to try anyway");
+}
+
+// Before the process is touched.
+static void say_what_to_expect(const char *name)
+{
+    uint64_t pid, size = 0;
+    DEFER(buffer_deinit) struct buffer status = {0};
+    SCOPED(close) int dir = string_to_u64(name, &pid) ? proc_open((int64_t)pid) : -1;
+    if (dir < 0 || !dotnet_process_is_managed(dir) || !proc_read(dir, 0, "status", &status))
+        return;
+    static const char *const keys[] = {"RssAnon:", "RssShmem:", "VmSwap:"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        uint64_t part;
+        size += dotnet_process_number(status.data, keys[i], &part) ? part : 0;
+    }
+    command_say("expect a core of about %s, and a pause of about %s on a fast disk",
+                text_bytes(size).string, text_duration(FIXED_PAUSE_NS + size * NS_PER_BYTE).string);
+}
+
+// Why a .NET heap could not be read from the process as it stands, or NULL.
+static struct error *check_managed_heap(struct target *target)
+{
+    struct clr *clr = NULL;
+    if (!target->paused_ns || !dotnet_present(target))
+        return NULL;
+    TRY(clr_open(target, NULL, &clr));
+    return clr_pause(clr);
+}
+
+// A collection that never ends is worth a dump too. `*began` is when the last stop was complete.
+static struct error *open_between_collections(const struct request *request, struct target **out,
+                                              uint64_t *began)
+{
+    for (uint64_t end = monotonic_ns() + GC_PATIENCE_S * 1000000000ULL;; target_destroy(TAKE(*out))) {
+        TRY(target_open(request->target, &request->options, out));
+        *began = monotonic_ns();
+        SCOPED(error_free) struct error *err = check_managed_heap(*out);
+        if (err && err->number == EAGAIN && *began < end && !cancelled)
+            continue;
+        if (err)
+            target_note(*out, "the core's .NET heap may be unreadable: %s", err->message);
+        return NULL;
+    }
+}
+
 static struct error *write_core(const struct request *request)
 {
     DEFER(new_file_close) struct new_file file = {0};
@@ -54,12 +125,15 @@ static struct error *write_core(const struct request *request)
         return error_remedy(error_new("%s is a terminal", file.path), "name a file or a pipe");
     catch_endings();
     SCOPED(target_destroy) struct target *target = NULL;
-    TRY(target_open(request->target, &request->options, &target));
-    uint64_t began = monotonic_ns();
+    uint64_t began = 0;
+    say_what_to_expect(request->target);
+    TRY(open_between_collections(request, &target, &began));
     DEFER(dump_deinit) struct dump dump = {0};
     TRY(dump_plan(target, &dump));
-    if (!request->force)
+    if (!request->force) {
         TRY(check_room(&dump, &file));
+        TRY(check_memory(dump.disk_size, &file));
+    }
     vec_each (note, &target->notes)
         command_say("%s", *note);
     command_say("writing up to %s to %s",

@@ -1,5 +1,6 @@
 #include "dotnet/clr_gc.h"
 
+#include "base/strings.h"
 #include "dotnet/clr_types.h"
 
 enum {
@@ -203,9 +204,38 @@ static bool enumerate_handles(struct clr *clr, clr_handle_vec *out)
     return whole;
 }
 
-struct error *clr_read_handles(struct clr *clr, clr_handle_vec *out)
+static void disguise(struct clr *clr, uint64_t address, uint32_t value)
 {
-    return enumerate_handles(clr, out) ? NULL : clr_unanswered(clr, "the handle table");
+    clr->disguise.address = address;
+    clr->disguise.value = value;
+    clr_forget_memory(clr);
+}
+
+// Each of the server collector's heaps has a handle table, which stays in use when the collector
+// retires the heap. The DAC reads only as many tables as there are heaps now, so it is shown the
+// number that there can be: one for each of the collector's threads.
+static void show_all_heaps(struct clr *clr, const struct clr_gc *gc)
+{
+    uint32_t most = 0;
+    vec_each (thread, &clr->view->threads)
+        most += string_equal(thread->name, ".NET Server GC");
+    if (!gc->is_server || most <= gc->heaps.count)
+        return;
+    struct dacp_gc state;
+    disguise(clr, 0, 0);
+    DAC_CALL(clr->dac, clr->sos, SOS_GC, DAC_OUT(&state));
+    disguise(clr, dac_last_word(clr->dac), most);
+    if (!DAC_CALL(clr->dac, clr->sos, SOS_GC, DAC_OUT(&state)) || state.heap_count != most)
+        disguise(clr, 0, 0);
+}
+
+struct error *clr_read_handles(struct clr *clr, const struct clr_gc *gc, clr_handle_vec *out)
+{
+    show_all_heaps(clr, gc);
+    bool whole = enumerate_handles(clr, out);
+    if (clr->disguise.address)
+        disguise(clr, 0, 0);
+    return whole ? NULL : clr_unanswered(clr, "the handle table");
 }
 
 struct error *clr_read_monitors(struct clr *clr, struct clr_monitors *out)

@@ -61,7 +61,7 @@ struct clr_handle {
 
 typedef VEC(struct clr_handle) clr_handle_vec;
 
-struct error *clr_read_handles(struct clr *clr, clr_handle_vec *out);
+struct error *clr_read_handles(struct clr *clr, const struct clr_gc *gc, clr_handle_vec *out);
 
 // An object's lock, once threads have competed for it.
 struct clr_monitor {

@@ -1,6 +1,7 @@
 #include "dotnet/clr_roots.h"
 
 enum {
+    STATICS_ARRAY_LIMIT = 1 << 20,
     SCAN_LIMIT = 64 * 1024,
 };
 
@@ -95,6 +96,33 @@ static struct error *find_in_queue(struct clr *clr, const struct clr_heap *heap,
     return NULL;
 }
 
+static bool is_pinned(const struct clr_gc *gc, uint64_t object)
+{
+    vec_each (segment, &gc->segments)
+        if (segment->generation == GENERATION_PINNED && object >= segment->start && object < segment->end)
+            return true;
+    return false;
+}
+
+// The runtime keeps statics in pinned arrays. On .NET 8 those of generic classes cannot be named,
+// but they lie among those that can.
+static void find_unnamed_statics(struct clr *clr, const struct clr_gc *gc, uint64_t array,
+                                 struct clr_roots *roots)
+{
+    if (clr_strip_marks(clr_word(clr, array)) != clr->globals.object_array || !is_pinned(gc, array))
+        return;
+    uint64_t first = array + 2 * (uint64_t)CLR_WORD;
+    uint64_t end = first + MIN(clr_number(clr, array + CLR_LENGTH_AT, 4), (uint64_t)STATICS_ARRAY_LIMIT) * CLR_WORD;
+    bool holds_statics = false;
+    for (uint64_t slot = first; slot < end && !holds_statics; slot += CLR_WORD)
+        holds_statics = map_find(&roots->static_slots, slot);
+    for (uint64_t slot = first; slot < end && holds_statics; slot += CLR_WORD)
+        if (!map_find(&roots->static_slots, slot) && clr_word(clr, slot)) {
+            map_slot(&roots->static_slots, slot);
+            add_static(clr, roots, NULL, slot, 0);
+        }
+}
+
 struct error *clr_roots_find(struct clr *clr, const struct clr_gc *gc, struct clr_roots *roots)
 {
     vec_each (entry, &roots->statics)
@@ -108,7 +136,11 @@ struct error *clr_roots_find(struct clr *clr, const struct clr_gc *gc, struct cl
     }
     vec_each (heap, &gc->heaps)
         TRY(find_in_queue(clr, heap, roots));
-    return clr_read_handles(clr, &roots->handles);
+    TRY(clr_read_handles(clr, gc, &roots->handles));
+    vec_each (handle, &roots->handles)
+        if (handle->is_strong && !clr->sos14)
+            find_unnamed_statics(clr, gc, handle->object, roots);
+    return NULL;
 }
 
 static void add_handle(const struct clr_handle *handle, struct graph *graph)

@@ -90,6 +90,8 @@ static void merge(struct rewriter *rewriter, const struct stack *native, const f
     for (; i < native->count && !has_address(managed, native->frames[i].address); i++) {
         const struct frame *frame = &native->frames[i];
         const struct clr_method *method = method_in(rewriter, frame);
+        if (method && managed->count && string_equal(method->name, managed->items->function))
+            break;
         if (frame->trust == TRUST_SCAN && managed->count)
             continue;
         struct frame *added =

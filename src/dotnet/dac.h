@@ -44,7 +44,7 @@ struct dac_argument {
     ((struct dac_argument){DAC_POINTER, .out = (pointer), .size = (bytes)})
 #define DAC_OUT(pointer) DAC_OUT_BYTES(pointer, sizeof *(pointer))
 #define DAC_UNWANTED DAC_OUT_BYTES(NULL, sizeof(uint64_t))
-// Appends to a u64_vec. It must be the only argument that takes or gives data.
+// Appends pairs to a u64_vec. It must be the only argument that takes or gives data.
 #define DAC_COLLECT(vec) ((struct dac_argument){DAC_COLLECTOR, .out = (vec)})
 
 // Calls a method of one of the DAC's objects, and returns its HRESULT. Object 0 always fails.

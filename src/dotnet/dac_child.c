@@ -171,12 +171,12 @@ static uint32_t create(const struct dac_order *order)
     return create_instance(&iid_process, &data_target, child.data);
 }
 
-static void collect(uint32_t index, uint64_t entry)
+static void collect(uint64_t first, uint64_t second)
 {
-    (void)index;
-    if (child.data_size + sizeof entry <= sizeof child.data) {
-        memcpy(child.data + child.data_size, &entry, sizeof entry);
-        child.data_size += sizeof entry;
+    const uint64_t pair[] = {first, second};
+    if (child.data_size + sizeof pair <= sizeof child.data) {
+        memcpy(child.data + child.data_size, pair, sizeof pair);
+        child.data_size += sizeof pair;
     }
 }
 
@@ -224,6 +224,7 @@ static _Noreturn void serve(void)
         memset(child.data, 0, order.data_size);
         receive(child.data, order.input_size);
         child.data_size = order.data_size;
+        child.last_word = 0;
         uint32_t result = 0;
         if (order.kind == DAC_ORDER_FORGET)
             forget_memory();

@@ -79,6 +79,7 @@ enum dac_method {
     SOS_THREAD_STATICS = 58,
     SOS_SYNC_BLOCK = 59,
     SOS_HANDLES = 61,
+    SOS_LOADER_HEAP = 67,
     SOS_GLOBALS = 70,
     SOS_STACK_REFERENCES = 79,
 

@@ -10,7 +10,7 @@ enum {
     DAC_SOCKET_FD = 3,
     DAC_LIBRARY_FD = 4,
     DAC_ARGUMENT_LIMIT = 11,
-    DAC_DATA_LIMIT = 1 << 20, // of what one call takes and gives
+    DAC_DATA_LIMIT = 4 << 20, // of what one call takes and gives
     DAC_BLOCK = 16 * 1024,    // memory is fetched in aligned blocks
     DAC_CONTEXT_LIMIT = 1232, // Windows's CONTEXT
 };
@@ -18,7 +18,7 @@ enum {
 enum dac_argument_kind {
     DAC_PLAIN,
     DAC_POINTER,   // the value is an offset into the call's data
-    DAC_COLLECTOR, // a module map's callback, which appends each entry to the answer
+    DAC_COLLECTOR, // a callback, which appends its first two arguments to the answer
 };
 
 enum dac_order_kind {

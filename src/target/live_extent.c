@@ -126,9 +126,13 @@ uint64_t live_dump_extent(struct target *target, const struct region *region, ra
         return 0;
 
     uint64_t done = region->start, end = region->end;
-    if (lasts && !(policy & POLICY_OWN_PAGES)) {
+    // A .NET program's type names are in its assemblies, which few machines have. The runtime's own
+    // come with the DAC that reads the dump.
+    bool is_assembly = is_file && string_ends(region->path, ".dll");
+    bool is_wanted = is_assembly && !strstr(region->path, "/Microsoft.NETCore.App/");
+    if (lasts && !(policy & POLICY_OWN_PAGES) && !is_wanted) {
         const struct module *module = target_module_at(target, region->start);
-        if (!module || module->start != region->start)
+        if (is_assembly ? region->file_offset != 0 : !module || module->start != region->start)
             return 0;
         end = region->start + sysconf(_SC_PAGESIZE); // its headers, for the build id
     } else if (region->flags & REGION_SHARED) {
