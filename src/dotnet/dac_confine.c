@@ -35,8 +35,6 @@ enum {
     FILE_LIMIT = 32,
 };
 
-static const uint64_t memory_limit = (uint64_t)8 << 30;
-
 static const int allowed_calls[] = {
     SYS_read,           SYS_write,         SYS_writev,
     SYS_pread64,        SYS_lseek,         SYS_close,
@@ -139,7 +137,7 @@ struct error *dac_confine(void)
     lower_limit(RLIMIT_NOFILE, FILE_LIMIT);
     lower_limit(RLIMIT_FSIZE, 0);
 #ifndef __SANITIZE_ADDRESS__
-    lower_limit(RLIMIT_AS, memory_limit);
+    lower_limit(RLIMIT_AS, (uint64_t)8 << 30);
 #endif
     struct sigaction action = {.sa_sigaction = on_trapped_call, .sa_flags = SA_SIGINFO};
     if (sigaction(SIGSYS, &action, NULL) || prctl(PR_SET_PDEATHSIG, SIGKILL) ||
