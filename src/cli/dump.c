@@ -105,7 +105,8 @@ static struct error *check_managed_heap(struct target *target)
 static struct error *open_between_collections(const struct request *request, struct target **out,
                                               uint64_t *began)
 {
-    for (uint64_t end = monotonic_ns() + GC_PATIENCE_S * 1000000000ULL;; target_destroy(TAKE(*out))) {
+    for (uint64_t end = monotonic_ns() + GC_PATIENCE_S * 1000000000ULL;;
+         target_destroy(TAKE(*out))) {
         TRY(target_open(request->target, &request->options, out));
         *began = monotonic_ns();
         SCOPED(error_free) struct error *err = check_managed_heap(*out);

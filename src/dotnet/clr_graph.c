@@ -61,7 +61,8 @@ static struct error *read_paused(struct reading *reading)
     reading->walk = (struct clr_walk){graph, &reading->roots.static_slots,
                                       reading->moment ? &reading->moment->free_blocks : NULL,
                                       .wants_masks = clr->target->runs_on};
-    struct error *err = graph->totals_only ? NULL : clr_roots_find(clr, &reading->gc, &reading->roots);
+    struct error *err =
+        graph->totals_only ? NULL : clr_roots_find(clr, &reading->gc, &reading->roots);
     clr_walk_heap(clr, &reading->gc, &reading->walk);
     struct error *missing = check_heap_is_held(reading);
     if (missing) // the likely cause of the other

@@ -99,7 +99,8 @@ static struct error *find_in_queue(struct clr *clr, const struct clr_heap *heap,
 static bool is_pinned(const struct clr_gc *gc, uint64_t object)
 {
     vec_each (segment, &gc->segments)
-        if (segment->generation == GENERATION_PINNED && object >= segment->start && object < segment->end)
+        if (segment->generation == GENERATION_PINNED && object >= segment->start &&
+            object < segment->end)
             return true;
     return false;
 }
@@ -112,7 +113,9 @@ static void find_unnamed_statics(struct clr *clr, const struct clr_gc *gc, uint6
     if (clr_strip_marks(clr_word(clr, array)) != clr->globals.object_array || !is_pinned(gc, array))
         return;
     uint64_t first = array + 2 * (uint64_t)CLR_WORD;
-    uint64_t end = first + MIN(clr_number(clr, array + CLR_LENGTH_AT, 4), (uint64_t)STATICS_ARRAY_LIMIT) * CLR_WORD;
+    uint64_t end =
+        first +
+        MIN(clr_number(clr, array + CLR_LENGTH_AT, 4), (uint64_t)STATICS_ARRAY_LIMIT) * CLR_WORD;
     bool holds_statics = false;
     for (uint64_t slot = first; slot < end && !holds_statics; slot += CLR_WORD)
         holds_statics = map_find(&roots->static_slots, slot);

@@ -3,7 +3,7 @@
 enum {
     ASSEMBLY_LIMIT = 1 << 16,
     TYPE_DEFINITIONS = 0, // the kind of module map
-    AUXILIARY_AT = 0x20, // in a method table
+    AUXILIARY_AT = 0x20,  // in a method table
     BLOCK_LIMIT = 256 << 20,
     BLOCK_EDGE = 512,
     LOWEST_ADDRESS = 1 << 16,
