@@ -52,6 +52,22 @@ bool dotnet_process_number(const char *text, const char *key, uint64_t *out)
     return false;
 }
 
+const char *dotnet_process_name(int dir, struct arena *arena)
+{
+    struct proc_stat stat;
+    DEFER(buffer_deinit) struct buffer words = {0};
+    if (!proc_read_stat(dir, 0, &stat))
+        return "";
+    if (string_equal(stat.name, "dotnet") && proc_read(dir, 0, "cmdline", &words)) {
+        for (size_t at = 0; at < words.size; at += strlen(words.data + at) + 1) {
+            const char *name = path_basename(words.data + at);
+            if (string_ends(name, ".dll"))
+                return arena_strndup(arena, name, strlen(name) - strlen(".dll"));
+        }
+    }
+    return arena_strdup(arena, stat.name);
+}
+
 static uint64_t start_time(int dir)
 {
     DEFER(buffer_deinit) struct buffer stat = {0};
@@ -165,7 +181,7 @@ static void consider(struct dotnet_processes *processes, int64_t pid, struct buf
     if (socket < 0 && !has_runtime)
         return;
     process.socket = socket < 0 ? NULL : arena_strdup(arena, text->data);
-    process.name = arena_strdup(arena, stat.name);
+    process.name = dotnet_process_name(dir, arena);
     process.command = proc_read_command(dir, 0, arena);
     if (proc_read(dir, 0, "cgroup", text))
         process.container = container_id(buffer_text(text), arena);

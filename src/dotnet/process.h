@@ -30,6 +30,8 @@ void dotnet_processes_deinit(struct dotnet_processes *processes);
 
 // Opens the folder, with an error for a process that is not there.
 struct error *dotnet_process_open(int64_t pid, int *dir);
+// The program's name: "Shop" for `dotnet /srv/Shop.dll`.
+const char *dotnet_process_name(int dir, struct arena *arena);
 // Whether the process has a runtime loaded or a diagnostics socket.
 bool dotnet_process_is_managed(int dir);
 // An O_PATH descriptor of the diagnostics socket, or -1. `path` gets the name that it should have.
