@@ -8,7 +8,7 @@
 #include "base/strings.h"
 #include "format/zstd_file.h"
 
-static bool names_process(const char *name, int64_t *pid)
+bool target_names_process(const char *name, int64_t *pid)
 {
     uint64_t number;
     if (name[strspn(name, "0123456789")] || !string_to_u64(name, &number) || !number ||
@@ -69,7 +69,7 @@ struct error *target_open(const char *name, const struct target_options *options
 {
     struct target_source source = {0};
     *out = NULL;
-    if (names_process(name, &source.pid))
+    if (target_names_process(name, &source.pid))
         return ask_openers(&source, options, out);
 
     SCOPED(free) char *path = xstrdup(name);

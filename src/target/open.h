@@ -41,6 +41,9 @@ struct target_opener {
 
 DECLARE_REGISTRY(target_openers, struct target_opener);
 
+// Whether target_open() would take `name` for a process id.
+bool target_names_process(const char *name, int64_t *pid);
+
 // `name` is a process id, a file, "-" or FILE@SUFFIX. A process wins over a file of that name.
 struct error *target_open(const char *name, const struct target_options *options,
                           struct target **out);
