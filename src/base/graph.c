@@ -43,9 +43,7 @@ void graph_add_totals(struct graph *graph, uint32_t type, struct tally tally,
                       enum generation generation)
 {
     ASSERT(type < graph->types.count && generation < GENERATION_COUNT);
-    struct tally *total = &graph->types.items[type].by_generation[generation];
-    total->count += tally.count;
-    total->bytes += tally.bytes;
+    tally_add(&graph->types.items[type].by_generation[generation], tally);
 }
 
 // Room that is never touched costs no memory, and large blocks move without being copied.
@@ -97,8 +95,7 @@ void graph_add_root(struct graph *graph, const struct graph_root *root)
 
 void graph_add_free(struct graph *graph, uint64_t size, enum generation generation)
 {
-    graph->free_space[generation].count++;
-    graph->free_space[generation].bytes += size;
+    tally_add(&graph->free_space[generation], (struct tally){1, size});
 }
 
 void graph_warn(struct graph *graph, const char *format, ...)
@@ -287,10 +284,8 @@ struct error *graph_finish(struct graph *graph)
 struct tally graph_type_total(const struct graph_type *type)
 {
     struct tally total = {0};
-    for (size_t i = 0; i < GENERATION_COUNT; i++) {
-        total.count += type->by_generation[i].count;
-        total.bytes += type->by_generation[i].bytes;
-    }
+    for (size_t i = 0; i < GENERATION_COUNT; i++)
+        tally_add(&total, type->by_generation[i]);
     return total;
 }
 

@@ -33,6 +33,12 @@ struct tally {
     uint64_t count, bytes;
 };
 
+static inline void tally_add(struct tally *total, struct tally more)
+{
+    total->count += more.count;
+    total->bytes += more.bytes;
+}
+
 struct graph_type {
     const char *name;   // need not be unique
     const char *module; // file name or path; NULL if unknown

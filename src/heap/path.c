@@ -73,6 +73,7 @@ static struct path describe(const struct graph *graph, const struct graph_root *
         step->object = chain->items[at];
         step->address = graph->address[step->object];
         step->type = arena_strdup(arena, graph_type_of(graph, step->object)->name);
+        step->module = arena_strdup(arena, graph_type_of(graph, step->object)->module);
         step->flags = graph_type_of(graph, step->object)->flags;
         if (at + 1 < chain->count)
             step->field = field_between(graph, step->object, chain->items[at + 1], arena);

@@ -6,7 +6,7 @@
 struct path_step {
     uint32_t object;
     uint64_t address;
-    const char *type;
+    const char *type, *module;
     unsigned flags;    // the type's
     const char *field; // of this object, leading to the next step; NULL if unknown or last
     // Above 1: this step and the `period - 1` after it occur so many times in a row.

@@ -6,6 +6,7 @@ struct search {
     struct reach *reach;
     reach_visitor *visit;
     void *context;
+    uint32_t dead_end; // a type, or UINT32_MAX
     uint32_t *queue;
     size_t done;
 };
@@ -27,19 +28,22 @@ static void spread(struct search *search)
     const struct graph *graph = reach->graph;
     while (search->done < reach->live.count) {
         uint32_t from = search->queue[search->done++];
+        if (graph->type[from] == search->dead_end)
+            continue;
         for (uint32_t edge = graph->first_edge[from]; edge < graph->first_edge[from + 1]; edge++)
             if (!reach_is_live(reach, graph->edges[edge]))
                 discover(search, graph->edges[edge], from, NULL);
     }
 }
 
-void reach_visit(const struct graph *graph, reach_visitor *visit, void *context, struct reach *out)
+static void run(const struct graph *graph, struct search search, struct reach *out)
 {
     size_t room = (size_t)graph->count + 1;
     *out = (struct reach){.graph = graph, .parent = xmalloc(room * sizeof *out->parent)};
     memset(out->parent, 0xff, room * sizeof *out->parent);
     SCOPED(free) uint32_t *queue = xcalloc(room, sizeof *queue);
-    struct search search = {out, visit, context, queue, 0};
+    search.reach = out;
+    search.queue = queue;
     for (enum root_kind kind = 0; kind < ROOT_KIND_COUNT; kind++) {
         vec_each (root, &graph->roots) {
             if (root->kind != kind || reach_is_live(out, root->object))
@@ -49,6 +53,16 @@ void reach_visit(const struct graph *graph, reach_visitor *visit, void *context,
         }
         spread(&search);
     }
+}
+
+void reach_visit(const struct graph *graph, reach_visitor *visit, void *context, struct reach *out)
+{
+    run(graph, (struct search){.visit = visit, .context = context, .dead_end = UINT32_MAX}, out);
+}
+
+void reach_around(const struct graph *graph, uint32_t type, struct reach *out)
+{
+    run(graph, (struct search){.dead_end = type}, out);
 }
 
 void reach_compute(const struct graph *graph, struct reach *out)

@@ -20,6 +20,8 @@ void reach_compute(const struct graph *graph, struct reach *out);
 typedef void reach_visitor(void *context, uint32_t object, uint32_t parent,
                            const struct graph_root *root);
 void reach_visit(const struct graph *graph, reach_visitor *visit, void *context, struct reach *out);
+// The same, but no path leads on from an object of the given type.
+void reach_around(const struct graph *graph, uint32_t type, struct reach *out);
 void reach_deinit(struct reach *reach);
 
 static inline bool reach_is_live(const struct reach *reach, uint32_t object)

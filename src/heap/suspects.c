@@ -1,0 +1,392 @@
+// Growth is traced to its head: the highest site at which objects multiply. The collection above
+// it is the holder, and the highest application type at or beneath it takes the blame.
+#include "heap/suspects.h"
+
+#include <string.h>
+
+enum {
+    KB = 1024,
+    MOST_SUSPECTS = 5,
+    LEAST_OBJECTS = 5,
+    MANY_OBJECTS = 20,
+    MANY_SAMPLES = 6,
+    LEAST_DOUBLINGS = 3,
+};
+
+struct inquiry {
+    const struct history *history;
+    const struct dialect *dialect;
+    enum trend_shape shape;
+    const struct heap_sample *first, *last;
+    struct arena *arena;
+    suspect_vec *out;
+    point_vec points;
+    int64_t *held;    // by site: the growth in bytes of all that is at or beneath it
+    uint32_t *head;   // by site: the head at or above it, or NO_SITE
+    bool *explained;  // by type
+};
+
+static struct trend trend_at(struct inquiry *inquiry,
+                             struct tally (*at)(const struct heap_sample *, uint32_t),
+                             uint32_t index, bool of_bytes, double least)
+{
+    inquiry->points.count = 0;
+    vec_each (sample, &inquiry->history->samples) {
+        struct tally tally = at(sample, index);
+        vec_push(&inquiry->points,
+                 (struct point){sample->time, (double)(of_bytes ? tally.bytes : tally.count)});
+    }
+    return trend_of(inquiry->points.items, inquiry->points.count, least);
+}
+
+// An array that is replaced by ever larger ones never rises evenly.
+static enum trend_shape shape_at(struct inquiry *inquiry,
+                                 struct tally (*at)(const struct heap_sample *, uint32_t),
+                                 uint32_t index)
+{
+    struct trend count = trend_at(inquiry, at, index, false, LEAST_OBJECTS);
+    if (count.growth >= LEAST_OBJECTS)
+        return count.shape;
+    struct trend bytes = trend_at(inquiry, at, index, true, 64 * KB);
+    bool doubles = bytes.shape == TREND_UNCLEAR && bytes.rises >= LEAST_DOUBLINGS &&
+                   bytes.growth >= 3 * (double)at(inquiry->first, index).bytes &&
+                   bytes.growth >= 1024 * KB && count.growth == 0;
+    return doubles ? TREND_GROWING : bytes.shape;
+}
+
+static int64_t site_count_growth(const struct inquiry *inquiry, uint32_t site)
+{
+    return (int64_t)(sample_site(inquiry->last, site).count -
+                     sample_site(inquiry->first, site).count);
+}
+
+static int64_t site_bytes_growth(const struct inquiry *inquiry, uint32_t site)
+{
+    return (int64_t)(sample_site(inquiry->last, site).bytes -
+                     sample_site(inquiry->first, site).bytes);
+}
+
+static int64_t type_count_growth(const struct inquiry *inquiry, uint32_t type)
+{
+    return (int64_t)(sample_type(inquiry->last, type).count -
+                     sample_type(inquiry->first, type).count);
+}
+
+static int64_t type_bytes_growth(const struct inquiry *inquiry, uint32_t type)
+{
+    return (int64_t)(sample_type(inquiry->last, type).bytes -
+                     sample_type(inquiry->first, type).bytes);
+}
+
+static enum type_origin origin_of(const struct inquiry *inquiry, uint32_t type)
+{
+    return inquiry->dialect->origin(&inquiry->history->types.items[type]);
+}
+
+// Frameworks fill pools and tables for minutes as they warm up, and a few samples rise by chance,
+// so those need more growth to count.
+static bool matters(const struct inquiry *inquiry, enum type_origin origin, int64_t count,
+                    int64_t bytes)
+{
+    const struct history *history = inquiry->history;
+    int64_t live = (int64_t)inquiry->last->live.bytes;
+    int64_t least = origin != ORIGIN_FRAMEWORK && count >= MANY_OBJECTS ? 2 * KB : 128 * KB;
+    if (history->samples.count < MANY_SAMPLES)
+        least = MAX(least, MAX(32 * KB, live / 1000));
+    if (inquiry->shape != TREND_GROWING || history->counts_garbage)
+        least = MAX(least, MAX(256 * KB, live / 50));
+    bool heap_follows = live - (int64_t)inquiry->first->live.bytes >= bytes / 2;
+    return bytes >= least &&
+           (heap_follows || (origin != ORIGIN_FRAMEWORK && inquiry->shape == TREND_GROWING &&
+                             !history->counts_garbage));
+}
+
+static void find_heads(struct inquiry *inquiry)
+{
+    const struct site *sites = inquiry->history->sites.items;
+    uint32_t count = (uint32_t)inquiry->history->sites.count;
+    for (uint32_t site = count; site--;) {
+        inquiry->held[site] += site_bytes_growth(inquiry, site);
+        if (sites[site].parent != NO_SITE)
+            inquiry->held[sites[site].parent] += inquiry->held[site];
+    }
+    for (uint32_t site = 0; site < count; site++) {
+        uint32_t parent = sites[site].parent;
+        inquiry->head[site] = parent == NO_SITE ? NO_SITE : inquiry->head[parent];
+        if (parent == NO_SITE || inquiry->head[site] != NO_SITE || inquiry->held[site] <= 0)
+            continue;
+        // An array that grows because objects are added to it is their holder, not a head.
+        bool multiplies = site_count_growth(inquiry, site) >= LEAST_OBJECTS;
+        bool swells = site_bytes_growth(inquiry, site) > inquiry->held[site] / 10 * 9;
+        if ((multiplies || swells) && shape_at(inquiry, sample_site, site) == inquiry->shape)
+            inquiry->head[site] = site;
+    }
+}
+
+static void add_companions(struct inquiry *inquiry, struct suspect *suspect)
+{
+    for (uint32_t type = 0; type < inquiry->history->types.count; type++)
+        if (type_count_growth(inquiry, type) >= MAX(LEAST_OBJECTS, suspect->count_growth / 2))
+            vec_push(&suspect->companions, inquiry->history->types.items[type].name);
+}
+
+static struct suspect *add_suspect(struct inquiry *inquiry, uint32_t type, int64_t count,
+                                   int64_t bytes)
+{
+    return vec_push(inquiry->out, (struct suspect){
+                                      .type = inquiry->history->types.items[type],
+                                      .origin = origin_of(inquiry, type),
+                                      .shape = inquiry->shape,
+                                      .count = sample_type(inquiry->last, type).count,
+                                      .count_growth = count,
+                                      .bytes_growth = bytes,
+                                  });
+}
+
+// The shortest way into a chain is often through its newest member, which some field holds for a
+// moment. True if it found a way that needs no other member.
+static bool avoid_members(const struct inquiry *inquiry, uint32_t object, struct path *path)
+{
+    const struct graph *graph = inquiry->history->reach.graph;
+    bool through_member = false;
+    for (size_t step = 0; step + 1 < path->count; step++)
+        through_member |= graph->type[path->steps[step].object] == graph->type[object];
+    if (!through_member)
+        return false;
+    DEFER(reach_deinit) struct reach reach = {0};
+    reach_around(graph, graph->type[object], &reach);
+    return path_find(&reach, object, inquiry->arena, path);
+}
+
+static void add_path(struct inquiry *inquiry, struct suspect *suspect, uint32_t site, uint32_t head)
+{
+    const struct history *history = inquiry->history;
+    const struct site *sites = history->sites.items;
+    if (sites[site].newest == NO_OBJECT ||
+        !path_find(&history->reach, sites[site].newest, inquiry->arena, &suspect->path))
+        return;
+    const char *name = history->types.items[sites[head].type].name;
+    bool rerouted = avoid_members(inquiry, sites[site].newest, &suspect->path);
+    size_t step = rerouted ? 0 : MIN(sites[head].depth, suspect->path.count) - 1;
+    while (step + 1 < suspect->path.count && strcmp(suspect->path.steps[step].type, name))
+        step++;
+    suspect->first_growing = step;
+    for (const struct path_step *above = suspect->path.steps; step--; above++)
+        if (inquiry->dialect->origin(&(struct known_type){above->type, above->module,
+                                                          above->flags}) == ORIGIN_APPLICATION)
+            suspect->owner = above;
+}
+
+// All that grows under one holder.
+struct group {
+    uint32_t holder, blamed;
+    enum type_origin origin;
+    int64_t bytes, weight;
+};
+
+static bool is_beneath(const struct site *sites, uint32_t site, uint32_t above)
+{
+    while (site != NO_SITE && site > above)
+        site = sites[site].parent;
+    return site == above;
+}
+
+static void weigh(const struct inquiry *inquiry, struct group *group, uint32_t site)
+{
+    const struct site *sites = inquiry->history->sites.items;
+    bool multiplies = site_count_growth(inquiry, site) >= LEAST_OBJECTS;
+    enum type_origin origin = multiplies ? origin_of(inquiry, sites[site].type) : ORIGIN_FRAMEWORK;
+    int64_t weight = origin ? inquiry->held[site] : site_bytes_growth(inquiry, site);
+    if (group->blamed == NO_SITE || origin > group->origin ||
+        (origin == group->origin && weight > group->weight &&
+         !(origin && is_beneath(sites, site, group->blamed)))) {
+        group->blamed = site;
+        group->origin = origin;
+        group->weight = weight;
+    }
+}
+
+static void accuse(struct inquiry *inquiry, const struct group *group)
+{
+    const struct site *sites = inquiry->history->sites.items;
+    uint32_t type = sites[group->blamed].type;
+    int64_t bytes = group->bytes + MAX(0, site_bytes_growth(inquiry, group->holder)), count = 0;
+    if (!matters(inquiry, group->origin, MANY_OBJECTS, bytes))
+        return;
+    for (uint32_t site = 0; site < inquiry->history->sites.count; site++) {
+        if (inquiry->head[site] == NO_SITE || sites[inquiry->head[site]].parent != group->holder)
+            continue;
+        count += sites[site].type == type ? site_count_growth(inquiry, site) : 0;
+        inquiry->explained[sites[site].type] = true;
+    }
+    if (sites[group->holder].parent != NO_SITE)
+        inquiry->explained[sites[group->holder].type] = true;
+    bool only_moved = type_bytes_growth(inquiry, type) < site_bytes_growth(inquiry, group->blamed) / 3;
+    if (!only_moved && matters(inquiry, group->origin, count, bytes))
+        add_path(inquiry, add_suspect(inquiry, type, count, bytes), group->blamed,
+                 inquiry->head[group->blamed]);
+}
+
+static void accuse_sites(struct inquiry *inquiry)
+{
+    const struct site *sites = inquiry->history->sites.items;
+    DEFER(map_deinit) struct map by_holder = {0};
+    DEFER(vec_deinit) VEC(struct group) groups = {0};
+    for (uint32_t site = 0; site < inquiry->history->sites.count; site++) {
+        uint32_t head = inquiry->head[site];
+        if (head == NO_SITE)
+            continue;
+        union map_value *index = map_slot(&by_holder, sites[head].parent);
+        if (!index->number) {
+            vec_push(&groups, (struct group){.holder = sites[head].parent, .blamed = NO_SITE});
+            index->number = groups.count;
+        }
+        struct group *group = &groups.items[index->number - 1];
+        group->bytes += site_bytes_growth(inquiry, site);
+        weigh(inquiry, group, site);
+    }
+    vec_each (group, &groups)
+        accuse(inquiry, group);
+}
+
+static uint32_t fullest_site(const struct inquiry *inquiry, uint32_t type)
+{
+    uint32_t best = NO_SITE;
+    for (uint32_t site = 0; site < inquiry->last->by_site.count; site++)
+        if (inquiry->history->sites.items[site].type == type &&
+            (best == NO_SITE || site_bytes_growth(inquiry, site) > site_bytes_growth(inquiry, best)))
+            best = site;
+    return best;
+}
+
+// For tables of types, and for objects whose shortest path differs from sample to sample.
+static void accuse_types(struct inquiry *inquiry)
+{
+    const struct history *history = inquiry->history;
+    DEFER(vec_deinit) u64_vec growing = {0};
+    int64_t all_bytes = 0;
+    for (uint32_t type = 0; type < history->types.count; type++) {
+        if (inquiry->explained[type] || shape_at(inquiry, sample_type, type) != inquiry->shape)
+            continue;
+        vec_push(&growing, type);
+        all_bytes += type_bytes_growth(inquiry, type);
+    }
+    vec_each (entry, &growing) {
+        uint32_t type = (uint32_t)*entry;
+        enum type_origin origin = origin_of(inquiry, type);
+        int64_t count = type_count_growth(inquiry, type), bytes = type_bytes_growth(inquiry, type);
+        bool may_own_the_rest = origin != ORIGIN_FRAMEWORK && count >= MANY_OBJECTS;
+        if (!matters(inquiry, origin, count, may_own_the_rest ? all_bytes : bytes))
+            continue;
+        uint32_t site = history->reach.parent ? fullest_site(inquiry, type) : NO_SITE;
+        struct suspect *suspect = add_suspect(inquiry, type, count, bytes);
+        if (site != NO_SITE)
+            add_path(inquiry, suspect, site, site);
+    }
+}
+
+static int compare_suspects(const void *left, const void *right)
+{
+    const struct suspect *a = left, *b = right;
+    if (!a->path.count && !b->path.count && a->origin != b->origin)
+        return COMPARE(b->origin, a->origin);
+    // Framework objects often grow on behalf of the application's, under another holder.
+    double weights[] = {[ORIGIN_FRAMEWORK] = 1, [ORIGIN_GENERATED] = 4, [ORIGIN_APPLICATION] = 16};
+    return COMPARE((double)b->bytes_growth * weights[b->origin],
+                   (double)a->bytes_growth * weights[a->origin]);
+}
+
+static void rank(struct inquiry *inquiry)
+{
+    suspect_vec *suspects = inquiry->out;
+    vec_sort(suspects, compare_suspects);
+    size_t kept = 0;
+    vec_each (suspect, suspects) {
+        const struct suspect *worst = suspects->items;
+        bool minor = suspect->origin < worst->origin && suspect->bytes_growth < worst->bytes_growth / 4;
+        if (kept < MOST_SUSPECTS && !minor)
+            suspects->items[kept++] = *suspect;
+    }
+    suspects->count = kept;
+    vec_each (suspect, suspects) {
+        add_companions(inquiry, suspect);
+        suspect->pattern = inquiry->dialect->pattern(suspect);
+    }
+}
+
+static void inquiry_deinit(struct inquiry *inquiry)
+{
+    vec_deinit(&inquiry->points);
+    free(inquiry->held);
+    free(inquiry->head);
+    free(inquiry->explained);
+}
+
+static struct inquiry inquiry_into(const struct history *history, const struct dialect *dialect,
+                                   struct arena *arena, suspect_vec *out)
+{
+    return (struct inquiry){
+        .history = history,
+        .dialect = dialect,
+        .first = history->samples.items,
+        .last = vec_last(&history->samples),
+        .arena = arena,
+        .out = out,
+        .held = xcalloc(history->sites.count + 1, sizeof(int64_t)),
+        .head = xcalloc(history->sites.count + 1, sizeof(uint32_t)),
+        .explained = xcalloc(history->types.count + 1, sizeof(bool)),
+    };
+}
+
+void suspects_find(const struct history *history, const struct dialect *dialect,
+                   enum trend_shape shape, struct arena *arena, suspect_vec *out)
+{
+    DEFER(inquiry_deinit) struct inquiry inquiry = inquiry_into(history, dialect, arena, out);
+    inquiry.shape = shape;
+    if (!history->lacks_references) {
+        find_heads(&inquiry);
+        accuse_sites(&inquiry);
+    }
+    if (!out->count)
+        accuse_types(&inquiry);
+    rank(&inquiry);
+}
+
+bool suspects_find_bounded(const struct history *history, const struct dialect *dialect,
+                           struct arena *arena, suspect_vec *out)
+{
+    if (history->lacks_references)
+        return false;
+    DEFER(inquiry_deinit) struct inquiry inquiry = inquiry_into(history, dialect, arena, out);
+    const struct site *sites = history->sites.items;
+    for (uint32_t site = (uint32_t)history->sites.count; site--;) {
+        inquiry.held[site] += (int64_t)sample_site(inquiry.last, site).bytes;
+        if (sites[site].parent != NO_SITE)
+            inquiry.held[sites[site].parent] += inquiry.held[site];
+    }
+    uint32_t best = NO_SITE;
+    int64_t least = MAX(512 * KB, (int64_t)inquiry.last->live.bytes / 3);
+    for (uint32_t site = 0; site < history->sites.count; site++) {
+        int64_t count = (int64_t)sample_site(inquiry.last, site).count;
+        if (inquiry.held[site] < least || count < MANY_OBJECTS ||
+            !history->most_garbage.items[sites[site].type] ||
+            llabs(site_count_growth(&inquiry, site)) > count / 5)
+            continue;
+        if (best == NO_SITE ||
+            origin_of(&inquiry, sites[site].type) > origin_of(&inquiry, sites[best].type))
+            best = site;
+    }
+    if (best == NO_SITE)
+        return false;
+    struct suspect *suspect = add_suspect(&inquiry, sites[best].type, 0, 0);
+    suspect->count = sample_site(inquiry.last, best).count;
+    add_path(&inquiry, suspect, best, best);
+    return true;
+}
+
+void suspects_deinit(suspect_vec *suspects)
+{
+    vec_each (suspect, suspects)
+        vec_deinit(&suspect->companions);
+    vec_deinit(suspects);
+}

@@ -1,0 +1,321 @@
+// From series and suspects to a verdict. It asks in turn: is anything growing steadily; is
+// anything in doubt; and if not, what made memory look large.
+#include <math.h>
+
+#include "heap/leak.h"
+
+enum {
+    LEAST_SAMPLES = 3,
+    LEAST_SECONDS = 4,
+    // The managed objects that a leak of native memory or descriptors drags along are small.
+    DWARFS = 4,
+    BYTES_WITH_A_DESCRIPTOR = 16 << 10,
+};
+
+static const double kilobyte = 1024, megabyte = 1024 * 1024;
+
+static enum trend_shape shape_of(const struct leak *leak, enum metric metric)
+{
+    return leak->series[metric].trend.shape;
+}
+
+static double growth_of(const struct leak *leak, enum metric metric)
+{
+    return leak->series[metric].trend.growth;
+}
+
+static bool has(const struct leak *leak, enum metric metric)
+{
+    return leak->series[metric].points.count;
+}
+
+static bool is_managed(const struct leak *leak)
+{
+    return leak->collector || leak->history.samples.count || leak->from_counters;
+}
+
+// The least growth that is more than noise. A runtime's compiler and thread pool go on taking
+// native memory and threads for a while after the load begins.
+static double least_growth(const struct leak *leak, enum metric metric)
+{
+    bool managed = is_managed(leak);
+    switch (metric) {
+    case METRIC_THREADS:
+    case METRIC_STACKS:
+        return managed ? 8 : 4;
+    case METRIC_DESCRIPTORS:
+        return leak->from_counters ? fmax(50, series_last(&leak->series[metric]) / 10) : 5;
+    case METRIC_REACHABLE:
+    case METRIC_HEAP:
+        return fmax(megabyte, series_last(&leak->series[metric]) / 50);
+    case METRIC_OUTSIDE:
+        return fmax(8 * megabyte, series_last(&leak->series[metric]) / 20);
+    default:
+        if (metric >= METRIC_MAPPED)
+            return (managed ? 8 : 0.5) * megabyte;
+        return managed ? 2 * megabyte : 128 * kilobyte;
+    }
+}
+
+static void measure(struct leak *leak)
+{
+    for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
+        struct series *series = &leak->series[metric];
+        const point_vec *points = &series->points;
+        series->trend = trend_of(points->items, points->count, least_growth(leak, metric));
+        if (points->count > leak->samples) {
+            leak->samples = points->count;
+            leak->span = vec_last(points)->time - points->items[0].time;
+        }
+    }
+    const struct history *history = &leak->history;
+    if (history->samples.count) {
+        leak->samples = history->samples.count;
+        leak->span = vec_last(&history->samples)->time - history->samples.items[0].time;
+    }
+}
+
+static void give(struct leak *leak, enum cause cause, enum metric metric)
+{
+    vec_push(&leak->reasons, (struct reason){cause, metric});
+}
+
+static void lead_with(struct leak *leak, enum cause cause)
+{
+    vec_each (reason, &leak->reasons) {
+        if (reason->cause != cause)
+            continue;
+        struct reason first = leak->reasons.items[0];
+        leak->reasons.items[0] = *reason;
+        *reason = first;
+        return;
+    }
+}
+
+// Touching memory that was mapped before the window is not yet a leak: it has an end.
+static bool only_fills(const struct leak *leak, enum native_kind kind)
+{
+    return series_change(&leak->series[METRIC_MAPPED + kind]) <
+           growth_of(leak, METRIC_USED + kind) / 4;
+}
+
+// In a runtime whose heap we cannot read, any mapping may be that heap.
+static bool may_be_collected(const struct leak *leak, enum native_kind kind)
+{
+    bool unread = leak->collector && !leak->history.samples.count;
+    return kind == NATIVE_RUNTIME ? !leak->history.samples.count : unread && kind == NATIVE_MAPPINGS;
+}
+
+static void find_native_memory(struct leak *leak, enum native_kind kind, enum cause cause)
+{
+    if (may_be_collected(leak, kind))
+        return;
+    if (shape_of(leak, METRIC_USED + kind) == TREND_GROWING && !only_fills(leak, kind))
+        give(leak, cause, METRIC_USED + kind);
+    else if (shape_of(leak, METRIC_MAPPED + kind) == TREND_GROWING)
+        give(leak, cause, METRIC_MAPPED + kind);
+}
+
+// The series of a counter log that best shows what survives collections.
+static enum metric survivors(const struct leak *leak)
+{
+    bool enough = leak->series[METRIC_REACHABLE].points.count >= LEAST_SAMPLES;
+    return enough || !has(leak, METRIC_HEAP) ? METRIC_REACHABLE : METRIC_HEAP;
+}
+
+// Without a full collection, dead objects in the old generation look like a leak. Where a log has
+// no count of them, only a long rise will do.
+static bool was_collected(const struct leak *leak)
+{
+    const double long_enough = 300;
+    return isnan(leak->full_collections) ? leak->span >= long_enough : leak->full_collections > 0;
+}
+
+static void find_leaks(struct leak *leak)
+{
+    if (leak->suspects.count)
+        give(leak, CAUSE_OBJECTS, has(leak, METRIC_REACHABLE) ? METRIC_REACHABLE : METRIC_HEAP);
+    if (leak->from_counters && shape_of(leak, survivors(leak)) == TREND_GROWING &&
+        was_collected(leak))
+        give(leak, CAUSE_SURVIVORS, survivors(leak));
+    if (shape_of(leak, METRIC_THREADS) == TREND_GROWING)
+        give(leak, CAUSE_THREAD_STACKS, METRIC_THREADS);
+    else if (shape_of(leak, METRIC_STACKS) == TREND_GROWING)
+        give(leak, CAUSE_THREAD_STACKS, METRIC_STACKS);
+    find_native_memory(leak, NATIVE_MALLOC, CAUSE_MALLOC);
+    find_native_memory(leak, NATIVE_MAPPINGS, CAUSE_MAPPINGS);
+    if (shape_of(leak, METRIC_OUTSIDE) == TREND_GROWING &&
+        shape_of(leak, METRIC_WORKING_SET) != TREND_FLAT &&
+        growth_of(leak, METRIC_OUTSIDE) > growth_of(leak, survivors(leak)) / 2)
+        give(leak, CAUSE_OUTSIDE_HEAP, METRIC_OUTSIDE);
+    if (shape_of(leak, METRIC_DESCRIPTORS) == TREND_GROWING)
+        give(leak, CAUSE_DESCRIPTORS, METRIC_DESCRIPTORS);
+}
+
+// Whether `reason` explains the growth better than the one that now leads.
+static bool outweighs(const struct leak *leak, const struct reason *reason)
+{
+    const struct reason *lead = leak->reasons.items;
+    const struct suspect *suspect = lead->cause == CAUSE_OBJECTS ? leak->suspects.items : NULL;
+    if (reason->cause == CAUSE_THREAD_STACKS && suspect)
+        return (suspect->pattern && suspect->pattern->is_thread) ||
+               (double)suspect->count_growth < 2 * growth_of(leak, reason->metric);
+    // The application's own objects are where the fix goes, whatever they own.
+    if ((suspect && suspect->origin == ORIGIN_APPLICATION) || lead->cause == CAUSE_THREAD_STACKS ||
+        reason->cause == CAUSE_THREAD_STACKS)
+        return false;
+    double bytes = suspect ? (double)suspect->bytes_growth : growth_of(leak, lead->metric);
+    if (reason->cause == CAUSE_DESCRIPTORS)
+        return growth_of(leak, reason->metric) * BYTES_WITH_A_DESCRIPTOR > bytes;
+    return growth_of(leak, reason->metric) > bytes * (suspect ? DWARFS : 1);
+}
+
+static enum verdict name_leak(struct leak *leak)
+{
+    for (size_t i = 1; i < leak->reasons.count; i++)
+        if (outweighs(leak, &leak->reasons.items[i]))
+            lead_with(leak, leak->reasons.items[i].cause);
+    enum cause cause = leak->reasons.items[0].cause;
+    if (cause == CAUSE_OBJECTS || cause == CAUSE_SURVIVORS)
+        return VERDICT_MANAGED_LEAK;
+    return cause == CAUSE_DESCRIPTORS ? VERDICT_HANDLE_LEAK : VERDICT_NATIVE_LEAK;
+}
+
+static bool rises(const struct leak *leak, enum metric metric)
+{
+    return shape_of(leak, metric) >= TREND_UNCLEAR;
+}
+
+static void doubt_if_much(struct leak *leak, enum metric metric, double times_the_least)
+{
+    if (rises(leak, metric) &&
+        growth_of(leak, metric) >= times_the_least * least_growth(leak, metric))
+        give(leak, CAUSE_UNEVEN, metric);
+}
+
+static void find_native_doubts(struct leak *leak)
+{
+    for (enum native_kind kind = 0; kind < NATIVE_KINDS; kind++) {
+        enum metric metric = (has(leak, METRIC_USED + kind) ? METRIC_USED : METRIC_MAPPED) + kind;
+        if (may_be_collected(leak, kind) && rises(leak, metric))
+            give(leak, CAUSE_UNREAD_HEAP, metric);
+        else if (kind == NATIVE_RUNTIME)
+            continue;
+        else if (shape_of(leak, METRIC_USED + kind) == TREND_GROWING)
+            give(leak, CAUSE_FILLING, metric);
+        else
+            doubt_if_much(leak, metric, 4);
+    }
+    doubt_if_much(leak, METRIC_THREADS, 2);
+    doubt_if_much(leak, METRIC_DESCRIPTORS, 2);
+    doubt_if_much(leak, METRIC_OUTSIDE, 2);
+}
+
+static void find_counter_doubts(struct leak *leak)
+{
+    enum metric metric = survivors(leak);
+    bool collected = was_collected(leak);
+    if (rises(leak, metric))
+        give(leak, collected ? CAUSE_UNEVEN : CAUSE_NO_COLLECTION, metric);
+    else if (!has(leak, metric) && shape_of(leak, METRIC_WORKING_SET) != TREND_FLAT)
+        give(leak, CAUSE_UNREAD_HEAP, METRIC_WORKING_SET);
+    else if (metric == METRIC_REACHABLE && shape_of(leak, METRIC_HEAP) == TREND_GROWING)
+        give(leak, CAUSE_NO_COLLECTION, METRIC_HEAP);
+}
+
+static void find_doubts(struct leak *leak, const struct dialect *dialect)
+{
+    enum metric managed = has(leak, METRIC_REACHABLE) ? METRIC_REACHABLE : METRIC_HEAP;
+    if (leak->history.samples.count)
+        suspects_find(&leak->history, dialect, TREND_UNCLEAR, &leak->arena, &leak->suspects);
+    if (leak->from_counters)
+        find_counter_doubts(leak);
+    else if (leak->suspects.count)
+        give(leak, CAUSE_UNEVEN, managed);
+    else
+        doubt_if_much(leak, managed, 4);
+    find_native_doubts(leak);
+}
+
+static bool ever_falls(const struct series *series, double by)
+{
+    for (size_t i = 1; i < series->points.count; i++)
+        if (series->points.items[i].value < series->points.items[i - 1].value - by)
+            return true;
+    return false;
+}
+
+static void explain_managed(struct leak *leak, const struct dialect *dialect)
+{
+    const struct history *history = &leak->history;
+    const struct heap_sample *last = vec_last(&history->samples);
+    suspects_find(history, dialect, TREND_LEVELLED, &leak->arena, &leak->settled);
+    if (leak->settled.count)
+        give(leak, CAUSE_LEVELLED, has(leak, METRIC_REACHABLE) ? METRIC_REACHABLE : METRIC_HEAP);
+    uint64_t gaps = last->large_free || last->large ? last->large_free : last->free;
+    if ((double)gaps >= 4 * megabyte && gaps >= (last->all.bytes + last->free) / 4)
+        give(leak, CAUSE_FRAGMENTATION, METRIC_LARGE_FREE);
+    if (!leak->settled.count && suspects_find_bounded(history, dialect, &leak->arena, &leak->settled))
+        give(leak, CAUSE_BOUNDED, METRIC_REACHABLE);
+
+    const struct series *heap = &leak->series[METRIC_HEAP];
+    double garbage = (double)(last->all.bytes - last->live.bytes);
+    bool collects = ever_falls(heap, 256 * kilobyte);
+    if (collects)
+        give(leak, CAUSE_CHURN, METRIC_HEAP);
+    if (garbage >= fmax(megabyte, (double)last->live.bytes / 4) ||
+        (history->sees_garbage && !collects && series_change(heap) >= 256 * kilobyte))
+        give(leak, CAUSE_WAITING_FOR_GC, METRIC_HEAP);
+}
+
+static void explain(struct leak *leak, const struct dialect *dialect)
+{
+    if (leak->history.samples.count)
+        explain_managed(leak, dialect);
+    if (leak->from_counters) {
+        if (shape_of(leak, survivors(leak)) == TREND_LEVELLED)
+            give(leak, CAUSE_LEVELLED, survivors(leak));
+        if (leak->fragmentation >= 0.4)
+            give(leak, CAUSE_FRAGMENTATION, METRIC_HEAP);
+        if (leak->collections > 0 || ever_falls(&leak->series[METRIC_HEAP], megabyte))
+            give(leak, CAUSE_CHURN, METRIC_HEAP);
+    }
+    const enum metric others[] = {METRIC_USED + NATIVE_MALLOC, METRIC_USED + NATIVE_MAPPINGS,
+                                  METRIC_OUTSIDE, METRIC_THREADS, METRIC_DESCRIPTORS};
+    for (size_t i = 0; i < COUNT_OF(others) && !leak->reasons.count; i++)
+        if (shape_of(leak, others[i]) == TREND_LEVELLED)
+            give(leak, CAUSE_LEVELLED, others[i]);
+    for (size_t i = 0; i < COUNT_OF(others) && !leak->reasons.count; i++)
+        if (shape_of(leak, others[i]) == TREND_WAVERING)
+            give(leak, CAUSE_CHURN, others[i]);
+    if (!leak->reasons.count)
+        give(leak, CAUSE_STEADY, METRIC_WORKING_SET);
+}
+
+void leak_judge(struct leak *leak, const struct dialect *dialect)
+{
+    measure(leak);
+    if (leak->history.samples.count)
+        suspects_find(&leak->history, dialect, TREND_GROWING, &leak->arena, &leak->suspects);
+    find_leaks(leak);
+    if (leak->reasons.count) {
+        leak->verdict = name_leak(leak);
+    } else {
+        find_doubts(leak, dialect);
+        leak->verdict = leak->reasons.count ? VERDICT_INCONCLUSIVE : VERDICT_NO_LEAK;
+    }
+
+    // Two dumps can show that nothing grew, but not that growth goes on.
+    bool few = leak->samples < LEAST_SAMPLES &&
+               (leak->samples < 2 || leak->watched || leak->from_counters ||
+                leak->verdict != VERDICT_NO_LEAK);
+    bool brief = (leak->watched || leak->from_counters) && leak->span < LEAST_SECONDS - 0.5;
+    if (few || brief) {
+        enum metric metric = leak->reasons.count ? leak->reasons.items[0].metric : METRIC_COUNT;
+        leak->reasons.count = 0;
+        give(leak, few ? CAUSE_TOO_FEW : CAUSE_TOO_SHORT, metric);
+        leak->verdict = VERDICT_INCONCLUSIVE;
+    } else if (leak->verdict == VERDICT_NO_LEAK) {
+        explain(leak, dialect);
+    }
+}
