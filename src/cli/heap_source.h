@@ -8,8 +8,8 @@
 struct heap_options {
     struct target_options target;
     const char *dac;
-    bool eventpipe; // even where ptrace is allowed
-    bool force;     // even if memory may run out
+    bool eventpipe;       // even where ptrace is allowed
+    bool force;           // even if memory may run out
     bool always_announce; // state the pause beforehand, however short
 };
 

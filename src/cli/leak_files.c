@@ -34,14 +34,15 @@ static struct error *read_counters(const struct leak_request *request,
                                    const struct heap_source *source, struct leak *leak)
 {
     if (request->target_count > 1)
-        return error_remedy(error_new("%s is a log of counters, which is judged by itself",
-                                      source->name),
-                            "run `hindcast leak` once for each log, and once for the other files");
+        return error_remedy(
+            error_new("%s is a log of counters, which is judged by itself", source->name),
+            "run `hindcast leak` once for each log, and once for the other files");
     DEFER(counter_log_deinit) struct counter_log log = {0};
     TRY(error_wrap(counter_csv_read(source->file.data, source->file.size, request->process, &log),
                    "%s", source->name));
-    leak->method = arena_printf(&leak->arena, "counters%s%s logged by %s", log.process ? " of " : "",
-                                log.process ? log.process : "", log.tool);
+    leak->method =
+        arena_printf(&leak->arena, "counters%s%s logged by %s", log.process ? " of " : "",
+                     log.process ? log.process : "", log.tool);
     vec_each (note, &log.notes)
         leak_note(leak, "%s", *note);
     leak_add_counters(leak, &log.samples);

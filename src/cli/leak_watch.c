@@ -168,8 +168,8 @@ struct error *leak_watch(const struct leak_request *request, int64_t pid, struct
     TRY(dotnet_process_open(pid, &watch.dir));
     TRY(check_visible(&watch, pid));
     const char *command = proc_read_command(watch.dir, 0, &leak->arena);
-    leak->subject = arena_printf(&leak->arena, "process %" PRId64 " (%s)", pid,
-                                 command ? command : "?");
+    leak->subject =
+        arena_printf(&leak->arena, "process %" PRId64 " (%s)", pid, command ? command : "?");
     leak->method = "its mappings, threads and descriptors, read from /proc without a pause";
     leak->timed = leak->watched = true;
     watch.managed = dotnet_process_is_managed(watch.dir);

@@ -115,8 +115,10 @@ static void write_text(struct text *text, const void *result, bool all)
                 growth->of_objects ? "reachable objects" : "private memory",
                 text_bytes(growth->from).string, text_bytes(growth->to).string,
                 text_duration(growth->span_ns).string);
-    text_print(text, "  It may be warming up. `hindcast leak %" PRId64 "` watches for long enough "
-                     "to tell.\n", growth->pid);
+    text_print(text,
+               "  It may be warming up. `hindcast leak %" PRId64 "` watches for long enough "
+               "to tell.\n",
+               growth->pid);
 }
 
 static void write_json(struct json *json, const void *result)

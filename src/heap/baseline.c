@@ -55,9 +55,9 @@ struct error *baseline_read(const char *path, struct baseline *out)
     const cJSON *item;
     cJSON_ArrayForEach(item, member(report, "suspects"))
         add_item(out, member(item, "type"), member(item, "count_per_second"), true);
-    cJSON_ArrayForEach(item, member(report, "observations"))
-        if (cJSON_IsTrue(member(item, "leaks")))
-            add_item(out, member(item, "name"), member(item, "per_second"), false);
+    cJSON_ArrayForEach(item,
+                       member(report, "observations")) if (cJSON_IsTrue(member(item, "leaks")))
+        add_item(out, member(item, "name"), member(item, "per_second"), false);
     return NULL;
 }
 

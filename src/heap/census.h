@@ -4,9 +4,9 @@
 #include "heap/path.h"
 
 struct census_options {
-    bool live;     // leave garbage out
-    bool retained; // also the retained sizes and the largest holders
-    bool strings;  // also the duplicate strings
+    bool live;        // leave garbage out
+    bool retained;    // also the retained sizes and the largest holders
+    bool strings;     // also the duplicate strings
     const char *type; // only names that contain this, or match it if it has a *; NULL for all
 };
 

@@ -4,7 +4,7 @@
 
 enum {
     MOST_HOLDERS = 5,
-    LEAST_PERCENT = 5,    // of the live heap
+    LEAST_PERCENT = 5,     // of the live heap
     PASSES_ON_PERCENT = 80 // an object with this much in one child is only on the way
 };
 

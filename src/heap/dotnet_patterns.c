@@ -210,8 +210,7 @@ static const struct pattern *by_holder(const struct suspect *suspect)
             return &undisposed; // a service container keeps these until it is disposed itself
         struct known_type type = {step->type, step->module, step->flags};
         if (origin_of(&type) == ORIGIN_APPLICATION) {
-            cache = is_named(step->type, "Cache|Memoi") || says_cache(step->field) ||
-                    (!i && cache);
+            cache = is_named(step->type, "Cache|Memoi") || says_cache(step->field) || (!i && cache);
             owned = true;
             keyed = false;
         }
@@ -223,7 +222,8 @@ static const struct pattern *by_holder(const struct suspect *suspect)
         return &undisposed;
     if (owned)
         return &singleton;
-    if (!suspect->first_growing && (path->root.kind == ROOT_HANDLE || path->root.kind == ROOT_PINNED))
+    if (!suspect->first_growing &&
+        (path->root.kind == ROOT_HANDLE || path->root.kind == ROOT_PINNED))
         return &gc_handle;
     if (keyed)
         return &unbounded_cache;

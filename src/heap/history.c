@@ -59,8 +59,8 @@ static uint32_t add_site(struct survey *survey, uint32_t parent, uint32_t type)
 // Only a static field is the same root from one sample to the next.
 static uint32_t root_site(struct survey *survey, const struct graph_root *root)
 {
-    const char *key = root->kind == ROOT_STATIC && root->name ? root->name
-                                                              : root_kind_name(root->kind);
+    const char *key =
+        root->kind == ROOT_STATIC && root->name ? root->name : root_kind_name(root->kind);
     union map_value *index = string_map_slot(&survey->history->root_index, key, strlen(key));
     if (!index->number)
         index->number = add_site(survey, NO_SITE, UINT32_MAX) + 1;
@@ -148,9 +148,8 @@ static void survey_totals(struct survey *survey)
 
 void history_add(struct history *history, const struct graph *graph, double time)
 {
-    struct heap_sample *sample =
-        vec_push(&history->samples, (struct heap_sample){.time = time,
-                                                         .committed = graph->committed});
+    struct heap_sample *sample = vec_push(
+        &history->samples, (struct heap_sample){.time = time, .committed = graph->committed});
     SCOPED(free) uint32_t *known = xcalloc(graph->types.count + 1, sizeof *known);
     vec_each (type, &graph->types) {
         known[type - graph->types.items] = know_type(history, type);

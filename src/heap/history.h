@@ -22,7 +22,7 @@ struct site {
 
 struct heap_sample {
     double time;
-    struct tally all, live;   // the same where garbage cannot be told apart
+    struct tally all, live;     // the same where garbage cannot be told apart
     uint64_t large, large_free; // bytes of objects and of gaps in the large object heap
     uint64_t free, committed;
     uint64_t queued; // objects that only wait for their finalizers

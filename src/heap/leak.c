@@ -132,8 +132,8 @@ void leak_add_counters(struct leak *leak, const counter_sample_vec *samples)
     vec_each (sample, samples) {
         const double *values = sample->values;
         double own = or_else(values[COUNTER_PRIVATE], values[COUNTER_WORKING_SET]);
-        double heap = or_else(values[COUNTER_HEAP], values[COUNTER_GEN2] +
-                                                        or_else(values[COUNTER_LOH], 0));
+        double heap =
+            or_else(values[COUNTER_HEAP], values[COUNTER_GEN2] + or_else(values[COUNTER_LOH], 0));
         add(leak, METRIC_HEAP, sample->seconds, values[COUNTER_HEAP]);
         add(leak, METRIC_COMMITTED, sample->seconds, values[COUNTER_COMMITTED]);
         add(leak, METRIC_ALLOCATED, sample->seconds, values[COUNTER_ALLOCATED]);

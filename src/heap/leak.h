@@ -89,7 +89,7 @@ struct leak {
     // The evidence.
     struct history history;
     struct series series[METRIC_COUNT];
-    const char *collector;  // as in struct native_sample
+    const char *collector; // as in struct native_sample
     bool from_counters;
     double collections, full_collections; // that the counters saw; NAN if they do not say
     double fragmentation;                 // of the heap at the end, by the counters

@@ -60,7 +60,8 @@ static bool starts_with_chunk(const struct layout *layout, const struct mapping 
            (layout->target && (header[1] & 0xf) == MALLOC_PREVIOUS_IN_USE);
 }
 
-static enum native_kind kind_of_anonymous(const struct layout *layout, const struct mapping *mapping)
+static enum native_kind kind_of_anonymous(const struct layout *layout,
+                                          const struct mapping *mapping)
 {
     const struct region *region = &mapping->region;
     const struct mapping *below = mapping > layout->mappings.items ? mapping - 1 : NULL;
@@ -95,8 +96,8 @@ static enum native_kind kind_of(const struct layout *layout, const struct mappin
 static const char *collector_in(const struct region *region)
 {
     static const char *const runtimes[][2] = {
-        {"libcoreclr.so", ".NET"}, {"libjvm.so", "Java"},  {"libnode.so*", "Node.js"},
-        {"node", "Node.js"},       {"libmono*", "Mono"},   {"libruby*", "Ruby"},
+        {"libcoreclr.so", ".NET"}, {"libjvm.so", "Java"},     {"libnode.so*", "Node.js"},
+        {"node", "Node.js"},       {"libmono*", "Mono"},      {"libruby*", "Ruby"},
         {"beam.smp", "Erlang"},    {"libgc.so*", "Boehm GC"},
     };
     if (!region->path)
@@ -122,9 +123,9 @@ static void add_up(const struct layout *layout, struct native_sample *out)
             continue;
         enum native_kind kind = kind_of(layout, mapping);
         out->mapped[kind] += size_of(mapping);
-        out->used[kind] += mapping->swapped + (is_shared_memory(&mapping->region)
-                                                   ? mapping->resident
-                                                   : mapping->anonymous);
+        out->used[kind] +=
+            mapping->swapped +
+            (is_shared_memory(&mapping->region) ? mapping->resident : mapping->anonymous);
         out->working_set += mapping->resident;
         out->stacks += kind == NATIVE_STACKS;
         if (!out->collector)
@@ -196,7 +197,8 @@ static void count_descriptor(struct native_names *names, int weight, int folder,
     else if (string_starts(link, "socket:") || string_starts(link, "pipe:"))
         count_name(names, weight, link[0] == 's' ? "sockets" : "pipes");
     else
-        count_name(names, weight, string_starts(link, "anon_inode:") ? strchr(link, ':') + 1 : link);
+        count_name(names, weight,
+                   string_starts(link, "anon_inode:") ? strchr(link, ':') + 1 : link);
 }
 
 static uint64_t list_descriptors(int dir, int weight, struct native_names *names)
@@ -266,7 +268,8 @@ struct native_name native_names_most(const struct native_names *names)
 {
     struct native_name most = {0};
     vec_each (name, &names->list)
-        if (name->count > most.count || (name->count == most.count && most.name && *name->name == '/'))
+        if (name->count > most.count ||
+            (name->count == most.count && most.name && *name->name == '/'))
             most = *name;
     return most;
 }

@@ -21,9 +21,9 @@ struct inquiry {
     struct arena *arena;
     suspect_vec *out;
     point_vec points;
-    int64_t *held;    // by site: the growth in bytes of all that is at or beneath it
-    uint32_t *head;   // by site: the head at or above it, or NO_SITE
-    bool *explained;  // by type
+    int64_t *held;   // by site: the growth in bytes of all that is at or beneath it
+    uint32_t *head;  // by site: the head at or above it, or NO_SITE
+    bool *explained; // by type
 };
 
 static struct trend trend_at(struct inquiry *inquiry,
@@ -221,7 +221,8 @@ static void accuse(struct inquiry *inquiry, const struct group *group)
     }
     if (sites[group->holder].parent != NO_SITE)
         inquiry->explained[sites[group->holder].type] = true;
-    bool only_moved = type_bytes_growth(inquiry, type) < site_bytes_growth(inquiry, group->blamed) / 3;
+    bool only_moved =
+        type_bytes_growth(inquiry, type) < site_bytes_growth(inquiry, group->blamed) / 3;
     if (!only_moved && matters(inquiry, group->origin, count, bytes))
         add_path(inquiry, add_suspect(inquiry, type, count, bytes), group->blamed,
                  inquiry->head[group->blamed]);
@@ -254,7 +255,8 @@ static uint32_t fullest_site(const struct inquiry *inquiry, uint32_t type)
     uint32_t best = NO_SITE;
     for (uint32_t site = 0; site < inquiry->last->by_site.count; site++)
         if (inquiry->history->sites.items[site].type == type &&
-            (best == NO_SITE || site_bytes_growth(inquiry, site) > site_bytes_growth(inquiry, best)))
+            (best == NO_SITE ||
+             site_bytes_growth(inquiry, site) > site_bytes_growth(inquiry, best)))
             best = site;
     return best;
 }
@@ -303,7 +305,8 @@ static void rank(struct inquiry *inquiry)
     size_t kept = 0;
     vec_each (suspect, suspects) {
         const struct suspect *worst = suspects->items;
-        bool minor = suspect->origin < worst->origin && suspect->bytes_growth < worst->bytes_growth / 4;
+        bool minor =
+            suspect->origin < worst->origin && suspect->bytes_growth < worst->bytes_growth / 4;
         if (kept < MOST_SUSPECTS && !minor)
             suspects->items[kept++] = *suspect;
     }

@@ -24,11 +24,11 @@ struct suspect {
     enum trend_shape shape;
     uint64_t count; // alive in the last sample
     int64_t count_growth;
-    int64_t bytes_growth; // with all that they hold, where references are known
-    struct path path;     // to one of the newest; no steps where references are unknown
-    size_t first_growing; // the step at which the path enters what grows
+    int64_t bytes_growth;          // with all that they hold, where references are known
+    struct path path;              // to one of the newest; no steps where references are unknown
+    size_t first_growing;          // the step at which the path enters what grows
     const struct path_step *owner; // the last before that of the application's own; or NULL
-    string_vec companions; // types that multiply at about the same rate, or faster
+    string_vec companions;         // types that multiply at about the same rate, or faster
     const struct pattern *pattern; // NULL if none fits
 };
 

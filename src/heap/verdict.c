@@ -103,7 +103,8 @@ static bool only_fills(const struct leak *leak, enum native_kind kind)
 static bool may_be_collected(const struct leak *leak, enum native_kind kind)
 {
     bool unread = leak->collector && !leak->history.samples.count;
-    return kind == NATIVE_RUNTIME ? !leak->history.samples.count : unread && kind == NATIVE_MAPPINGS;
+    return kind == NATIVE_RUNTIME ? !leak->history.samples.count
+                                  : unread && kind == NATIVE_MAPPINGS;
 }
 
 static void find_native_memory(struct leak *leak, enum native_kind kind, enum cause cause)
@@ -255,7 +256,8 @@ static void explain_managed(struct leak *leak, const struct dialect *dialect)
     uint64_t gaps = last->large_free || last->large ? last->large_free : last->free;
     if ((double)gaps >= 4 * megabyte && gaps >= (last->all.bytes + last->free) / 4)
         give(leak, CAUSE_FRAGMENTATION, METRIC_LARGE_FREE);
-    if (!leak->settled.count && suspects_find_bounded(history, dialect, &leak->arena, &leak->settled))
+    if (!leak->settled.count &&
+        suspects_find_bounded(history, dialect, &leak->arena, &leak->settled))
         give(leak, CAUSE_BOUNDED, METRIC_REACHABLE);
 
     const struct series *heap = &leak->series[METRIC_HEAP];
@@ -306,9 +308,9 @@ void leak_judge(struct leak *leak, const struct dialect *dialect)
     }
 
     // Two dumps can show that nothing grew, but not that growth goes on.
-    bool few = leak->samples < LEAST_SAMPLES &&
-               (leak->samples < 2 || leak->watched || leak->from_counters ||
-                leak->verdict != VERDICT_NO_LEAK);
+    bool few =
+        leak->samples < LEAST_SAMPLES && (leak->samples < 2 || leak->watched ||
+                                          leak->from_counters || leak->verdict != VERDICT_NO_LEAK);
     bool brief = (leak->watched || leak->from_counters) && leak->span < LEAST_SECONDS - 0.5;
     if (few || brief) {
         enum metric metric = leak->reasons.count ? leak->reasons.items[0].metric : METRIC_COUNT;

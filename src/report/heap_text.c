@@ -65,8 +65,7 @@ static void write_generations(struct text *text, const struct census *census)
         if (tally.count || gaps)
             text_print(text, "%-10s %13s %10s %10s %13.0f%%\n", generation_name(generation),
                        text_count(tally.count).string, text_bytes(tally.bytes).string,
-                       text_bytes(gaps).string,
-                       100 * census_fragmentation(census, generation));
+                       text_bytes(gaps).string, 100 * census_fragmentation(census, generation));
     }
 }
 

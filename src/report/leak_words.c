@@ -17,12 +17,14 @@ static const struct wording wordings[CAUSE_COUNT] = {
     [CAUSE_SURVIVORS] = {"survivors", "Something keeps references to objects that it is done with.",
                          "Counters cannot name the type. Run `hindcast leak` on the process, or on "
                          "three .gcdump files taken some minutes apart."},
-    [CAUSE_MALLOC] = {"malloc", "Blocks from malloc or new are not freed. In .NET that includes "
-                                "AllocHGlobal, NativeMemory and native libraries.",
+    [CAUSE_MALLOC] = {"malloc",
+                      "Blocks from malloc or new are not freed. In .NET that includes "
+                      "AllocHGlobal, NativeMemory and native libraries.",
                       "Free each block when its owner is done. A malloc profiler, such as "
                       "heaptrack, shows the call that makes them."},
-    [CAUSE_MAPPINGS] = {"mappings", "Memory from mmap is not unmapped: by the program itself, or "
-                                    "by an allocator other than the C library's.",
+    [CAUSE_MAPPINGS] = {"mappings",
+                        "Memory from mmap is not unmapped: by the program itself, or "
+                        "by an allocator other than the C library's.",
                         "Pair each mmap with a munmap. `strace -k -e trace=mmap,munmap` shows the "
                         "calls."},
     [CAUSE_THREAD_STACKS] = {"thread-stacks",
@@ -112,8 +114,7 @@ static void say_change(struct buffer *out, const struct leak *leak, enum metric 
 {
     const struct series *series = &leak->series[metric];
     bool in_bytes = metric_kinds[metric].in_bytes;
-    buffer_printf(out, "%s went from %s to %s",
-leak_metric_label(leak, metric),
+    buffer_printf(out, "%s went from %s to %s", leak_metric_label(leak, metric),
                   heap_amount(series_last(series) - series_change(series), in_bytes, false).string,
                   heap_amount(series_last(series), in_bytes, false).string);
 }
