@@ -47,14 +47,28 @@ void graph_add_totals(struct graph *graph, uint32_t type, struct tally tally,
 }
 
 // Room that is never touched costs no memory, and large blocks move without being copied.
-static void grow_objects(struct graph *graph)
+static void resize_objects(struct graph *graph, size_t capacity)
 {
-    size_t capacity = graph->capacity = MAX(graph->capacity * 2, 1024);
+    graph->capacity = capacity;
     graph->address = xreallocarray(graph->address, capacity, sizeof *graph->address);
     graph->type = xreallocarray(graph->type, capacity, sizeof *graph->type);
     graph->generation = xreallocarray(graph->generation, capacity, sizeof *graph->generation);
     graph->short_size = xreallocarray(graph->short_size, capacity, sizeof *graph->short_size);
     graph->first_edge = xreallocarray(graph->first_edge, capacity + 1, sizeof *graph->first_edge);
+}
+
+void graph_reserve(struct graph *graph, size_t objects, size_t edges)
+{
+    if (graph->totals_only || graph->count)
+        return;
+    resize_objects(graph, objects + 1);
+    memset(graph->address, 0, objects * sizeof *graph->address);
+    memset(graph->type, 0, objects * sizeof *graph->type);
+    memset(graph->generation, 0, objects * sizeof *graph->generation);
+    memset(graph->short_size, 0, objects * sizeof *graph->short_size);
+    memset(graph->first_edge, 0, objects * sizeof *graph->first_edge);
+    vec_reserve(&graph->pending, edges + 1);
+    memset(graph->pending.items, 0, edges * sizeof *graph->pending.items);
 }
 
 void graph_add_object(struct graph *graph, uint64_t address, uint32_t type, uint64_t size,
@@ -68,7 +82,7 @@ void graph_add_object(struct graph *graph, uint64_t address, uint32_t type, uint
         return;
     }
     if (graph->count == graph->capacity)
-        grow_objects(graph);
+        resize_objects(graph, MAX(graph->capacity * 2, 1024));
     uint32_t object = graph->count++;
     graph->address[object] = address;
     graph->type[object] = type;
@@ -272,8 +286,7 @@ struct error *graph_finish(struct graph *graph)
         graph->pending.count + graph->late_edges.count + graph->roots.count >= UINT32_MAX)
         return error_remedy(error_new("the heap has more than 4 billion objects or references"),
                             "`hindcast heap` without --retained has no such limit");
-    if (!graph->capacity)
-        grow_objects(graph);
+    resize_objects(graph, (size_t)graph->count + 1); // gives back what was reserved in vain
     index_objects(graph);
     resolve_edges(graph);
     merge_late_edges(graph);

@@ -122,6 +122,8 @@ struct graph {
 
 void graph_deinit(struct graph *graph);
 
+// Makes room and touches it, so that a reader need not take page faults while its target waits.
+void graph_reserve(struct graph *graph, size_t objects, size_t edges);
 // Copies the strings, and returns the type's index.
 uint32_t graph_add_type(struct graph *graph, const struct graph_type *type);
 // In any order, though it is fastest when each page's objects come together and ascending.
