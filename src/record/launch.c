@@ -132,7 +132,7 @@ static void see_through(struct recorder *recorder, struct record_result *out)
     if (!recorder->end)
         collect(recorder);
     SCOPED(error_free) struct error *failure = recorder_finish(recorder);
-    if (recorder->end || failure) {
+    if ((recorder->end && !recorder->stopped_on_request) || failure) {
         SCOPED(free)
         char *message = xasprintf("the recording ended early: %s. The trace is whole up to there%s",
                                   recorder->end ? recorder->end : failure->message,

@@ -35,6 +35,7 @@ struct error *recorder_init(struct recorder *recorder, const struct record_optio
         .stream = {0, 1, 2},
         .offered = features_of_processor(options->cpu_level),
         .wait_status = -1,
+        .listener = -1,
     };
     if (recorder->dir < 0 || recorder->pidfd < 0)
         return error_remedy(error_new("cannot watch process %d", pid),
@@ -42,6 +43,9 @@ struct error *recorder_init(struct recorder *recorder, const struct record_optio
     recorder->streams_are_one = streams_are_one(recorder->dir);
     TRY(writer_create(options->path, options->overwrite, &recorder->writer));
     recorder->files.writer = recorder->writer;
+    SCOPED(error_free) struct error *deaf = control_listen(pid, &recorder->listener);
+    if (deaf)
+        options->warn(deaf->message);
     return NULL;
 }
 
@@ -67,6 +71,8 @@ void recorder_deinit(struct recorder *recorder)
     image_destroy(recorder->image);
     files_deinit(&recorder->files);
     free(recorder->end);
+    vec_deinit(&recorder->stoppers);
+    close_scoped(&recorder->listener);
     close_scoped(&recorder->dir);
     close_scoped(&recorder->pidfd);
 }
@@ -177,6 +183,11 @@ bool recorder_serve(struct recorder *recorder)
     const struct error *failure = writer_failure(recorder->writer);
     if (failure)
         recorder_stop(recorder, "%s", failure->message);
+    uint64_t now = monotonic_ns();
+    if (now - recorder->listened_at >= IDLE_CHECK_NS) {
+        recorder->listened_at = now;
+        control_serve(recorder, recorder->listener);
+    }
     if (home_wait(recorder->image->home, IDLE_CHECK_NS))
         serve_request(recorder);
     else if (poll(&(struct pollfd){recorder->pidfd, POLLIN, 0}, 1, 0) > 0)
@@ -187,5 +198,16 @@ bool recorder_serve(struct recorder *recorder)
 struct error *recorder_finish(struct recorder *recorder)
 {
     facts_write_end(recorder);
-    return writer_finish(recorder->writer);
+    struct error *err = writer_finish(recorder->writer);
+    control_serve(recorder, recorder->listener);
+    close_scoped(&recorder->listener);
+    recorder->listener = -1;
+    vec_each (request, &recorder->stoppers) {
+        if (err)
+            control_fail(request, error_new("%s", err->message));
+        else
+            control_reply(request, "stopped recording process %d: %s", recorder->pid,
+                          recorder->options.path);
+    }
+    return err;
 }

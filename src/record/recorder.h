@@ -4,6 +4,7 @@
 
 #include <sys/types.h>
 
+#include "record/control.h"
 #include "record/files.h"
 #include "record/mappings.h"
 #include "record/record.h"
@@ -38,6 +39,11 @@ struct recorder {
     feature_set offered, noted_features;
     char *end;       // why the recording ended before the program; or NULL
     int wait_status; // -1 until we have collected it
+
+    int listener;                         // for control requests; or -1
+    uint64_t listened_at;                 // when we last looked for one
+    VEC(struct control_request) stoppers; // wait for the trace to be whole
+    bool stopped_on_request;              // so its end is no cause for a warning
 };
 
 // recorder.c

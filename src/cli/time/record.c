@@ -25,8 +25,8 @@ static int run(const struct command *command, int argc, char **argv)
     struct record_options options = {.warn = warn};
     const char *level = NULL;
     const struct flag flags[] = {
-        {"--output", 'o', .value = "TRACE", .help = "the trace to write (default: PROGRAM01.hct)",
-         .text = &options.path},
+        {"--output", 'o', .alias = "-out", .value = "TRACE",
+         .help = "the trace to write (default: PROGRAM01.hct)", .text = &options.path},
         {"--force", .help = "replace TRACE if it exists", .on = &options.overwrite},
         {"--chaos", .help = "vary the threads' schedule, to provoke races", .on = &options.chaos},
         {"--cpu", .value = "LEVEL", .help = "hide features beyond x86-64-v2 or x86-64-v3",

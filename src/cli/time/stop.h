@@ -1,0 +1,6 @@
+#pragma once
+
+#include "cli/command.h"
+
+// Does `stop WHICH --wait WAIT`, and returns its exit status. `wait` may be NULL.
+int stop_recordings(const struct command *command, const char *which, const char *wait);
