@@ -5,29 +5,17 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/strings.h"
 #include "target/elf_image.h"
 #include "target/live.h"
+#include "target/pagemap.h"
 
 enum {
     POLICY_EXCLUDED = 1,  // by MADV_DONTDUMP, or as device memory
     POLICY_OWN_PAGES = 2, // some pages are in no file
 };
-
-// The PAGEMAP_SCAN request of Linux 6.7, which older headers lack.
-struct scan_request {
-    uint64_t size, flags, start, end, walk_end, found, found_limit, page_limit;
-    uint64_t inverted, all_of, any_of, returned;
-};
-struct scan_result {
-    uint64_t start, end, categories;
-};
-#define SCAN_PAGEMAP _IOWR('f', 16, struct scan_request)
-#define SCAN_PRESENT_OR_SWAPPED (1 << 3 | 1 << 4)
-#define ENTRY_PRESENT_OR_SWAPPED ((uint64_t)3 << 62)
 
 static void read_policies(struct live *live)
 {
@@ -48,51 +36,8 @@ static void read_policies(struct live *live)
     }
 }
 
-static void add_range(range_vec *data, uint64_t start, uint64_t end)
-{
-    if (data->count && vec_last(data)->end == start)
-        vec_last(data)->end = end;
-    else
-        vec_push(data, (struct range){start, end});
-}
-
-// These three return the address up to which they could tell.
-static uint64_t scan_pages(int pagemap, uint64_t start, uint64_t end, range_vec *data)
-{
-    struct scan_result found[256];
-    while (start < end) {
-        struct scan_request request = {.size = sizeof request,
-                                       .start = start,
-                                       .end = end,
-                                       .found = (uintptr_t)found,
-                                       .found_limit = COUNT_OF(found),
-                                       .any_of = SCAN_PRESENT_OR_SWAPPED};
-        int count = ioctl(pagemap, SCAN_PAGEMAP, &request);
-        if (count < 0)
-            break;
-        for (int i = 0; i < count; i++)
-            add_range(data, found[i].start, found[i].end);
-        start = count ? MAX(request.walk_end, found[count - 1].end) : request.walk_end;
-    }
-    return start;
-}
-
-static uint64_t list_pages(int pagemap, uint64_t start, uint64_t end, range_vec *data)
-{
-    uint64_t entries[4096], page = sysconf(_SC_PAGESIZE);
-    while (start < end) {
-        size_t count = MIN((end - start) / page, COUNT_OF(entries));
-        if (!fd_pread_all(pagemap, entries, count * sizeof *entries,
-                          start / page * sizeof *entries))
-            break;
-        for (size_t i = 0; i < count; i++, start += page)
-            if (entries[i] & ENTRY_PRESENT_OR_SWAPPED)
-                add_range(data, start, start + page);
-    }
-    return start;
-}
-
 // Shared memory can hold what this process never touched, and reading a hole would fill it.
+// Returns the address up to which it could tell.
 static uint64_t list_shared(const struct live *live, const struct region *region, range_vec *data)
 {
     char path[64];
@@ -107,7 +52,7 @@ static uint64_t list_shared(const struct live *live, const struct region *region
         if (end <= start || start + bias >= region->end)
             return end <= start ? done : region->end;
         done = MIN(ALIGN_UP(end + bias, 4096), region->end);
-        add_range(data, start + bias, done);
+        ranges_add(data, start + bias, done);
     }
     return done;
 }
@@ -138,9 +83,9 @@ uint64_t live_dump_extent(struct target *target, const struct region *region, ra
     } else if (region->flags & REGION_SHARED) {
         done = list_shared(live, region, data);
     } else if (!is_file && !string_equal(region->path, "[vdso]")) {
-        done = list_pages(live->pagemap, scan_pages(live->pagemap, done, end, data), end, data);
+        done = pagemap_find(live->pagemap, PAGES_TOUCHED, done, end, data);
     }
     if (done < end)
-        add_range(data, done, end);
+        ranges_add(data, done, end);
     return end - region->start;
 }

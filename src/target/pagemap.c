@@ -1,0 +1,75 @@
+#include "target/pagemap.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "base/file.h"
+
+// The PAGEMAP_SCAN request of Linux 6.7, which older headers lack.
+struct scan_request {
+    uint64_t size, flags, start, end, walk_end, found, found_limit, page_limit;
+    uint64_t inverted, all_of, any_of, returned;
+};
+struct scan_result {
+    uint64_t start, end, categories;
+};
+#define SCAN_PAGEMAP _IOWR('f', 16, struct scan_request)
+#define SCAN_OF_FILE (1 << 2)
+#define SCAN_PRESENT_OR_SWAPPED (1 << 3 | 1 << 4)
+#define ENTRY_OF_FILE ((uint64_t)1 << 61)
+#define ENTRY_PRESENT_OR_SWAPPED ((uint64_t)3 << 62)
+
+void ranges_add(range_vec *ranges, uint64_t start, uint64_t end)
+{
+    if (ranges->count && vec_last(ranges)->end == start)
+        vec_last(ranges)->end = end;
+    else
+        vec_push(ranges, (struct range){start, end});
+}
+
+static uint64_t scan_pages(int pagemap, enum page_kind kind, uint64_t start, uint64_t end,
+                           range_vec *out)
+{
+    struct scan_result found[256];
+    uint64_t unwanted = kind == PAGES_OWN ? SCAN_OF_FILE : 0;
+    while (start < end) {
+        struct scan_request request = {.size = sizeof request,
+                                       .start = start,
+                                       .end = end,
+                                       .found = (uintptr_t)found,
+                                       .found_limit = COUNT_OF(found),
+                                       .inverted = unwanted,
+                                       .all_of = unwanted,
+                                       .any_of = SCAN_PRESENT_OR_SWAPPED};
+        int count = ioctl(pagemap, SCAN_PAGEMAP, &request);
+        if (count < 0)
+            break;
+        for (int i = 0; i < count; i++)
+            ranges_add(out, found[i].start, found[i].end);
+        start = count ? MAX(request.walk_end, found[count - 1].end) : request.walk_end;
+    }
+    return start;
+}
+
+static uint64_t list_pages(int pagemap, enum page_kind kind, uint64_t start, uint64_t end,
+                           range_vec *out)
+{
+    uint64_t entries[4096], page = sysconf(_SC_PAGESIZE);
+    uint64_t unwanted = kind == PAGES_OWN ? ENTRY_OF_FILE : 0;
+    while (start < end) {
+        size_t count = MIN((end - start) / page, COUNT_OF(entries));
+        if (!fd_pread_all(pagemap, entries, count * sizeof *entries,
+                          start / page * sizeof *entries))
+            break;
+        for (size_t i = 0; i < count; i++, start += page)
+            if (entries[i] & ENTRY_PRESENT_OR_SWAPPED && !(entries[i] & unwanted))
+                ranges_add(out, start, start + page);
+    }
+    return start;
+}
+
+uint64_t pagemap_find(int pagemap, enum page_kind kind, uint64_t start, uint64_t end,
+                      range_vec *out)
+{
+    return list_pages(pagemap, kind, scan_pages(pagemap, kind, start, end, out), end, out);
+}
