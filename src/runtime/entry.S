@@ -50,11 +50,14 @@ runtime_leave_cache:
     pushfq
     pop rax
     mov [rsp + CPU_FLAGS], rax
-    mov rax, [rip + hot + HOT_RSP]
+    test eax, 0x40400 // alignment check and direction, which C code needs clear
+    jz 1f
+    push 0x202
+    popfq
+1:  mov rax, [rip + hot + HOT_RSP]
     mov [rsp + 4 * 8], rax
     mov rax, [rip + hot + HOT_R11]
     mov [rsp + 11 * 8], rax
-    cld
     mov rdi, r11
     call runtime_exit
 

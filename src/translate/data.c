@@ -193,11 +193,10 @@ void build_comparison(struct builder *b, uint64_t start, uint64_t end)
     emit_memory(e, OP_STORE, true, RCX, HOT_FIELD(b->cache, rcx));
     EMIT(e, 0x9f, 0x0f, 0x90, 0xc0); // lahf; seto al
     build_mark(b, start, true, RAX);
-    unsigned width = size < 4 ? 1 : 4;
     for (unsigned place = 0; place < 2 && b->source->compare_at[place]; place++) {
         emit_constant(e, R11, b->source->compare_at[place] + offset);
-        for (uint64_t done = 0; done < size; done += width) {
-            uint64_t at = MIN(done, size - width);
+        for (uint64_t at = 0, width; at < size; at += width) {
+            width = (start + at) % 4 || size - at < 4 ? 1 : 4; // alignment may be being checked
             emit_memory(e, width == 1 ? COMPARE_BYTE : COMPARE_WORD, false, COMPARE,
                         memory_at(R11, (int64_t)at));
             emit_bytes(e, b->source->bytes + offset + at, width);

@@ -183,7 +183,10 @@ void emit_far_jump(struct emitter *e, uint64_t target)
         aim(operand, target);
         advance(e, FAR_JUMP_SIZE);
     } else {
-        EMIT(e, 0xff, 0x25, 0, 0, 0, 0);
+        unsigned gap = -(e->address + 6) % 8; // the guest may have alignment checking on
+        EMIT(e, 0xff, 0x25, (uint8_t)gap, 0, 0, 0);
+        advance(e, gap);
         emit_number(e, target, 8);
+        advance(e, 7 - gap);
     }
 }

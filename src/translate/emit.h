@@ -52,6 +52,6 @@ void aim(struct emitter operand, uint64_t target);
 void aim_short(struct emitter operand, uint64_t target);
 
 enum {
-    FAR_JUMP_SIZE = 14
+    FAR_JUMP_SIZE = 21
 };
 void emit_far_jump(struct emitter *e, uint64_t target); // always takes FAR_JUMP_SIZE bytes
