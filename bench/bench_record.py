@@ -111,7 +111,9 @@ WORKS = [
     Work("start-up", 15, lambda b: [PYTHON, "-c", "pass"], runs=9),
     Work("node", 3, lambda b: ["node", PROGRAMS / "work.js", b.amount(200)]),
     Work("java", 3, Bench.java),
-    Work("4-threads", None, lambda b: [compile_program(PROGRAMS / "four_threads.c"), b.amount(500)]),
+    Work(
+        "4-threads", None, lambda b: [compile_program(PROGRAMS / "four_threads.c"), b.amount(500)]
+    ),
 ]
 
 

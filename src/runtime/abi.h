@@ -135,6 +135,11 @@ enum exit_kind {
     EXIT_WATCH, // the instruction may touch watched memory
 };
 
+// The `detail` of a tick whose page is private and allows every access.
+enum {
+    TICK_GUARDABLE = 1
+};
+
 enum unsupported_instruction {
     UNSUPPORTED_UNKNOWN,
     UNSUPPORTED_32_BIT,

@@ -82,6 +82,13 @@ static struct emitter try_tick(struct builder *b, const struct instruction *inst
     return emit_short(b->hot, OP_JRCXZ);
 }
 
+static struct emitter build_tick_exit(struct builder *b, const struct instruction *instruction,
+                                      enum exit_kind kind)
+{
+    bool guardable = b->source->guardable && page_down(instruction->pc) == page_down(b->source->pc);
+    return build_exit(b, b->cold, instruction, kind, guardable ? TICK_GUARDABLE : 0);
+}
+
 // jrcxz reaches only 127 bytes, so it goes through a jump at the hot end.
 static void catch_expiry(struct builder *b, const struct instruction *instruction,
                          struct emitter expired, uint64_t retry, bool r11_spilled)
@@ -91,7 +98,7 @@ static void catch_expiry(struct builder *b, const struct instruction *instructio
     unspill(b, b->cold, RCX);
     if (r11_spilled)
         unspill(b, b->cold, R11);
-    cache_resume_at(build_exit(b, b->cold, instruction, EXIT_TICK, 0), retry);
+    cache_resume_at(build_tick_exit(b, instruction, EXIT_TICK), retry);
 }
 
 static void push_return_address(struct builder *b, const struct instruction *call)
@@ -251,7 +258,7 @@ bool build_covered_branch(struct builder *b, const struct instruction *cover,
         emit_memory(b->hot, OP_GROUP_FF, true, FF_DECREMENT, counter_of(b, branch));
         aim(emit_jump(b->hot, CONDITION_ZERO), b->cold->address);
         build_copy(b, b->cold, cover);
-        struct emitter link = build_exit(b, b->cold, branch, EXIT_TICK_TAKEN, 0);
+        struct emitter link = build_tick_exit(b, branch, EXIT_TICK_TAKEN);
         build_copy(b, b->hot, cover);
         cache_resume_at(link, b->hot->address);
         restart_steps(b);

@@ -148,6 +148,12 @@ static bool can_change(const struct guest_mapping *mapping)
     return mapping->flags & (MAP_FLAG_WRITE | MAP_FLAG_VOLATILE);
 }
 
+static bool is_guardable(const struct guest_mapping *mapping)
+{
+    return (mapping->flags & (MAP_FLAG_ACCESS | MAP_FLAG_SHARED | MAP_FLAG_VOLATILE)) ==
+           MAP_FLAG_ACCESS;
+}
+
 static const uint8_t *fixed_page(struct translator *translator, uint64_t page)
 {
     uint8_t *copy = map_get(&translator->pages, page);
@@ -175,6 +181,7 @@ static enum translate_answer fetch_more(struct translator *translator, struct un
         return answer;
     if (can_change(&mapping)) {
         source->compare_at[0] = source->pc;
+        source->guardable |= !source->size && is_guardable(&mapping);
         size = translator->guest->read(translator->guest, address, bytes + source->size, size);
     } else {
         const uint8_t *page = fixed_page(translator, address - offset);

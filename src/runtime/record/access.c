@@ -81,9 +81,11 @@ static bool set_careful(struct thread *t, bool wanted)
 bool fault_is_ours(struct thread *t)
 {
     const siginfo_t *info = &t->fault.info;
-    if (info->si_signo != SIGSEGV || info->si_code != SEGV_ACCERR ||
-        !volatile_at((uint64_t)info->si_addr))
+    uint64_t address = (uint64_t)info->si_addr;
+    if (info->si_signo != SIGSEGV || info->si_code != SEGV_ACCERR)
         return false;
+    if (!volatile_at(address))
+        return guards_open(address, address + 1);
     if (!set_careful(t, true))
         end_recording(t, END_SHARED_ACCESS, t->cpu.pc);
     return true;

@@ -36,6 +36,8 @@ long call_execute(struct thread *t, const struct call *call, enum blocking block
         result = safe_syscall(&t->attention, call);
         token_reclaim(t);
     }
+    if (result == -EFAULT && guards_open(0, UINT64_MAX)) // a write that no rule foresees
+        return INTERRUPTED;
     bool only_kicked = t->attention && !t->has_pending;
     return result == -EINTR && only_kicked && call->number != SYS_close ? INTERRUPTED : result;
 }

@@ -18,6 +18,7 @@ static bool overlaps(uint64_t start, uint64_t size, uint64_t other, uint64_t oth
 // False if the call must not be made under the recorder.
 static bool prepare_change(struct thread *t, uint64_t start, uint64_t size)
 {
+    guards_remove(t, start, start + size);
     if (overlaps(start, size, (uint64_t)home, HOME_SIZE) ||
         overlaps(start, size, SHARED->thread_blocks, (uint64_t)slots_used * THREAD_BLOCK_SIZE))
         end_recording(t, END_HOME_TAKEN, start);
@@ -155,6 +156,8 @@ static void record_brk(struct thread *t, const struct call *call)
         known_break = SYS(brk, 0);
     uint64_t old = page_up(known_break), wanted = page_up(call->args[0]);
     long result;
+    if (wanted && wanted < old)
+        guards_remove(t, wanted, old);
     if ((wanted && wanted < old && !announce_change(wanted, old - wanted)) ||
         !perform(t, call, &result))
         return;

@@ -49,6 +49,8 @@ void thread_continue(struct thread *t)
 {
     for (;;) {
         t->attention = 0;
+        if (guards_unsettled)
+            guards_settle(t);
         if (must_end()) {
             end_recording(t, outside_alive() ? END_ASKED : END_RECORDER_GONE, 0);
             leave(t);
@@ -79,7 +81,7 @@ static void exit_tick(struct thread *t, const struct exit_record *record)
         log_interrupt(t);
         log_time();
     }
-    if (t->attention || must_end())
+    if (t->attention || must_end() || (record->detail == TICK_GUARDABLE && guard_if_hot(t)))
         thread_continue(t);
     else if (slice_is_over())
         preempt(t);

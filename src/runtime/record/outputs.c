@@ -151,6 +151,7 @@ static uint64_t copy_in(void *copy, uint64_t address, uint64_t size)
 static long plan_buffer(struct thread *t, struct planned_output *output, bool copy_all)
 {
     output->capacity = capacity_of(&output->rule, output->count);
+    guards_open(output->address, output->address + output->capacity);
     if (!output->capacity ||
         (!copy_all && !volatile_next(output->address, output->address + output->capacity)))
         return 0;

@@ -175,12 +175,20 @@ struct volatile_range *volatile_at(uint64_t address);
 struct volatile_range *volatile_next(uint64_t address, uint64_t end); // the first that overlaps
 bool volatile_has_room(void); // for the splits and additions of one call
 bool volatile_cover(uint64_t start, uint64_t end, int access);
-void volatile_uncover(uint64_t start, uint64_t end);
-void volatile_forget(uint64_t start, uint64_t end); // the program has unmapped or replaced it
+void volatile_uncover(uint64_t start, uint64_t end); // opens the guards there too
+void volatile_forget(uint64_t start, uint64_t end);  // the program has unmapped or replaced it
 long volatile_protect(uint64_t start, uint64_t end, int access);
 uint64_t reachable(uint64_t address); // its alias, if it has one
 bool guest_read(void *to, uint64_t address, size_t size);
 bool guest_write(uint64_t address, const void *from, size_t size); // logs it
+
+// guards.c: write protection for hot code on writable pages.
+extern bool guards_unsettled;
+bool guard_if_hot(struct thread *t); // at a TICK_GUARDABLE; if true, the translation is gone
+// Lets writes through, and tells whether any was barred. Safe in the fault handler.
+bool guards_open(uint64_t start, uint64_t end);
+void guards_settle(struct thread *t); // makes a stop; due before the program runs again
+void guards_remove(struct thread *t, uint64_t start, uint64_t end); // both of those
 
 // access.c
 // Brings the shadow up to date and logs the change, after a stop unless `stopped`.

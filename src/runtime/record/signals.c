@@ -39,6 +39,10 @@ static void leave_translated_code(struct thread *t, greg_t *gregs, const struct 
 static void on_fault(struct thread *t, const siginfo_t *info, greg_t *gregs)
 {
     struct mark mark;
+    uint64_t address = (uint64_t)info->si_addr;
+    if (info->si_signo == SIGSEGV && within(gregs[REG_RIP], home, home + HOME_PRIVATE) &&
+        guards_open(address, address + 1))
+        return; // our own write can now go through
     t->fault = (struct fault){*info, gregs[REG_ERR], gregs[REG_TRAPNO], gregs[REG_CR2]};
     if (within(gregs[REG_RIP], safe_exchange_start, safe_end))
         gregs[REG_RIP] = (greg_t)safe_exchange_failed;

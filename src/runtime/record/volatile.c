@@ -101,6 +101,7 @@ static void remove_ranges(uint64_t start, uint64_t end, bool move_back)
 
 void volatile_uncover(uint64_t start, uint64_t end)
 {
+    guards_open(start, end);
     remove_ranges(start, end, true);
 }
 
