@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <zstd.h>
 
-#include "base/cursor.h"
 #include "base/strings.h"
 
 #define MICROSOFT_MAGIC "TTDLog"
@@ -53,10 +52,9 @@ static struct error *check_header(const struct trace *trace, struct cursor *c)
     return NULL;
 }
 
-struct error *trace_read_chunk(const struct trace *trace, const struct chunk *chunk,
-                               struct buffer *out)
+struct error *chunk_decode(const uint8_t *file, const struct chunk *chunk, struct buffer *out)
 {
-    const uint8_t *stored = trace->file.data + chunk->offset;
+    const uint8_t *stored = file + chunk->offset;
     buffer_truncate(out, 0);
     void *data = buffer_extend(out, chunk->size);
     if (!(chunk->flags & CHUNK_COMPRESSED))
@@ -64,6 +62,12 @@ struct error *trace_read_chunk(const struct trace *trace, const struct chunk *ch
     else if (ZSTD_decompress(data, chunk->size, stored, chunk->stored_size) != chunk->size)
         return damaged(chunk->offset - CHUNK_HEADER_SIZE, "a chunk does not decompress");
     return NULL;
+}
+
+struct error *trace_read_chunk(const struct trace *trace, const struct chunk *chunk,
+                               struct buffer *out)
+{
+    return chunk_decode(trace->file.data, chunk, out);
 }
 
 static struct error *add_facts(struct trace *trace, const struct chunk *chunk)
@@ -107,46 +111,77 @@ static struct error *add_chunk(struct trace *trace, const struct chunk *chunk)
     case CHUNK_EVENTS:
         vec_push(&trace->records, *chunk);
         return NULL;
+    case CHUNK_RING:
+        trace->ring_limit = chunk->key;
+        return NULL;
     default: // added by a later release that kept the version, so it is not needed
         return NULL;
     }
 }
 
 // A machine that crashed may have extended the file without writing it.
-static bool only_zeroes_from(const struct trace *trace, size_t offset)
+static bool only_zeroes_from(const struct cursor *c, size_t offset)
 {
-    for (; offset < trace->file.size; offset++)
-        if (trace->file.data[offset])
+    for (; offset < c->size; offset++)
+        if (c->data[offset])
             return false;
     return true;
 }
 
+struct cursor trace_chunks(const struct mapped_file *file)
+{
+    struct cursor c = cursor_over(file->data, file->size);
+    cursor_seek(&c, TRACE_HEADER_SIZE);
+    return c;
+}
+
+struct error *chunk_next(struct cursor *c, struct chunk *out)
+{
+    *out = (struct chunk){0};
+    if (cursor_left(c) < CHUNK_HEADER_SIZE)
+        return NULL;
+    size_t start = c->pos;
+    struct chunk chunk = {.type = cursor_le16(c)};
+    chunk.flags = cursor_le16(c);
+    chunk.stored_size = cursor_le32(c);
+    chunk.key = cursor_le64(c);
+    chunk.checksum = cursor_le64(c);
+    chunk.size = cursor_le32(c);
+    if (cursor_le32(c) != (uint32_t)hash_bytes(c->data + start, CHECKED_HEADER_SIZE) || !chunk.type)
+        return only_zeroes_from(c, start) ? NULL : damaged(start, "a chunk's header is wrong");
+    if (chunk.size > CHUNK_MAX_SIZE ||
+        (!(chunk.flags & CHUNK_COMPRESSED) && chunk.size != chunk.stored_size))
+        return damaged(start, "a chunk's size is impossible");
+    chunk.offset = c->pos;
+    const uint8_t *stored = cursor_bytes(c, chunk.stored_size);
+    if (!stored)
+        return NULL;
+    if (hash_bytes(stored, chunk.stored_size) != chunk.checksum)
+        return damaged(start, "a chunk's checksum is wrong");
+    *out = chunk;
+    return NULL;
+}
+
 static struct error *read_chunks(struct trace *trace, struct cursor *c)
 {
-    while (cursor_left(c) >= CHUNK_HEADER_SIZE) {
-        size_t start = c->pos;
-        struct chunk chunk = {.type = cursor_le16(c)};
-        chunk.flags = cursor_le16(c);
-        chunk.stored_size = cursor_le32(c);
-        chunk.key = cursor_le64(c);
-        chunk.checksum = cursor_le64(c);
-        chunk.size = cursor_le32(c);
-        if (cursor_le32(c) != (uint32_t)hash_bytes(c->data + start, CHECKED_HEADER_SIZE))
-            return only_zeroes_from(trace, start) ? NULL
-                                                  : damaged(start, "a chunk's header is wrong");
-        if (chunk.size > CHUNK_MAX_SIZE ||
-            (!(chunk.flags & CHUNK_COMPRESSED) && chunk.size != chunk.stored_size))
-            return damaged(start, "a chunk's size is impossible");
-        chunk.offset = c->pos;
-        const uint8_t *stored = cursor_bytes(c, chunk.stored_size);
-        if (!stored)
-            break;
-        if (hash_bytes(stored, chunk.stored_size) != chunk.checksum)
-            return damaged(start, "a chunk's checksum is wrong");
+    for (struct chunk chunk;;) {
+        TRY(chunk_next(c, &chunk));
+        if (!chunk.type)
+            return NULL;
         trace->identity = trace->identity * 31 + chunk.checksum;
         TRY(add_chunk(trace, &chunk));
     }
-    return NULL;
+}
+
+static struct error *open_ring(const char *path, struct trace **out)
+{
+    registry_each (opener, ring_openers) {
+        struct mapped_file finished;
+        TRY(opener->open(path, &finished));
+        return trace_adopt(&finished, path, out);
+    }
+    return error_remedy(error_new("the ring has not been finished"),
+                        "run `hindcast info` on it where it was recorded");
 }
 
 struct error *trace_adopt(struct mapped_file *file, const char *path, struct trace **out)
@@ -159,6 +194,8 @@ struct error *trace_adopt(struct mapped_file *file, const char *path, struct tra
     struct cursor c = cursor_over(trace->file.data, trace->file.size);
     TRY(check_header(trace, &c));
     TRY(read_chunks(trace, &c));
+    if (trace->ring_limit)
+        return open_ring(path, out);
     trace->cut_off = !trace_fact(trace, "end");
     if (trace->records.count < 2 || trace->records.items[0].type != CHUNK_IMAGE)
         return error_remedy(error_new("the trace was cut off before the program's first state"),

@@ -2,8 +2,10 @@
 #pragma once
 
 #include "base/arena.h"
+#include "base/cursor.h"
 #include "base/file.h"
 #include "base/map.h"
+#include "base/registry.h"
 #include "base/vec.h"
 
 #define TRACE_MAGIC "\x89HCT\r\n\x1a\n"
@@ -24,6 +26,11 @@ enum chunk_type {
     CHUNK_FILE_BLOCK, // part of its content
     CHUNK_IMAGE,      // records that start from nothing: at the beginning, and after each exec
     CHUNK_EVENTS,     // records that go on from the chunk before
+
+    // Only in a ring that has not been finished. See format/trace_ring.h.
+    CHUNK_RING = 16, // key: the limit on the trace's size
+    CHUNK_KEYFRAME,  // records of a whole state; key: 1 if the records before do not lead to it
+    CHUNK_FILE_USED, // key: the id of a file that the segment maps
 };
 
 struct chunk {
@@ -47,10 +54,17 @@ struct trace {
     VEC(struct trace_file) files; // by id; [0] is unused
     struct map blocks;            // key → struct chunk
     string_vec facts;
-    uint64_t identity; // changes with any chunk
-    bool cut_off;      // the recorder did not finish it
+    uint64_t identity;   // changes with any chunk
+    bool cut_off;        // the recorder did not finish it
+    uint64_t ring_limit; // 0 except while an unfinished ring is being opened
     struct arena arena;
 };
+
+// Turns an unfinished ring into a trace, which may take a replay.
+struct ring_opener {
+    struct error *(*open)(const char *path, struct mapped_file *out);
+};
+DECLARE_REGISTRY(ring_openers, struct ring_opener);
 
 // Whether these bytes begin a recording: ours, or Microsoft's, which trace_adopt refuses.
 bool trace_recognise(const uint8_t *data, size_t size);
@@ -68,6 +82,11 @@ const struct chunk *trace_file_block(const struct trace *trace, uint64_t file, u
 const char *trace_fact(const struct trace *trace, const char *name); // the last value, or NULL
 uint64_t trace_fact_number(const struct trace *trace, const char *name, uint64_t otherwise);
 void trace_facts(const struct trace *trace, const char *name, string_vec *out); // every value
+
+struct cursor trace_chunks(const struct mapped_file *file); // just after the header
+// Checks and passes the next chunk of a file. The type is 0 where the whole chunks end.
+struct error *chunk_next(struct cursor *c, struct chunk *out);
+struct error *chunk_decode(const uint8_t *file, const struct chunk *chunk, struct buffer *out);
 
 // Writing: appends the header, or a whole chunk, to `out`.
 void trace_encode_header(struct buffer *out);

@@ -39,6 +39,11 @@ enum record_kind {
     RECORD_EXIT,        // status
     RECORD_IMAGE,       // clock, home address, process id; the auxiliary vector
     RECORD_VDSO,        // address of a function, its system call number
+
+    // About the memory of an image.
+    RECORD_UNAVAILABLE = 64, // start, size: left out of a ring's window, which never touches it
+    RECORD_KEPT,             // start, size: as in the last keyframe. Only on the way to a ring
+    RECORD_STORED,           // start, size, offset in the ring's pages. Only in a ring's segments
 };
 
 enum stop_field {

@@ -19,7 +19,9 @@ enum {
 
 void files_deinit(struct files *files)
 {
-    string_map_deinit(&files->known);
+    map_deinit(&files->known);
+    vec_deinit(&files->by_id);
+    vec_deinit(&files->free_ids);
     map_deinit(&files->stored);
 }
 
@@ -54,22 +56,36 @@ bool file_is_volatile(int fd, const char *path, unsigned flags)
            !is_elf(fd);
 }
 
+static uint64_t take_id(struct files *files, struct known_file file)
+{
+    files->added++;
+    if (!files->free_ids.count) {
+        vec_push(&files->by_id, file);
+        return files->by_id.count;
+    }
+    uint64_t id = files->free_ids.items[--files->free_ids.count];
+    files->by_id.items[id - 1] = file;
+    return id;
+}
+
 static uint64_t identify(struct files *files, const char *path, const struct stat *status)
 {
     DEFER(buffer_deinit) struct buffer key = {0};
     uint64_t identity[] = {status->st_dev, status->st_ino, status->st_size, status->st_ctim.tv_sec,
                            status->st_ctim.tv_nsec,
                            // File times are too coarse to show a change made a moment ago.
-                           age_of(status) < 2 && !(status->st_mode & 0111) ? files->count : 0};
+                           age_of(status) < 2 && !(status->st_mode & 0111) ? files->added : 0};
     buffer_append(&key, identity, sizeof identity);
     buffer_puts(&key, path);
-    union map_value *id = string_map_slot(&files->known, key.data, key.size);
+    struct known_file file = {hash_bytes(key.data, key.size), status->st_size};
+    union map_value *id = map_slot(&files->known, file.identity);
     if (!id->number) {
+        id->number = take_id(files, file);
         struct buffer description = {0};
         uint64_t size = htole64(status->st_size);
         buffer_append(&description, &size, sizeof size);
         buffer_puts(&description, path);
-        writer_add(files->writer, CHUNK_FILE, id->number = ++files->count, &description);
+        writer_add(files->writer, CHUNK_FILE, id->number, &description);
     }
     return id->number;
 }
@@ -120,4 +136,24 @@ uint64_t files_add(struct files *files, int fd, const char *path, uint64_t offse
             store(files, fd, id, first, next, settled);
     }
     return id;
+}
+
+bool files_hold(const struct files *files, uint64_t id, uint64_t offset, uint64_t size)
+{
+    if (!id || id > files->by_id.count)
+        return false;
+    uint64_t end = MIN(offset + size, files->by_id.items[id - 1].size);
+    for (uint64_t at = ALIGN_DOWN(offset, FILE_BLOCK_SIZE); at < end; at += FILE_BLOCK_SIZE)
+        if (!map_find(&files->stored, id << FILE_BLOCK_BITS | at / FILE_BLOCK_SIZE))
+            return false;
+    return true;
+}
+
+void files_forget(struct files *files, uint64_t id)
+{
+    const struct known_file *file = &files->by_id.items[id - 1];
+    for (uint64_t block = 0; block * FILE_BLOCK_SIZE < file->size; block++)
+        map_remove(&files->stored, id << FILE_BLOCK_BITS | block);
+    map_remove(&files->known, file->identity);
+    vec_push(&files->free_ids, id);
 }

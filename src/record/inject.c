@@ -137,6 +137,8 @@ static struct error *prepare(struct recorder *recorder, struct image *image, str
     struct error *err = build_home(recorder, image, &made, threads, count);
     if (err)
         take_back(&made);
+    else
+        keyframes_prepare(recorder, image, &made.calls);
     remote_calls_end(&made.calls);
     return err;
 }

@@ -8,10 +8,18 @@ struct record_options {
     bool overwrite;
     unsigned cpu_level; // 2 or 3 to hide newer features; else 0
     bool chaos;
-    const char *ready_file; // created once the recording has begun; or NULL
+    const char *ready_file;     // created once the recording has begun; or NULL
+    uint64_t max_bytes;         // of the trace; 0 for no limit
+    bool ring;                  // at the limit, drop the oldest history instead of ending
+    const char *stop_on_output; // an extended regular expression, or NULL
+    uint64_t stop_on_rss;       // bytes, or 0
     // Hears at once of an early end, or of a doubt about the trace.
     void (*warn)(const char *message);
 };
+
+#define NO_LIMIT_GIVEN UINT64_MAX
+// Sets the sizes from the flags' values, and checks them and `stop_on_output`.
+struct error *record_set_limits(struct record_options *options, uint64_t max_mb, uint64_t rss_mb);
 
 struct record_result {
     int status;        // as a shell gives it: 128 + signal for a signal

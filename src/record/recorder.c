@@ -41,7 +41,8 @@ struct error *recorder_init(struct recorder *recorder, const struct record_optio
         return error_remedy(error_new("cannot watch process %d", pid),
                             "recording needs /proc and Linux 5.13 or later");
     recorder->streams_are_one = streams_are_one(recorder->dir);
-    TRY(writer_create(options->path, options->overwrite, &recorder->writer));
+    TRY(triggers_init(&recorder->triggers, options));
+    TRY(writer_create(options, &recorder->writer));
     recorder->files.writer = recorder->writer;
     SCOPED(error_free) struct error *deaf = control_listen(pid, &recorder->listener);
     if (deaf)
@@ -70,6 +71,7 @@ void recorder_deinit(struct recorder *recorder)
     writer_destroy(recorder->writer);
     image_destroy(recorder->image);
     files_deinit(&recorder->files);
+    triggers_deinit(&recorder->triggers);
     free(recorder->end);
     vec_deinit(&recorder->stoppers);
     close_scoped(&recorder->listener);
@@ -160,6 +162,12 @@ static void serve_request(struct recorder *recorder)
         word[0] =
             translator_set_site(translator, &translator->instrumentation.careful, word[0], word[1]);
         break;
+    case REQUEST_KEYFRAME:
+        word[0] = keyframe_write(recorder);
+        break;
+    case REQUEST_WRITTEN:
+        triggers_see_output(recorder, word[0], word[1], word[2]);
+        break;
     case REQUEST_EXEC:
         follow_exec(recorder, (pid_t)word[0]);
         return;
@@ -188,6 +196,7 @@ bool recorder_serve(struct recorder *recorder)
         recorder->listened_at = now;
         control_serve(recorder, recorder->listener);
     }
+    triggers_check(recorder);
     if (home_wait(recorder->image->home, IDLE_CHECK_NS))
         serve_request(recorder);
     else if (poll(&(struct pollfd){recorder->pidfd, POLLIN, 0}, 1, 0) > 0)

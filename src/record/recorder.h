@@ -5,10 +5,12 @@
 #include <sys/types.h>
 
 #include "record/control.h"
+#include "record/dirty.h"
 #include "record/files.h"
 #include "record/mappings.h"
 #include "record/record.h"
 #include "record/tracee.h"
+#include "record/triggers.h"
 #include "record/writer.h"
 #include "runtime/record/shared.h"
 #include "translate/translator.h"
@@ -21,6 +23,7 @@ struct image {
     struct home *home;
     struct record_control *shared;
     struct translator *translator;
+    struct dirty *dirty;
     bool started; // the runtime has taken the signals over
 };
 
@@ -32,6 +35,8 @@ struct recorder {
     char **command; // that we launched, or NULL
     struct writer *writer;
     struct files files;
+    struct triggers triggers;
+    bool ring_announced;
     struct image *image; // NULL once the process has left the runtime, or ended
     uint64_t clock;      // at the end of the last image
     uint8_t stream[MAX_STREAM_FDS];
@@ -69,6 +74,11 @@ DEFINE_SCOPED(image_destroy, struct image *)
 void image_survey(struct recorder *recorder, struct image *image);
 // Writes the memory as it is, while every thread waits.
 void image_write(struct recorder *recorder, struct image *image);
+
+// keyframe.c
+void keyframes_prepare(struct recorder *recorder, struct image *image, struct remote_calls *calls);
+void keyframes_start(struct recorder *recorder, const struct image *image, uint64_t image_bytes);
+uint64_t keyframe_write(struct recorder *recorder); // answers REQUEST_KEYFRAME
 
 // exec.c: answers REQUEST_EXEC and follows the process into its next image, if there is one.
 void follow_exec(struct recorder *recorder, pid_t inner_tid);

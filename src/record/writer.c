@@ -1,18 +1,15 @@
 #include "record/writer.h"
 
-#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include "format/trace_output.h"
 #include "runtime/sys.h"
 
 enum {
     DRAIN_EVERY_NS = 100000000, // what a killed recorder loses at most
     MOST_QUEUED_BYTES = 64 << 20,
-    LEVEL_USUAL = 1,
-    LEVEL_HURRIED = -5,
 };
 
 struct job {
@@ -25,14 +22,9 @@ struct job {
 };
 
 struct writer {
-    int fd;
-    char *path;
-    uint64_t size; // of the whole chunks written
+    struct store *store;
     pthread_t thread;
     bool running;
-    struct chunk_encoder *encoder;
-    struct buffer encoded;
-    struct error *_Atomic failure;
 
     pthread_mutex_t lock; // for the rest
     pthread_cond_t changed;
@@ -43,47 +35,19 @@ struct writer {
     bool let_go, finishing;
 };
 
-static void append(struct writer *writer, const void *head, size_t head_size, const void *rest,
-                   size_t rest_size)
-{
-    if (writer->failure)
-        return;
-    if (fd_write_all(writer->fd, head, head_size) && fd_write_all(writer->fd, rest, rest_size)) {
-        writer->size += head_size + rest_size;
-        return;
-    }
-    writer->failure = error_remedy(error_errno("cannot write %s", writer->path),
-                                   "free some space, or record to another file system");
-    if (ftruncate(writer->fd, (off_t)writer->size) == 0) // readers skip a torn chunk anyway
-        lseek(writer->fd, 0, SEEK_END);
-}
-
-static void write_chunk(struct writer *writer, enum chunk_type type, uint64_t key, const void *data,
-                        size_t size, int level)
-{
-    if (level) {
-        buffer_truncate(&writer->encoded, 0);
-        chunk_encode(writer->encoder, type, key, data, size, level, &writer->encoded);
-        append(writer, writer->encoded.data, writer->encoded.size, NULL, 0);
-    } else {
-        uint8_t header[CHUNK_HEADER_SIZE];
-        chunk_encode_header(type, key, data, size, header);
-        append(writer, header, sizeof header, data, size);
-    }
-}
-
 static void run_job(struct writer *writer, struct job *job)
 {
     if (job->fd < 0) {
-        write_chunk(writer, job->type, job->key, job->data.data, job->data.size, LEVEL_USUAL);
+        store_write(writer->store, job->type, job->key, job->data.data, job->data.size,
+                    LEVEL_USUAL);
         return;
     }
     char *block = buffer_extend(&job->data, FILE_BLOCK_SIZE);
-    for (uint64_t key = job->key; key < job->end_key && !writer->failure; key++) {
+    for (uint64_t key = job->key; key < job->end_key && !writer_failure(writer); key++) {
         ssize_t size =
             pread(job->fd, block, FILE_BLOCK_SIZE, (off_t)(uint32_t)key * FILE_BLOCK_SIZE);
         if (size > 0)
-            write_chunk(writer, CHUNK_FILE_BLOCK, key, block, size, LEVEL_HURRIED);
+            store_write(writer->store, CHUNK_FILE_BLOCK, key, block, size, LEVEL_HURRIED);
     }
     close(job->fd);
 }
@@ -122,11 +86,14 @@ static void drain(struct writer *writer, struct record_control *shared, const ui
         uint64_t next_lap = ALIGN_DOWN(tail, LOG_SIZE) + LOG_SIZE;
         uint64_t end = head < next_lap ? head : MIN(shared->log_lap_end, next_lap);
         if (end > tail)
-            write_chunk(writer, CHUNK_EVENTS, 0, log + tail % LOG_SIZE, end - tail, level);
+            store_write(writer->store, CHUNK_EVENTS, 0, log + tail % LOG_SIZE, end - tail, level);
         shared->log_tail = tail = MIN(head, next_lap);
         shared->log_drained.rings++;
         futex_wake_all(&shared->log_drained.rings);
     }
+    uint64_t room = store_log_until_keyframe(writer->store);
+    if (room)
+        shared->keyframe_at = tail + room - 1;
 }
 
 static void *run(void *argument)
@@ -159,26 +126,15 @@ static void *run(void *argument)
     return NULL;
 }
 
-struct error *writer_create(const char *path, bool overwrite, struct writer **out)
+struct error *writer_create(const struct record_options *options, struct writer **out)
 {
-    // Written in place, so that a recorder that is killed leaves its trace under its name.
-    struct new_file file = {0};
-    TRY(new_file_create(path, overwrite, &file));
-    struct error *err = new_file_commit(&file);
-    int fd = err ? -1 : fcntl(file.fd, F_DUPFD_CLOEXEC, 3);
-    new_file_close(&file);
-    if (fd < 0)
-        return err ? err : error_errno("cannot write %s", path);
-
+    struct store *store;
+    TRY(store_create(options, &store));
     struct writer *writer = *out = xcalloc(1, sizeof *writer);
-    writer->fd = fd;
-    writer->path = xstrdup(path);
+    writer->store = store;
     writer->last = &writer->first;
-    writer->encoder = chunk_encoder_create();
     pthread_mutex_init(&writer->lock, NULL);
     pthread_cond_init(&writer->changed, NULL);
-    trace_encode_header(&writer->encoded);
-    append(writer, writer->encoded.data, writer->encoded.size, NULL, 0);
 
     sigset_t all, old;
     sigfillset(&all);
@@ -240,31 +196,43 @@ void writer_follow(struct writer *writer, struct record_control *shared, const u
 
 const struct error *writer_failure(struct writer *writer)
 {
-    return writer->failure;
+    return store_failure(writer->store);
+}
+
+struct store_status writer_status(struct writer *writer)
+{
+    return store_status(writer->store);
+}
+
+struct ring *writer_ring(struct writer *writer)
+{
+    return store_ring(writer->store);
+}
+
+static void end_thread(struct writer *writer)
+{
+    if (!writer->running)
+        return;
+    writer_follow(writer, NULL, NULL);
+    pthread_mutex_lock(&writer->lock);
+    writer->finishing = true;
+    wake(writer);
+    pthread_mutex_unlock(&writer->lock);
+    pthread_join(writer->thread, NULL);
+    writer->running = false;
 }
 
 struct error *writer_finish(struct writer *writer)
 {
-    if (writer->running) {
-        writer_follow(writer, NULL, NULL);
-        pthread_mutex_lock(&writer->lock);
-        writer->finishing = true;
-        wake(writer);
-        pthread_mutex_unlock(&writer->lock);
-        pthread_join(writer->thread, NULL);
-        writer->running = false;
-    }
-    return atomic_exchange(&writer->failure, NULL);
+    end_thread(writer);
+    return store_finish(writer->store);
 }
 
 void writer_destroy(struct writer *writer)
 {
     if (!writer)
         return;
-    error_free(writer_finish(writer));
-    close(writer->fd);
-    free(writer->path);
-    chunk_encoder_destroy(writer->encoder);
-    buffer_deinit(&writer->encoded);
+    end_thread(writer);
+    store_destroy(writer->store);
     free(writer);
 }

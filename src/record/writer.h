@@ -2,12 +2,14 @@
 #pragma once
 
 #include "format/trace.h"
+#include "record/record.h"
+#include "record/store.h"
 #include "runtime/record/shared.h"
 
 struct writer;
 
-struct error *writer_create(const char *path, bool overwrite, struct writer **out);
-// Writes what is still queued. Reports the first write that failed.
+struct error *writer_create(const struct record_options *options, struct writer **out);
+// Writes what is still queued, and makes one file of a ring. Reports the first write that failed.
 struct error *writer_finish(struct writer *writer);
 void writer_destroy(struct writer *writer);
 
@@ -21,3 +23,7 @@ void writer_follow(struct writer *writer, struct record_control *shared, const u
 
 // Why it has stopped writing, or NULL. The trace is whole up to there.
 const struct error *writer_failure(struct writer *writer);
+
+struct store_status writer_status(struct writer *writer); // from any thread
+// NULL without --ring. For use only between writer_follow(NULL) and the next chunk.
+struct ring *writer_ring(struct writer *writer);

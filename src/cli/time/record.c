@@ -24,6 +24,7 @@ static int run(const struct command *command, int argc, char **argv)
 {
     struct record_options options = {.warn = warn};
     const char *level = NULL;
+    uint64_t max_mb = NO_LIMIT_GIVEN, rss_mb = NO_LIMIT_GIVEN;
     const struct flag flags[] = {
         {"--output", 'o', .alias = "-out", .value = "TRACE",
          .help = "the trace to write (default: PROGRAM01.hct)", .text = &options.path},
@@ -31,6 +32,13 @@ static int run(const struct command *command, int argc, char **argv)
         {"--chaos", .help = "vary the threads' schedule, to provoke races", .on = &options.chaos},
         {"--cpu", .value = "LEVEL", .help = "hide features beyond x86-64-v2 or x86-64-v3",
          .text = &level},
+        {"--ring", .alias = "-ring", .help = "keep only the newest history", .on = &options.ring},
+        {"--max-file", .alias = "-maxFile", .value = "MB",
+         .help = "the trace's greatest size (default with --ring: 2048)", .number = &max_mb},
+        {"--stop-on-output", .value = "REGEX", .help = "stop when a line of output matches",
+         .text = &options.stop_on_output},
+        {"--stop-on-rss", .value = "MB", .help = "stop when the program uses this much memory",
+         .number = &rss_mb},
         {"--ready-file", .value = "PATH", .help = "create PATH once the recording has begun",
          .text = &options.ready_file},
         {0},
@@ -43,6 +51,9 @@ static int run(const struct command *command, int argc, char **argv)
         options.cpu_level = 3;
     else if (level)
         return command_misused(command, "--cpu takes x86-64-v2 or x86-64-v3, not '%s'", level);
+    SCOPED(error_free) struct error *wrong = record_set_limits(&options, max_mb, rss_mb);
+    if (wrong)
+        return command_misused(command, "%s", wrong->message);
 
     SCOPED(free) char *chosen = options.path ? NULL : next_free_name(program.items[0]);
     if (chosen)

@@ -74,6 +74,7 @@ static struct thread *prepare_child(struct thread *t, const struct call *clone)
     child->signal_stack = flags & CLONE_VFORK ? t->signal_stack : (stack_t){.ss_flags = SS_DISABLE};
     child->exit_word = flags & CLONE_CHILD_CLEARTID ? clone->args[CLONE_CHILD_WORD] : 0;
     memcpy(child->name, t->name, sizeof t->name);
+    vectors_save(&xsave_layout, &child->vectors);
     return child;
 }
 
@@ -140,6 +141,7 @@ static void record_vfork(struct thread *t, const struct call *call, const struct
     process.stream = memcpy(stream, process.stream, sizeof stream);
     child->process = &process;
     child->is_vfork_child = true;
+    vfork_children++;
     long result = start_child(clone, child);
     if (child->tid) {
         bool holds_token = token_holder == child;
@@ -152,6 +154,7 @@ static void record_vfork(struct thread *t, const struct call *call, const struct
         LOG_EFFECT(RECORD_THREAD_END, child->slot);
         streams_forget_writer(child);
     }
+    vfork_children--;
     thread_retire(child);
     finish_clone(t, call, clone, result);
 }

@@ -48,6 +48,8 @@ static bool must_end(void)
 void thread_continue(struct thread *t)
 {
     for (;;) {
+        if (keyframe_is_due())
+            keyframe_take(t);
         t->attention = 0;
         if (guards_unsettled)
             guards_settle(t);
@@ -81,7 +83,8 @@ static void exit_tick(struct thread *t, const struct exit_record *record)
         log_interrupt(t);
         log_time();
     }
-    if (t->attention || must_end() || (record->detail == TICK_GUARDABLE && guard_if_hot(t)))
+    if (t->attention || must_end() || keyframe_is_due() ||
+        (record->detail == TICK_GUARDABLE && guard_if_hot(t)))
         thread_continue(t);
     else if (slice_is_over())
         preempt(t);

@@ -70,10 +70,22 @@ static bool try_record(enum record_kind kind, size_t count, const uint64_t *fiel
     return true;
 }
 
+// At once, so that a recording that ends on some output ends right there.
+static void show_output(uint64_t stream, uint64_t address, uint64_t size)
+{
+    const struct volatile_range *range = volatile_at(address);
+    CONTROL->word[0] = stream;
+    CONTROL->word[1] = address + (range ? range->shadow : 0);
+    CONTROL->word[2] = size;
+    ask(REQUEST_WRITTEN);
+}
+
 void log_record(enum record_kind kind, size_t count, const uint64_t *fields, const void *data,
                 size_t size)
 {
-    try_record(kind, count, fields, data, size);
+    if (try_record(kind, count, fields, data, size) && kind == RECORD_OUTPUT &&
+        SHARED->watch_output)
+        show_output(fields[0], size ? (uint64_t)data : fields[1], size ? size : fields[2]);
 }
 
 // A stop takes a place on the clock too.

@@ -129,6 +129,16 @@ bool time_is_due(uint64_t cycles); // since it was last logged
 void log_time(void);
 extern long (*vdso_clock_gettime)(long clock, struct timespec *out);
 
+// keyframe.c
+extern unsigned vfork_children;
+static inline bool keyframe_is_due(void)
+{
+    uint64_t at = atomic_load_explicit(&SHARED->keyframe_at, memory_order_relaxed);
+    return at && at <= atomic_load_explicit(&SHARED->log_head, memory_order_relaxed);
+}
+void keyframe_take(struct thread *t);
+void keyframe_save_registers(struct thread *t); // before another thread may get the token
+
 // token.c
 extern struct thread *token_holder, *last_runner;
 void token_acquire(struct thread *t);

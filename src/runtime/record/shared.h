@@ -31,7 +31,9 @@ enum record_request {
     REQUEST_CAREFUL, // pc, whether it is wanted; answers whether that was news
     REQUEST_EXEC,    // thread id; answers whether the new program will be recorded
     REQUEST_EXEC_FAILED,
-    REQUEST_ENDED, // enum end_reason, detail: the threads are about to run natively
+    REQUEST_ENDED,    // enum end_reason, detail: the threads are about to run natively
+    REQUEST_KEYFRAME, // `volatile_ranges` is up to date; answers the bytes of log until the next
+    REQUEST_WRITTEN,  // stream, address, size: the program has written this
 };
 
 enum mapped_answer {
@@ -64,6 +66,7 @@ enum end_reason {
 struct volatile_start {
     uint64_t start, end;
     unsigned access; // PROT_*
+    int64_t shadow;  // at a keyframe: how far away the content is that a replay would have
 };
 
 struct record_control {
@@ -75,6 +78,8 @@ struct record_control {
     struct bell log_filled, log_drained;
 
     _Alignas(64) atomic_uint stop_wanted;
+    _Atomic uint64_t keyframe_at; // a ring wants one once `log_head` is here; else 0
+    bool watch_output, has_fsgsbase;
     uint64_t clock; // at the start, and at the last stop
 
     uint64_t caught_at[32]; // by signal, on the time-stamp counter

@@ -117,6 +117,7 @@ void token_acquire(struct thread *t)
 
 void token_release(struct thread *t)
 {
+    keyframe_save_registers(t);
     t->steps_left = 0;
     token_holder = NULL;
     lock_queue();
@@ -132,6 +133,7 @@ void token_release(struct thread *t)
 
 void token_lend(struct thread *t)
 {
+    keyframe_save_registers(t);
     struct thread *first = first_waiter;
     unsigned waiting = TURN_WAITING;
     if (first && atomic_compare_exchange_strong(&first->turn, &waiting, TURN_WATCHING))

@@ -1,0 +1,289 @@
+#include "record/dirty.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/map.h"
+#include "base/strings.h"
+#include "target/proc.h"
+
+// Documentation/admin-guide/mm/pagemap.rst. Debian 12's headers are older than the ioctl.
+#define ENTRY_PRESENT ((uint64_t)1 << 63)
+#define ENTRY_SWAPPED ((uint64_t)1 << 62)
+#define ENTRY_OF_FILE ((uint64_t)1 << 61)
+#define SCAN_PAGEMAP _IOWR('f', 16, struct scan_request)
+
+struct scan_request {
+    uint64_t size, flags, start, end, walk_end, runs, run_count, most_pages;
+    uint64_t inverted, all_of, any_of, reported;
+};
+
+struct page_run {
+    uint64_t start, end, categories;
+};
+
+enum {
+    SCAN_PROTECTS = 1,
+    SCAN_NEEDS_REGISTRATION = 2,
+    IS_WRITTEN = 2,
+    IS_OF_FILE = 4,
+    IS_PRESENT = 8,
+    IS_SWAPPED = 16,
+    IS_ZERO_PAGE = 32,
+    FEATURE_ASYNCHRONOUS = 1 << 15 | 1 << 13,
+
+    PAGEMAP_BATCH = 4096,
+    RUN_BATCH = 1024,
+    LARGE_RANGE = 1 << 30,
+};
+
+struct dirty {
+    pid_t pid;
+    int memory, pagemap, smaps, userfault;
+    bool remembers, can_scan;
+    struct map hashes, old_hashes; // by address
+    struct buffer smaps_text;      // of this pass, once needed
+    uint8_t bytes[RECORD_MAX_DATA];
+};
+
+struct scan {
+    struct dirty *dirty;
+    int64_t distance;
+    enum page_source source;
+    struct page_visitor *visitor;
+    bool compares;
+};
+
+static struct scan_request request_for(struct span range, uint64_t flags)
+{
+    return (struct scan_request){.size = sizeof(struct scan_request),
+                                 .flags = flags,
+                                 .start = range.start,
+                                 .end = range.end,
+                                 .any_of = IS_PRESENT | IS_SWAPPED};
+}
+
+struct dirty *dirty_create(int dir, pid_t pid, int memory, bool remembers)
+{
+    struct dirty *dirty = xcalloc(1, sizeof *dirty);
+    dirty->pid = pid;
+    dirty->memory = memory;
+    dirty->pagemap = proc_open_file(dir, 0, "pagemap", O_RDONLY);
+    dirty->smaps = proc_open_file(dir, 0, "smaps", O_RDONLY);
+    dirty->userfault = -1;
+    dirty->remembers = remembers;
+    struct scan_request nothing = request_for((struct span){0}, 0);
+    dirty->can_scan = ioctl(dirty->pagemap, SCAN_PAGEMAP, &nothing) >= 0;
+    return dirty;
+}
+
+void dirty_destroy(struct dirty *dirty)
+{
+    if (!dirty)
+        return;
+    close_scoped(&dirty->pagemap);
+    close_scoped(&dirty->smaps);
+    close_scoped(&dirty->userfault);
+    map_deinit(&dirty->hashes);
+    map_deinit(&dirty->old_hashes);
+    buffer_deinit(&dirty->smaps_text);
+    free(dirty);
+}
+
+bool dirty_kernel_can_help(const struct dirty *dirty)
+{
+    return dirty->can_scan;
+}
+
+void dirty_use_userfault(struct dirty *dirty, int fd)
+{
+    struct uffdio_api api = {.api = UFFD_API, .features = FEATURE_ASYNCHRONOUS};
+    if (ioctl(fd, UFFDIO_API, &api) == 0)
+        dirty->userfault = fd;
+    else
+        close_scoped(&fd);
+}
+
+bool dirty_has_userfault(const struct dirty *dirty)
+{
+    return dirty->userfault >= 0;
+}
+
+void dirty_begin_pass(struct dirty *dirty)
+{
+    map_deinit(&dirty->old_hashes);
+    dirty->old_hashes = dirty->hashes;
+    dirty->hashes = (struct map){0};
+    buffer_truncate(&dirty->smaps_text, 0);
+}
+
+// The quick way cannot read what the program itself may not.
+static size_t read_pages(struct dirty *dirty, uint64_t address, size_t size)
+{
+    ssize_t got = process_vm_readv(dirty->pid, &(struct iovec){dirty->bytes, size}, 1,
+                                   &(struct iovec){(void *)address, size}, 1, 0);
+    if (got <= 0)
+        got = pread(dirty->memory, dirty->bytes, size, (off_t)address);
+    return page_down(MAX(got, 0));
+}
+
+enum verdict {
+    AS_SOURCE,
+    CHANGED,
+    UNCHANGED,
+};
+
+static enum verdict judge(const struct scan *scan, uint64_t address, const uint8_t *page)
+{
+    if (scan->source == PAGES_OF_ZEROES && !page[0] && !memcmp(page, page + 1, GUEST_PAGE - 1))
+        return AS_SOURCE;
+    if (!scan->compares)
+        return CHANGED;
+    uint64_t hash = hash_bytes(page, GUEST_PAGE);
+    map_slot(&scan->dirty->hashes, address)->number = hash;
+    const union map_value *old = map_find(&scan->dirty->old_hashes, address);
+    return old && old->number == hash ? UNCHANGED : CHANGED;
+}
+
+static void report(const struct scan *scan, enum verdict verdict, uint64_t address,
+                   const uint8_t *bytes, uint64_t size)
+{
+    if (verdict == CHANGED)
+        scan->visitor->changed(scan->visitor, address, bytes, size);
+    else if (verdict == UNCHANGED)
+        scan->visitor->unchanged(scan->visitor, address, size);
+}
+
+static void examine(const struct scan *scan, uint64_t start, uint64_t end)
+{
+    const uint8_t *bytes = scan->dirty->bytes;
+    for (size_t size; start < end; start += size ? size : GUEST_PAGE) {
+        size = read_pages(scan->dirty, start, MIN(end - start, RECORD_MAX_DATA));
+        uint64_t address = start - scan->distance;
+        enum verdict verdict = AS_SOURCE;
+        size_t first = 0;
+        for (size_t at = 0; at < size; at += GUEST_PAGE) {
+            enum verdict next = judge(scan, address + at, bytes + at);
+            if (next == verdict)
+                continue;
+            report(scan, verdict, address + first, bytes + first, at - first);
+            verdict = next;
+            first = at;
+        }
+        report(scan, verdict, address + first, bytes + first, size - first);
+    }
+}
+
+// Only pages that exist are protected: marking the others would cost page tables, and a page that
+// is discarded is then simply absent. Returns how far it came.
+static uint64_t scan_runs(const struct scan *scan, struct span range, bool protect, bool trust)
+{
+    struct page_run runs[RUN_BATCH];
+    while (range.start < range.end) {
+        struct scan_request request =
+            request_for(range, protect ? SCAN_PROTECTS | SCAN_NEEDS_REGISTRATION : 0);
+        request.runs = (uint64_t)runs;
+        request.run_count = RUN_BATCH;
+        request.inverted = request.all_of = IS_OF_FILE | IS_ZERO_PAGE;
+        request.reported = trust ? IS_WRITTEN : 0;
+        int count = ioctl(scan->dirty->pagemap, SCAN_PAGEMAP, &request);
+        if (count < 0)
+            break;
+        for (const struct page_run *run = runs; run < runs + count; run++) {
+            if (trust && !(run->categories & IS_WRITTEN))
+                report(scan, UNCHANGED, run->start - scan->distance, NULL, run->end - run->start);
+            else
+                examine(scan, run->start, run->end);
+        }
+        // Some kernels leave `walk_end` behind the last run.
+        range.start = MAX(request.walk_end, count ? runs[count - 1].end : 0);
+    }
+    return range.start;
+}
+
+// Runtimes reserve terabytes, whose entries would take seconds to read.
+static bool is_unused(struct dirty *dirty, struct span range)
+{
+    struct buffer *text = &dirty->smaps_text;
+    if (!text->size)
+        for (ssize_t got;
+             (got = pread(dirty->smaps, dirty->bytes, sizeof dirty->bytes, (off_t)text->size)) > 0;)
+            buffer_append(text, dirty->bytes, got);
+    bool inside = false;
+    for (const char *line = buffer_text(text); *line; line += *line != '\0') {
+        char *rest;
+        uint64_t start = strtoull(line, &rest, 16);
+        if (*rest == '-' && inside)
+            break;
+        if (*rest == '-')
+            inside = start <= range.start && range.end <= strtoull(rest + 1, NULL, 16);
+        else if (inside && (string_starts(line, "Anonymous:") || string_starts(line, "Swap:")) &&
+                 strtoull(strchr(line, ':') + 1, NULL, 10))
+            return false;
+        line = strchrnul(line, '\n');
+    }
+    return inside;
+}
+
+static void scan_entries(const struct scan *scan, uint64_t start, uint64_t end)
+{
+    uint64_t entries[PAGEMAP_BATCH];
+    if (end - start >= LARGE_RANGE && is_unused(scan->dirty, (struct span){start, end}))
+        return;
+    for (size_t count; start < end; start += count * GUEST_PAGE) {
+        count = MIN((end - start) / GUEST_PAGE, PAGEMAP_BATCH);
+        if (!fd_pread_all(scan->dirty->pagemap, entries, count * sizeof *entries,
+                          start / GUEST_PAGE * sizeof *entries)) {
+            examine(scan, start, start + count * GUEST_PAGE);
+            continue;
+        }
+        for (size_t first = 0, last; first < count; first = last + 1) {
+            for (last = first; last < count && entries[last] & (ENTRY_PRESENT | ENTRY_SWAPPED) &&
+                               !(entries[last] & ENTRY_OF_FILE);)
+                last++;
+            examine(scan, start + first * GUEST_PAGE, start + last * GUEST_PAGE);
+        }
+    }
+}
+
+// A mapping that is new, or that mremap has moved or merged with, is not registered. Its pages may
+// still be marked as protected although they are writable, so the marks are cleared.
+// Registering fails if the program has a userfaultfd of its own there.
+static uint64_t scan_protected(const struct scan *scan, struct span range)
+{
+    struct page_run run;
+    struct scan_request probe = request_for(range, SCAN_NEEDS_REGISTRATION);
+    probe.runs = (uint64_t)&run;
+    probe.run_count = probe.most_pages = 1;
+    bool was_registered = ioctl(scan->dirty->pagemap, SCAN_PAGEMAP, &probe) >= 0;
+    struct uffdio_register wanted = {.range = {range.start, range.end - range.start},
+                                     .mode = UFFDIO_REGISTER_MODE_WP};
+    struct uffdio_writeprotect clear = {.range = wanted.range};
+    if (ioctl(scan->dirty->userfault, UFFDIO_REGISTER, &wanted) ||
+        (!was_registered && ioctl(scan->dirty->userfault, UFFDIO_WRITEPROTECT, &clear)))
+        return range.start;
+    return scan_runs(scan, range, true, was_registered);
+}
+
+// A file's pages are always compared: discarding one leaves a mark that looks like a clean page.
+void dirty_scan(struct dirty *dirty, struct span range, int64_t distance, enum page_source source,
+                struct page_visitor *visitor)
+{
+    struct scan scan = {dirty, distance, source, visitor, false};
+    range.start += distance;
+    range.end += distance;
+    if (source == PAGES_OF_ZEROES && dirty->userfault >= 0)
+        range.start = scan_protected(&scan, range);
+    scan.compares = dirty->remembers;
+    if (source == PAGES_UNKNOWN)
+        examine(&scan, range.start, range.end);
+    else
+        scan_entries(&scan, dirty->can_scan ? scan_runs(&scan, range, false, false) : range.start,
+                     range.end);
+}

@@ -1,0 +1,135 @@
+"""`record --ring`: windows that replay, within the limit, however the recording ends."""
+
+import os
+import platform
+import re
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support import compile_program, hindcast, wait_until
+from support.record import needs_recorder, record, replay
+from support.ring import MB, assert_window, live_recording, ring_flags, rounds, service
+
+pytestmark = needs_recorder
+
+
+def record_ring(folder, megabytes, *command, status=7):
+    trace = folder / "ring.hct"
+    run = record(
+        trace, *command, flags=ring_flags(megabytes), status=status, whole=False, cwd=folder
+    )
+    assert len(run.messages.splitlines()) == 1, run.messages
+    assert trace.stat().st_size <= megabytes * MB
+    assert not (folder / "ring.hct.ring").exists()
+    return run
+
+
+def disk_use(live):
+    sizes = subprocess.run(["du", "-sb", f"{live.trace}.ring"], capture_output=True).stdout
+    return int(sizes.split()[0])
+
+
+def test_a_ring_that_never_fills_holds_the_whole_run(tmp_path):
+    run = record_ring(tmp_path, 64, service("churn"), 600)
+    assert "The base image there needs" in run.messages
+    assert assert_window(run.trace, run.stdout).stdout == run.stdout
+    assert run.trace.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_ring_wrapped_many_times_replays_its_end(tmp_path):
+    run = record_ring(tmp_path, 8, service("churn"), 3000)
+    window = assert_window(run.trace, run.stdout, least_rounds=30)
+    assert run.stdout.endswith(window.stdout) and window.status == 7
+    assert rounds(window.stdout)[0] > 2500
+
+
+@pytest.mark.parametrize("kernel", ["new", "filtered", "old"])
+def test_every_way_of_finding_changed_pages(tmp_path, kernel):
+    flags = ["-DFILTER_ONLY"] * (kernel == "filtered")
+    wrapper = [compile_program("service/older_kernel.c", *flags)] * (kernel != "new")
+    version = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
+    if kernel == "new" and (
+        version < (6, 7) or "Seccomp:\t0" not in Path("/proc/self/status").read_text()
+    ):
+        pytest.skip("asynchronous write protection needs Linux 6.7 and no seccomp filter")
+    with live_recording(tmp_path, ring_flags(8), wrapper=wrapper) as live:
+        for _ in range(5):
+            live.play(150)
+            hindcast("save", live.pid, "-o", tmp_path / "saved.hct", "--force")
+            assert (tmp_path / "saved.hct").stat().st_size <= 8 * MB
+            assert_window(tmp_path / "saved.hct", live.written(), least_rounds=20)
+        assert ("by the kernel" if kernel == "new" else "by comparing") in live.finish()
+        assert assert_window(live.trace, live.written()).status == 7
+
+
+def test_a_window_across_an_exec(tmp_path):
+    run = record_ring(tmp_path, 12, service("churn"), 1000, 0, "exec")
+    window = assert_window(run.trace, run.stdout)
+    assert run.stdout.endswith(window.stdout) and 1000 in rounds(window.stdout)
+
+
+def test_disk_and_memory_stay_flat(tmp_path):
+    def memory(pid):
+        return (
+            int(re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
+        )
+
+    with live_recording(tmp_path, ring_flags(4)) as live:
+        live.play(700)
+        before = (
+            memory(live.pid),
+            memory(live.recorder.pid),
+            len(os.listdir(f"/proc/{live.recorder.pid}/fd")),
+        )
+        for _ in range(10):
+            live.play(200)
+            assert disk_use(live) < 20 * MB and live.trace.stat().st_size < MB
+        assert memory(live.pid) < before[0] + MB
+        assert memory(live.recorder.pid) < before[1] + 24 * MB
+        assert len(os.listdir(f"/proc/{live.recorder.pid}/fd")) < before[2] + 5
+        status = hindcast("save", live.pid, "--status").stdout
+        assert re.search(
+            r"holds the last [\d.]+ seconds in [0-5]\.\d MB, and its base takes", status
+        )
+
+
+@pytest.mark.parametrize("more", [1, 137, 411])
+def test_a_killed_ring_is_finished_when_it_is_opened(tmp_path, more):
+    with live_recording(tmp_path, ring_flags(8)) as live:
+        wait_until(lambda: list(tmp_path.glob("*.ring/segment-*")), "the first segment")
+        live.play(more)
+        live.recorder.send_signal(signal.SIGKILL)
+        live.recorder.wait()
+        live.play(20)
+        window = assert_window(live.trace, live.written(), least_rounds=more // 20)
+        assert "cut off" in window.messages
+        assert live.trace.stat().st_size <= 8 * MB and not list(tmp_path.glob("*.ring"))
+
+
+def test_a_live_ring_opens_and_is_left_alone(tmp_path):
+    with live_recording(tmp_path, ring_flags(8)) as live:
+        live.play(400)
+        window = replay(live.trace)
+        assert rounds(window.stdout) and window.stdout in live.written()
+        second = hindcast("record", "--ring", "--force", "-o", live.trace, "--", "true", status=125)
+        assert "another recording" in second.stderr
+        shutil.copy(live.trace, tmp_path / "alone.hct")
+        assert "alone.hct.ring" in hindcast("info", tmp_path / "alone.hct", status=1).stderr
+        live.finish()
+        assert assert_window(live.trace, live.written()).status == 7
+
+
+def test_a_crash_finishes_the_ring(tmp_path):
+    run = record_ring(tmp_path, 4, service("corrupted"), 3000, status=139)
+    window = replay(run.trace)
+    assert window.status == 139 and b"request 3000 " in window.stdout
+    assert run.stdout.endswith(window.stdout) and b"request 2000 " not in window.stdout
+
+
+def test_a_program_that_cannot_start_leaves_nothing(tmp_path):
+    hindcast("record", "--ring", "-o", tmp_path / "t.hct", "--", tmp_path / "absent", status=125)
+    assert not list(tmp_path.iterdir())
