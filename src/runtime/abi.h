@@ -114,7 +114,7 @@ enum {
 
 enum exit_kind {
     EXIT_MISS = EXIT_MISS_NUMBER, // hot.target is not in the table `detail`
-    EXIT_LINK,                    // the jump whose operand is at `link` has no translation yet
+    EXIT_LINK,                    // a direct jump's target has no translation yet
     EXIT_STALE,                   // the guest's code has changed
     EXIT_TICK,                    // a counter ran out; `link` tries the tick again
     EXIT_TICK_TAKEN,              // the same, but the counter reads 0 and `link` is past the tick
@@ -180,7 +180,7 @@ struct __attribute__((packed)) exit_record {
     struct operand operand[];
 };
 
-// `pc` and `link` are as in the exit; both ends treat the other's words as untrusted.
+// Both ends treat the other's words as untrusted.
 enum request_kind {
     REQUEST_TRANSLATE,  // struct translate_request; answers enum translate_answer, address
     REQUEST_INVALIDATE, // start, end: the code or the zones there are about to go
@@ -190,7 +190,6 @@ enum request_kind {
 struct translate_request {
     uint64_t pc;
     uint64_t table; // to enter it in, or TABLE_COUNT
-    uint64_t link;  // to point at it, or 0
     uint64_t stale; // the present translation is out of date
     // For code in volatile memory, else 0: where its bytes are, as logged and as they really are.
     uint64_t shadow, real, size;
@@ -211,6 +210,7 @@ struct span {
 struct bell {
     _Alignas(64) atomic_uint rings;
     atomic_uint sleeping;
+    atomic_uint processor; // where it was last rung
 };
 
 struct control {

@@ -149,7 +149,6 @@ void prepare_translation(const struct exit_record *record)
     struct translate_request *request = &CONTROL->translate;
     request->pc = hot.cpu->pc;
     request->table = record->kind == EXIT_LINK ? TABLE_COUNT : record->detail;
-    request->link = record->kind == EXIT_LINK ? exit_link(record) : 0;
     request->stale = record->kind == EXIT_STALE;
     request->shadow = request->real = request->size = 0;
 }

@@ -5,21 +5,27 @@
 #include "base/map.h"
 #include "translate/emit.h"
 #include "translate/home.h"
+#include "translate/instruction.h"
 
 struct zone {
     uint64_t address; // 0 while not in use
     uint8_t *memory;
     struct emitter hot, cold;
+    size_t constants; // their offset: they grow down from the end of the cold part
     uint32_t mark_count;
+    uint64_t table_miss[TABLE_COUNT]; // jumps to the runtime's, or 0
 };
 
 // A place where translated code can be entered, with all of the guest's registers in place.
+// It exists from the first jump to it, and outlives its translations.
 struct label {
-    uint64_t pc, address;
+    uint64_t pc, address; // the address is 0 while there is no translation
+    uint64_t request;     // an exit that asks for one, or 0
     bool is_step;
+    struct unit *unit;
     struct link *incoming;
     struct entry *entry[TABLE_COUNT];
-    struct label *next_in_unit;
+    struct label *next_in_unit, *next_in_bucket;
 };
 
 // A run of guest code that was translated together, and is taken back together.
@@ -32,11 +38,12 @@ struct cache {
     struct home *home;
     bool loop_is_fast; // the instruction: it is on AMD's processors
     struct zone zones[ZONE_COUNT];
-    struct map labels[2]; // by pc: of ordinary code, of single steps
-    struct map units;     // page → struct unit_list
-    struct map chains;    // table and slot → struct entry
+    struct map pages;            // number → struct code_page
+    struct code_page *last_page; // looked up
+    struct map chains;           // table and slot → struct entry
     struct arena arena;
     uint64_t generation; // changes when everything is dropped
+    struct shape_memo shapes;
 };
 
 void cache_init(struct cache *cache, struct home *home);
@@ -48,9 +55,13 @@ void cache_place_zone(struct cache *cache, struct zone *zone, uint64_t address);
 // Flushes the cache unless there is room for one more unit in every zone.
 void cache_make_room(struct cache *cache);
 
-struct label *cache_find(const struct cache *cache, uint64_t pc, bool is_step);
+// Only labels that have a translation.
+struct label *cache_find(struct cache *cache, uint64_t pc, bool is_step);
 struct unit *cache_add_unit(struct cache *cache, uint64_t start, uint64_t end);
 struct label *cache_add_label(struct cache *cache, struct unit *unit, uint64_t pc, bool is_step);
+// Once the unit's labels have their addresses: aims the jumps that have been waiting for them.
+void cache_finish_unit(struct cache *cache, const struct unit *unit);
+uint64_t cache_add_constant(struct zone *zone, uint64_t value); // returns its address
 void cache_mark(struct cache *cache, struct zone *zone, struct mark mark); // at the hot end
 
 // The operand `field` of struct hot.
@@ -63,10 +74,9 @@ struct emitter cache_emit_exit(struct cache *cache, struct emitter *e, struct ex
                                const struct operand *operands);
 void cache_resume_at(struct emitter link, uint64_t address);
 
-// Aims a jump's operand at the pc's translation, or at an exit that asks for one.
-void cache_link(struct cache *cache, struct emitter operand, uint64_t pc);
-// The jump operand at a guest address; false if that is not in a zone.
-bool cache_operand_at(struct cache *cache, uint64_t address, struct emitter *out);
+// Aims a jump's operand at the pc's translation, or at an exit that asks for one, and keeps it so
+// for as long as the unit `from` lives.
+void cache_link(struct cache *cache, const struct unit *from, struct emitter operand, uint64_t pc);
 // Emits the check that lets indirect branches reach the label. The label's code must follow.
 void cache_emit_entry(struct cache *cache, struct zone *zone, struct label *label,
                       enum table table);

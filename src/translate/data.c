@@ -75,13 +75,13 @@ void build_copy(struct builder *b, struct emitter *e, const struct instruction *
     uint64_t address = 0;
     bool relative = instruction_rip_operand(instruction, &address);
     int64_t distance = (int64_t)(address - e->address - instruction->length);
-    if (relative && (!fits_32_bits(distance) || instruction->decoded.address_width == 32)) {
+    if (relative && (!fits_32_bits(distance) || instruction->shape.narrow)) {
         build_rebased(b, e, instruction, &address);
         return;
     }
     if (e == b->hot)
         mark_copy(b, instruction);
-    unsigned offset = instruction->decoded.raw.disp.offset;
+    unsigned offset = instruction->shape.rip_offset;
     struct emitter displacement = {e->bytes + offset, e->address + offset};
     emit_bytes(e, instruction->bytes, instruction->length);
     if (relative)
@@ -96,6 +96,8 @@ void build_careful_address(struct builder *b, const struct instruction *instruct
 
 void build_careful(struct builder *b, const struct instruction *instruction)
 {
+    struct instruction storage;
+    instruction = instruction_in_full(instruction, &storage);
     const ZydisDecodedInstruction *decoded = &instruction->decoded;
     struct operand operands[MAX_OPERANDS];
     unsigned count = instruction_accesses(instruction, operands);

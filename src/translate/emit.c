@@ -1,24 +1,11 @@
 #include "translate/emit.h"
 
-#include <string.h>
-
 #include "base/common.h"
 
 static void advance(struct emitter *e, size_t size)
 {
     e->bytes += size;
     e->address += size;
-}
-
-void emit_bytes(struct emitter *e, const void *bytes, size_t size)
-{
-    memcpy(e->bytes, bytes, size);
-    advance(e, size);
-}
-
-void emit_number(struct emitter *e, uint64_t value, size_t size)
-{
-    emit_bytes(e, &value, size);
 }
 
 void emit_padding(struct emitter *e, unsigned size)
@@ -37,17 +24,6 @@ void emit_padding(struct emitter *e, unsigned size)
         part = MIN(size, 8);
         emit_bytes(e, no_ops[part - 1], part);
     }
-}
-
-struct operand memory_at(unsigned base, int64_t displacement)
-{
-    return (struct operand){
-        .displacement = displacement, .base = (uint8_t)base, .index = NO_REGISTER, .scale = 1};
-}
-
-bool fits_32_bits(int64_t value)
-{
-    return value == (int32_t)value;
 }
 
 static unsigned high_bit(unsigned reg)
@@ -71,7 +47,8 @@ static void emit_opcode(struct emitter *e, unsigned opcode, bool wide, unsigned 
     emit_number(e, opcode, 1);
 }
 
-void emit_memory(struct emitter *e, unsigned opcode, bool wide, unsigned reg, struct operand memory)
+void emit_any_memory(struct emitter *e, unsigned opcode, bool wide, unsigned reg,
+                     struct operand memory)
 {
     enum {
         USES_SIB = 4,
@@ -178,15 +155,8 @@ void aim_short(struct emitter operand, uint64_t target)
 
 void emit_far_jump(struct emitter *e, uint64_t target)
 {
-    struct emitter near = *e, operand = emit_jump(&near, CONDITION_ALWAYS);
-    if (within_reach(operand, target)) {
-        aim(operand, target);
-        advance(e, FAR_JUMP_SIZE);
-    } else {
-        unsigned gap = -(e->address + 6) % 8; // the guest may have alignment checking on
-        EMIT(e, 0xff, 0x25, (uint8_t)gap, 0, 0, 0);
-        advance(e, gap);
-        emit_number(e, target, 8);
-        advance(e, 7 - gap);
-    }
+    unsigned gap = -(e->address + 6) % 8; // the guest may have alignment checking on
+    EMIT(e, 0xff, 0x25, (uint8_t)gap, 0, 0, 0);
+    advance(e, gap);
+    emit_number(e, target, 8);
 }

@@ -2,6 +2,8 @@
 // Nothing here changes the flags unless its name says so.
 #pragma once
 
+#include <string.h>
+
 #include "runtime/abi.h"
 
 // The caller has made sure of the room.
@@ -26,18 +28,52 @@ enum condition {
     CONDITION_ALWAYS = 16,
 };
 
-void emit_bytes(struct emitter *e, const void *bytes, size_t size);
+static inline void emit_bytes(struct emitter *e, const void *bytes, size_t size)
+{
+    uint8_t *place = e->bytes;
+    e->bytes += size;
+    e->address += size;
+    memcpy(place, bytes, size);
+}
+
 #define EMIT(e, ...) emit_bytes(e, (const uint8_t[]){__VA_ARGS__}, sizeof((uint8_t[]){__VA_ARGS__}))
-void emit_number(struct emitter *e, uint64_t value, size_t size);
+
+static inline void emit_number(struct emitter *e, uint64_t value, size_t size)
+{
+    emit_bytes(e, &value, size);
+}
+
 void emit_padding(struct emitter *e, unsigned size); // no-ops
 
-struct operand memory_at(unsigned base, int64_t displacement); // base may be NO_REGISTER
-bool fits_32_bits(int64_t value);
+// The base may be NO_REGISTER.
+static inline struct operand memory_at(unsigned base, int64_t displacement)
+{
+    return (struct operand){
+        .displacement = displacement, .base = (uint8_t)base, .index = NO_REGISTER, .scale = 1};
+}
+
+static inline bool fits_32_bits(int64_t value)
+{
+    return value == (int32_t)value;
+}
+
+void emit_any_memory(struct emitter *e, unsigned opcode, bool wide, unsigned reg,
+                     struct operand memory);
 
 // `opcode reg, [memory]`. For opcodes that are groups, `reg` is the member's number.
-// The displacement must fit in 32 bits.
-void emit_memory(struct emitter *e, unsigned opcode, bool wide, unsigned reg,
-                 struct operand memory);
+// The displacement must fit in 32 bits. The commonest form, a word of the home, folds to one store.
+__attribute__((always_inline)) static inline void
+emit_memory(struct emitter *e, unsigned opcode, bool wide, unsigned reg, struct operand memory)
+{
+    if (memory.base != NO_REGISTER || memory.index != NO_REGISTER || memory.flags || opcode > 0xff ||
+        !wide) {
+        emit_any_memory(e, opcode, wide, reg, memory);
+        return;
+    }
+    uint64_t head = (0x48 | reg >> 3 << 2) | opcode << 8 | ((reg & 7) << 3 | 4) << 16 | 0x25 << 24;
+    emit_number(e, head | (uint64_t)memory.displacement << 32, 8);
+}
+
 void emit_move(struct emitter *e, enum gpr to, enum gpr from);
 void emit_constant(struct emitter *e, enum gpr to, uint64_t value);
 void emit_low_16_to_rcx(struct emitter *e, enum gpr from);
@@ -50,8 +86,4 @@ struct emitter emit_short(struct emitter *e, enum opcode opcode);
 bool within_reach(struct emitter operand, uint64_t target);
 void aim(struct emitter operand, uint64_t target);
 void aim_short(struct emitter operand, uint64_t target);
-
-enum {
-    FAR_JUMP_SIZE = 21
-};
-void emit_far_jump(struct emitter *e, uint64_t target); // always takes FAR_JUMP_SIZE bytes
+void emit_far_jump(struct emitter *e, uint64_t target);

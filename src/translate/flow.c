@@ -5,6 +5,7 @@
 
 enum {
     OP_GROUP_ADD = 0x81,
+    OP_RETURN_AND_POP = 0xc2,
     OP_STORE_CONSTANT = 0xc7,
     OP_GROUP_FF = 0xff,
     FF_DECREMENT = 1,
@@ -109,15 +110,13 @@ static void push_return_address(struct builder *b, const struct instruction *cal
         emit_number(b->hot, address, 4);
         return;
     }
-    emit_padding(b->cold, -b->cold->address % sizeof address);
     EMIT(b->hot, 0xff, 0x35); // push [rip + ...]
-    emit_number(b->hot, b->cold->address - b->hot->address - 4, 4);
-    emit_number(b->cold, address, sizeof address);
+    emit_number(b->hot, cache_add_constant(b->zone, address) - b->hot->address - 4, 4);
 }
 
 static enum condition condition_of(const struct instruction *branch)
 {
-    return branch->decoded.opcode & 0xf;
+    return branch->shape.opcode & 0xf;
 }
 
 // The jump itself, once it has been counted.
@@ -178,7 +177,8 @@ static void move_stack(struct builder *b, const struct instruction *instruction)
         push_return_address(b, instruction);
     } else if (instruction->kind == INSTRUCTION_RETURN) {
         EMIT(b->hot, 0x41, 0x5b); // pop r11
-        int64_t extra = (int64_t)instruction->decoded.raw.imm[0].value.u;
+        const uint8_t *end = instruction->bytes + instruction->length;
+        int64_t extra = instruction->shape.opcode == OP_RETURN_AND_POP ? end[-2] | end[-1] << 8 : 0;
         if (extra)
             emit_memory(b->hot, OP_LEA, true, RSP, memory_at(RSP, extra));
     }
@@ -225,7 +225,7 @@ static void build_indirect(struct builder *b, const struct instruction *instruct
 
 void build_transfer(struct builder *b, const struct instruction *instruction)
 {
-    if (!instruction->decoded.raw.imm[0].is_relative) {
+    if (!instruction->shape.target_size) {
         build_indirect(b, instruction);
     } else if (instruction_ticks(instruction) && !b->is_step) {
         build_ticking_jump(b, instruction);
@@ -246,7 +246,7 @@ bool build_covered_branch(struct builder *b, const struct instruction *cover,
     if (branch->kind != INSTRUCTION_BRANCH)
         return false;
     bool ticks = instruction_ticks(branch);
-    enum flag_cover kind = instruction_flag_cover(cover);
+    enum flag_cover kind = (enum flag_cover)cover->shape.cover;
     if (kind == COVER_NONE || map_find(&b->options->careful, cover->pc) ||
         (!ticks && (!counts_steps(b) || kind == COVER_BUT_CARRY)))
         return false;

@@ -1,10 +1,15 @@
 #include "translate/home.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+enum {
+    MOVE_EVERY = 64 // crowded waits
+};
 
 static pthread_mutex_t *alive_mutex(struct home *home)
 {
@@ -67,9 +72,27 @@ uint64_t home_table_miss(const struct home *home, enum table table)
     return home->address + ((const struct runtime_header *)home->memory)->table_miss[table];
 }
 
+// The scheduler keeps two processes that take turns on one processor, even beside an idle one,
+// and there each turn costs two context switches.
+static void move_aside(void)
+{
+    cpu_set_t allowed, others;
+    int here = sched_getcpu();
+    if (here < 0 || sched_getaffinity(0, sizeof allowed, &allowed))
+        return;
+    others = allowed;
+    CPU_CLR(here, &others);
+    if (CPU_COUNT(&others) && !sched_setaffinity(0, sizeof others, &others))
+        sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 bool home_wait(struct home *home, long timeout_ns)
 {
     struct control *control = home->control;
+    bool crowded = !home->spin_history.long_waits && bell_rung_from_here(&control->request_bell);
+    home->crowded_waits = crowded ? home->crowded_waits + 1 : 0;
+    if (crowded && home->crowded_waits % MOVE_EVERY == 0)
+        move_aside();
     unsigned seen = atomic_load(&control->request_bell.rings);
     if (!atomic_load(&control->pending))
         bell_wait(&control->request_bell, seen, &home->spin_history, timeout_ns);

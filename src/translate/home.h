@@ -12,6 +12,7 @@ struct home {
     struct control *control;
     struct tables *tables;
     struct spin_history spin_history;
+    unsigned crowded_waits; // in a row, on the processor that the guest uses
 };
 
 #define HOME_FILE_SIZE (HOME_SIZE + (uint64_t)ZONE_COUNT * ZONE_SIZE)

@@ -129,6 +129,54 @@ static bool may_be_newer(const uint8_t *bytes, size_t available)
            (bytes[i] == 0x0f && i + 1 < available && (bytes[i + 1] & 0xfd) == 0x38);
 }
 
+static bool has_memory_operand(const ZydisDecodedInstruction *decoded)
+{
+    return decoded->attributes & ZYDIS_ATTRIB_HAS_MODRM && decoded->raw.modrm.mod != 3;
+}
+
+static enum flag_cover flag_cover(const struct instruction *instruction)
+{
+    bool memory = has_memory_operand(&instruction->decoded);
+    if (instruction->kind != INSTRUCTION_PLAIN)
+        return COVER_NONE;
+    switch (instruction->decoded.mnemonic) {
+    case ZYDIS_MNEMONIC_CMP:
+    case ZYDIS_MNEMONIC_TEST:
+        return memory ? COVER_REPEATABLE : COVER_ALL;
+    case ZYDIS_MNEMONIC_ADD:
+    case ZYDIS_MNEMONIC_SUB:
+    case ZYDIS_MNEMONIC_AND:
+    case ZYDIS_MNEMONIC_OR:
+    case ZYDIS_MNEMONIC_XOR:
+    case ZYDIS_MNEMONIC_NEG:
+        return memory ? COVER_NONE : COVER_ALL;
+    case ZYDIS_MNEMONIC_INC:
+    case ZYDIS_MNEMONIC_DEC:
+        return memory ? COVER_NONE : COVER_BUT_CARRY;
+    default:
+        return COVER_NONE;
+    }
+}
+
+static struct shape shape_of(const struct instruction *instruction)
+{
+    const ZydisDecodedInstruction *decoded = &instruction->decoded;
+    bool relative =
+        has_memory_operand(decoded) && decoded->raw.modrm.mod == 0 && decoded->raw.modrm.rm == 5;
+    feature_set feature =
+        instruction->kind == INSTRUCTION_PLAIN ? features_of_instruction(decoded) : 0;
+    return (struct shape){
+        .length = (uint8_t)instruction->length,
+        .kind = (uint8_t)instruction->kind,
+        .cover = (uint8_t)flag_cover(instruction),
+        .opcode = decoded->opcode,
+        .rip_offset = relative ? decoded->raw.disp.offset : 0,
+        .target_size = decoded->raw.imm[0].is_relative ? decoded->raw.imm[0].size / 8 : 0,
+        .narrow = decoded->address_width == 32,
+        .feature = (uint8_t)__builtin_ffsll((long long)feature),
+    };
+}
+
 bool instruction_decode(uint64_t pc, const uint8_t *bytes, size_t available,
                         struct instruction *out)
 {
@@ -150,7 +198,18 @@ bool instruction_decode(uint64_t pc, const uint8_t *bytes, size_t available,
     }
     bool direct = out->decoded.raw.imm[0].is_relative;
     out->target = direct ? pc + out->length + out->decoded.raw.imm[0].value.s : 0;
+    out->shape = shape_of(out);
+    out->skimmed = false;
     return true;
+}
+
+const struct instruction *instruction_in_full(const struct instruction *instruction,
+                                              struct instruction *storage)
+{
+    if (!instruction->skimmed)
+        return instruction;
+    ASSERT(instruction_decode(instruction->pc, instruction->bytes, instruction->length, storage));
+    return storage;
 }
 
 bool instruction_ticks(const struct instruction *instruction)
@@ -184,42 +243,14 @@ bool instruction_falls_through(const struct instruction *instruction)
     }
 }
 
-static bool has_memory_operand(const ZydisDecodedInstruction *decoded)
-{
-    return decoded->attributes & ZYDIS_ATTRIB_HAS_MODRM && decoded->raw.modrm.mod != 3;
-}
-
-enum flag_cover instruction_flag_cover(const struct instruction *instruction)
-{
-    bool memory = has_memory_operand(&instruction->decoded);
-    if (instruction->kind != INSTRUCTION_PLAIN)
-        return COVER_NONE;
-    switch (instruction->decoded.mnemonic) {
-    case ZYDIS_MNEMONIC_CMP:
-    case ZYDIS_MNEMONIC_TEST:
-        return memory ? COVER_REPEATABLE : COVER_ALL;
-    case ZYDIS_MNEMONIC_ADD:
-    case ZYDIS_MNEMONIC_SUB:
-    case ZYDIS_MNEMONIC_AND:
-    case ZYDIS_MNEMONIC_OR:
-    case ZYDIS_MNEMONIC_XOR:
-    case ZYDIS_MNEMONIC_NEG:
-        return memory ? COVER_NONE : COVER_ALL;
-    case ZYDIS_MNEMONIC_INC:
-    case ZYDIS_MNEMONIC_DEC:
-        return memory ? COVER_NONE : COVER_BUT_CARRY;
-    default:
-        return COVER_NONE;
-    }
-}
-
 bool instruction_rip_operand(const struct instruction *instruction, uint64_t *address)
 {
-    const ZydisDecodedInstruction *decoded = &instruction->decoded;
-    if (!has_memory_operand(decoded) || decoded->raw.modrm.mod != 0 || decoded->raw.modrm.rm != 5)
+    int32_t displacement;
+    if (!instruction->shape.rip_offset)
         return false;
-    *address = instruction->pc + instruction->length + decoded->raw.disp.value;
-    if (decoded->address_width == 32)
+    memcpy(&displacement, instruction->bytes + instruction->shape.rip_offset, sizeof displacement);
+    *address = instruction->pc + instruction->length + displacement;
+    if (instruction->shape.narrow)
         *address = (uint32_t)*address;
     return true;
 }
@@ -282,6 +313,8 @@ static struct operand describe(const struct instruction *instruction,
 unsigned instruction_accesses(const struct instruction *instruction,
                               struct operand out[MAX_OPERANDS])
 {
+    struct instruction storage;
+    instruction = instruction_in_full(instruction, &storage);
     ZydisInstructionCategory category = instruction->decoded.meta.category;
     if (category == ZYDIS_CATEGORY_NOP || category == ZYDIS_CATEGORY_WIDENOP ||
         category == ZYDIS_CATEGORY_PREFETCH)
@@ -298,6 +331,8 @@ unsigned instruction_accesses(const struct instruction *instruction,
 
 unsigned instruction_branch_source(const struct instruction *instruction, struct operand *memory)
 {
+    struct instruction storage;
+    instruction = instruction_in_full(instruction, &storage);
     ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
     ASSERT(decode_operands(instruction, operands));
     if (operands[0].type == ZYDIS_OPERAND_TYPE_REGISTER)
@@ -308,6 +343,8 @@ unsigned instruction_branch_source(const struct instruction *instruction, struct
 
 uint16_t instruction_registers(const struct instruction *instruction, bool only_written)
 {
+    struct instruction storage;
+    instruction = instruction_in_full(instruction, &storage);
     ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
     unsigned total = decode_operands(instruction, operands), set = 0;
     for (unsigned i = 0; i < total; i++) {
@@ -324,6 +361,8 @@ uint16_t instruction_registers(const struct instruction *instruction, bool only_
 unsigned instruction_rebase(const struct instruction *instruction, enum gpr base,
                             uint8_t out[ZYDIS_MAX_INSTRUCTION_LENGTH])
 {
+    struct instruction storage;
+    instruction = instruction_in_full(instruction, &storage);
     const ZydisDecodedInstruction *decoded = &instruction->decoded;
     unsigned modrm = decoded->raw.modrm.offset;
     memcpy(out, instruction->bytes, modrm);

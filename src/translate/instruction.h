@@ -4,6 +4,7 @@
 #include <Zydis/Zydis.h>
 
 #include "runtime/abi.h"
+#include "translate/features.h"
 
 enum instruction_kind {
     INSTRUCTION_PLAIN, // copied
@@ -35,24 +36,48 @@ enum flag_cover {
     COVER_REPEATABLE, // overwrites them all and may fault, but can be run twice
 };
 
+// What follows from an instruction's head: its bytes before any displacement or immediate.
+struct shape {
+    uint8_t length, kind, cover, opcode;
+    uint8_t rip_offset;  // of a rip-relative displacement, or 0
+    uint8_t target_size; // of a direct branch's last field, or 0
+    bool narrow;         // addresses have 32 bits
+    uint8_t feature;     // one more than its bit in a feature_set, or 0
+};
+
 struct instruction {
     uint64_t pc, target; // the target of a direct branch
     const uint8_t *bytes;
     unsigned length;
     enum instruction_kind kind;
+    struct shape shape;
+    bool skimmed; // the rest is not filled in; see instruction_in_full()
     ZydisDecodedInstruction decoded;
     ZydisDecoderContext context;
+};
+
+// A few thousand heads make up nearly all code, so the decoder's answers are worth remembering.
+// Starts as zeroes.
+struct shape_memo {
+    struct known_head {
+        uint64_t key;
+        struct shape shape;
+    } heads[1 << 13];
 };
 
 // False if the instruction needs more than `available` bytes. `bytes` must outlive it.
 bool instruction_decode(uint64_t pc, const uint8_t *bytes, size_t available,
                         struct instruction *out);
+// The same, but many times faster, as it may leave the instruction `skimmed`.
+bool instruction_skim(struct shape_memo *memo, uint64_t pc, const uint8_t *bytes, size_t available,
+                      struct instruction *out);
+const struct instruction *instruction_in_full(const struct instruction *instruction,
+                                              struct instruction *storage);
 
 // The software clock ticks on backward jumps and branches, taken or not, and on every indirect
 // jump, call and return. Traces depend on this rule.
 bool instruction_ticks(const struct instruction *instruction);
 bool instruction_falls_through(const struct instruction *instruction); // calls count
-enum flag_cover instruction_flag_cover(const struct instruction *instruction);
 
 // The address that a rip-relative operand names.
 bool instruction_rip_operand(const struct instruction *instruction, uint64_t *address);

@@ -286,7 +286,7 @@ static struct error *serve_translation(struct translator *translator)
     struct control *control = cache->home->control;
     struct translate_request request = control->translate;
     request.table = MIN(request.table, TABLE_COUNT);
-    uint64_t generation = cache->generation, address = 0;
+    uint64_t address = 0;
     translator->requests++;
     if (request.stale)
         cache_invalidate(cache, request.pc, request.pc + 1);
@@ -301,11 +301,8 @@ static struct error *serve_translation(struct translator *translator)
         answer = translate(translator, zone, &request, &label, &address);
     } else if (request.table < TABLE_STEP && !label->entry[request.table]) {
         cache_emit_entry(cache, zone, label, (enum table)request.table);
-        cache_link(cache, emit_jump(&zone->hot, CONDITION_ALWAYS), request.pc);
+        cache_link(cache, label->unit, emit_jump(&zone->hot, CONDITION_ALWAYS), request.pc);
     }
-    struct emitter operand;
-    if (label && generation == cache->generation && cache_operand_at(cache, request.link, &operand))
-        cache_link(cache, operand, request.pc);
     control->word[0] = answer;
     control->word[1] = label ? label->address : address;
     return NULL;

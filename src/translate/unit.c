@@ -32,6 +32,11 @@ static bool rewrites_what_follows(const struct builder *b, const struct instruct
            instruction_accesses(instruction, operands) && operands[0].flags & OPERAND_WRITE;
 }
 
+static bool in_vdso(const struct builder *b, uint64_t pc)
+{
+    return pc >= b->options->vdso_code.start && pc < b->options->vdso_code.end;
+}
+
 // Reads on past branches and calls: most of that code will run, and a request costs more.
 static void plan_instructions(const struct builder *b, struct plan *plan)
 {
@@ -41,11 +46,11 @@ static void plan_instructions(const struct builder *b, struct plan *plan)
     while (plan->count < (b->is_step ? 1 : UNIT_MAX_INSTRUCTIONS)) {
         struct slot *slot = &plan->slots[plan->count];
         size_t offset = plan->end - source->pc;
-        if (plan->count &&
-            (cache_find(b->cache, plan->end, false) || map_find(&b->options->vdso, plan->end)))
+        if (plan->count && (cache_find(b->cache, plan->end, false) ||
+                            (in_vdso(b, plan->end) && map_find(&b->options->vdso, plan->end))))
             return;
-        if (!instruction_decode(plan->end, source->bytes + offset, source->size - offset,
-                                &slot->instruction))
+        if (!instruction_skim(&b->cache->shapes, plan->end, source->bytes + offset,
+                              source->size - offset, &slot->instruction))
             return;
         slot->follows_call = plan->count && is_call(&slot[-1].instruction);
         slot->starts_block =
@@ -105,8 +110,7 @@ static void begin_block(struct builder *b, const struct plan *plan, size_t index
 static bool reads_vdso_data(const struct builder *b, const struct instruction *instruction)
 {
     struct operand operands[MAX_OPERANDS];
-    const struct span *code = &b->options->vdso_code;
-    return instruction->pc >= code->start && instruction->pc < code->end &&
+    return in_vdso(b, instruction->pc) &&
            instruction_accesses(instruction, operands) == 1 &&
            !(operands[0].flags & OPERAND_WRITE) && operands[0].base != RSP;
 }
@@ -198,6 +202,7 @@ static struct label *build_vdso_function(struct builder *b, unsigned number, enu
     plan.slots[0].label = cache_add_label(b->cache, unit, whole.pc, b->is_step);
     begin_block(b, &plan, 0, table);
     build_exit(b, b->hot, &whole, EXIT_VDSO, number);
+    cache_finish_unit(b->cache, unit);
     return plan.slots[0].label;
 }
 
@@ -231,11 +236,11 @@ struct label *unit_translate(struct cache *cache, struct zone *zone,
     for (struct slot *slot = plan.slots; slot < plan.slots + plan.count; slot++) {
         if (slot->starts_block)
             slot->label = cache_add_label(cache, unit, slot->instruction.pc, b.is_step);
-        if (slot->instruction.kind == INSTRUCTION_PLAIN)
-            *features |= features_of_instruction(&slot->instruction.decoded);
+        *features |= (feature_set)1 << slot->instruction.shape.feature >> 1;
     }
     build_instructions(&b, &plan, table);
     for (size_t i = 0; i < b.jump_count; i++)
-        cache_link(cache, b.jumps[i].operand, b.jumps[i].pc);
+        cache_link(cache, unit, b.jumps[i].operand, b.jumps[i].pc);
+    cache_finish_unit(cache, unit);
     return plan.slots[0].label;
 }
