@@ -52,5 +52,6 @@ static inline void bell_wait(struct bell *bell, unsigned seen, struct spin_histo
         }
         __builtin_ia32_pause();
     }
-    history->long_waits = __builtin_ia32_rdtsc() - start > SPIN_CYCLES ? history->long_waits + 1 : 0;
+    history->long_waits =
+        __builtin_ia32_rdtsc() - start > SPIN_CYCLES ? history->long_waits + 1 : 0;
 }

@@ -235,7 +235,8 @@ static void aim_at_label(struct cache *cache, struct emitter operand, struct lab
     if (!label->unit && !label->request) {
         struct emitter *cold = &zone_at(cache, operand.address)->cold;
         label->request = cold->address;
-        cache_emit_exit(cache, cold, (struct exit_record){.pc = label->pc, .kind = EXIT_LINK}, NULL);
+        cache_emit_exit(cache, cold, (struct exit_record){.pc = label->pc, .kind = EXIT_LINK},
+                        NULL);
     }
     aim_anywhere(cache, operand, label->unit ? label->address : label->request);
 }

@@ -61,7 +61,7 @@ struct unit *cache_add_unit(struct cache *cache, uint64_t start, uint64_t end);
 struct label *cache_add_label(struct cache *cache, struct unit *unit, uint64_t pc, bool is_step);
 // Once the unit's labels have their addresses: aims the jumps that have been waiting for them.
 void cache_finish_unit(struct cache *cache, const struct unit *unit);
-uint64_t cache_add_constant(struct zone *zone, uint64_t value); // returns its address
+uint64_t cache_add_constant(struct zone *zone, uint64_t value);            // returns its address
 void cache_mark(struct cache *cache, struct zone *zone, struct mark mark); // at the hot end
 
 // The operand `field` of struct hot.

@@ -65,8 +65,8 @@ void emit_any_memory(struct emitter *e, unsigned opcode, bool wide, unsigned reg
 __attribute__((always_inline)) static inline void
 emit_memory(struct emitter *e, unsigned opcode, bool wide, unsigned reg, struct operand memory)
 {
-    if (memory.base != NO_REGISTER || memory.index != NO_REGISTER || memory.flags || opcode > 0xff ||
-        !wide) {
+    if (memory.base != NO_REGISTER || memory.index != NO_REGISTER || memory.flags ||
+        opcode > 0xff || !wide) {
         emit_any_memory(e, opcode, wide, reg, memory);
         return;
     }

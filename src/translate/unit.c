@@ -8,6 +8,8 @@ enum {
 struct slot {
     struct instruction instruction;
     bool starts_block, starts_loop, follows_call;
+    // A branch that a thread once resumed at. It is translated again, to stay with its cover.
+    bool is_translated;
     struct label *label;
 };
 
@@ -46,8 +48,9 @@ static void plan_instructions(const struct builder *b, struct plan *plan)
     while (plan->count < (b->is_step ? 1 : UNIT_MAX_INSTRUCTIONS)) {
         struct slot *slot = &plan->slots[plan->count];
         size_t offset = plan->end - source->pc;
-        if (plan->count && (cache_find(b->cache, plan->end, false) ||
-                            (in_vdso(b, plan->end) && map_find(&b->options->vdso, plan->end))))
+        slot->is_translated = plan->count && cache_find(b->cache, plan->end, false);
+        if ((slot->is_translated && slot[-1].instruction.shape.cover == COVER_NONE) ||
+            (in_vdso(b, plan->end) && map_find(&b->options->vdso, plan->end)))
             return;
         if (!instruction_skim(&b->cache->shapes, plan->end, source->bytes + offset,
                               source->size - offset, &slot->instruction))
@@ -56,6 +59,9 @@ static void plan_instructions(const struct builder *b, struct plan *plan)
         slot->starts_block =
             !plan->count || slot->follows_call || map_find(&b->options->probes, plan->end);
         slot->starts_loop = false;
+        if (slot->is_translated &&
+            (slot->starts_block || slot->instruction.kind != INSTRUCTION_BRANCH))
+            return;
         plan->end += slot->instruction.length;
         plan->count++;
         if (!instruction_falls_through(&slot->instruction) ||
@@ -71,7 +77,7 @@ static void plan_blocks(struct plan *plan)
         if (target < plan->slots[0].instruction.pc || target >= plan->end)
             continue;
         for (size_t j = 0; j < plan->count; j++) {
-            if (plan->slots[j].instruction.pc == target) {
+            if (plan->slots[j].instruction.pc == target && !plan->slots[j].is_translated) {
                 plan->slots[j].starts_block = true;
                 plan->slots[j].starts_loop |= j <= i;
             }
@@ -110,8 +116,7 @@ static void begin_block(struct builder *b, const struct plan *plan, size_t index
 static bool reads_vdso_data(const struct builder *b, const struct instruction *instruction)
 {
     struct operand operands[MAX_OPERANDS];
-    return in_vdso(b, instruction->pc) &&
-           instruction_accesses(instruction, operands) == 1 &&
+    return in_vdso(b, instruction->pc) && instruction_accesses(instruction, operands) == 1 &&
            !(operands[0].flags & OPERAND_WRITE) && operands[0].base != RSP;
 }
 
