@@ -84,13 +84,13 @@ static struct group group_at(const entry_vec *entries, size_t first, bool by_hol
 }
 
 // The waiter that says most about the lock. NULL if only a stack could show that it is a lock,
-// and there is none.
-static const struct ledger_entry *witness_of(const struct group *group)
+// and there is none. Without `names`, which is quicker, it is any that shows that.
+static const struct ledger_entry *witness_of(const struct group *group, struct lock_names *names)
 {
     const struct ledger_entry *best = NULL;
     for (size_t i = 0; i < group->count && role_waits(group->entries[i]->key.site.role); i++) {
         const struct ledger_entry *entry = group->entries[i];
-        if (entry->owner)
+        if (names && lock_names_tells(names, entry))
             return entry;
         if (!best && (has_stack(entry) || !lock_is_user(entry->key.lock.kind)))
             best = entry;
@@ -153,7 +153,7 @@ static void add_parties(const struct group *group, uint64_t limit, struct lock_n
 static void add_lock(const struct group *group, const struct contention_filter *filter,
                      struct lock_names *names, struct contention *out)
 {
-    const struct ledger_entry *witness = witness_of(group);
+    const struct ledger_entry *witness = witness_of(group, names);
     SCOPED(free) char *name = lock_names_lock(names, witness);
     struct contended_lock lock = {
         .name = arena_strdup(&out->arena, name),
@@ -178,7 +178,7 @@ void contention_rank(const struct ledger *ledger, const struct contention_filter
     for (size_t first = 0; first < entries.count;) {
         struct group group = group_at(&entries, first, filter->by_hold_time);
         first += group.count;
-        const struct ledger_entry *witness = witness_of(&group);
+        const struct ledger_entry *witness = witness_of(&group, filter->locks.count ? names : NULL);
         if (witness && passes(filter, names, witness))
             out->wait_ns += vec_push(&groups, group)->wait_ns;
     }

@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/strings.h"
+
 #define KERNEL_BTF "/sys/kernel/btf/vmlinux"
 
 struct sample_hook {
@@ -20,6 +22,8 @@ struct sample_hook {
 static const struct sample_hook samples[] = {
     [HOOK_CONTENTION] = {"the lock contention tracepoints", "btf_trace_contention_begin",
                          "use Linux 5.19 or later", POLICY, BTF_KIND_TYPEDEF, BPF_TRACE_RAW_TP},
+    [HOOK_RELEASES] = {"the lock release tracepoint", "btf_trace_contended_release",
+                       "use a newer kernel", POLICY, BTF_KIND_TYPEDEF, BPF_TRACE_RAW_TP},
     [HOOK_SYSCALLS] = {"the system call tracepoints", "btf_trace_sys_enter",
                        "use a kernel with CONFIG_FTRACE_SYSCALLS", POLICY, BTF_KIND_TYPEDEF,
                        BPF_TRACE_RAW_TP},
@@ -73,6 +77,19 @@ struct error *hooks_probe(const struct btf *types, enum hook_kind kind)
     if (load_empty_program(BPF_PROG_TYPE_TRACING, hook->attach_type, id))
         return NULL;
     return error_remedy(error_errno("this kernel refuses %s", hook->what), "%s", hook->if_refused);
+}
+
+size_t hooks_count_programs(const char *name)
+{
+    size_t count = 0;
+    for (uint32_t id = 0; bpf_prog_get_next_id(id, &id) == 0;) {
+        struct bpf_prog_info info = {0};
+        uint32_t size = sizeof info;
+        SCOPED(close) int fd = bpf_prog_get_fd_by_id(id);
+        count +=
+            fd >= 0 && !bpf_obj_get_info_by_fd(fd, &info, &size) && string_equal(info.name, name);
+    }
+    return count;
 }
 
 uint64_t hooks_recursion_misses(int program_fd)

@@ -6,6 +6,7 @@
 
 enum hook_kind {
     HOOK_CONTENTION, // the tracepoints contention_begin and contention_end
+    HOOK_RELEASES,   // the tracepoint contended_release
     HOOK_SYSCALLS,   // the tracepoints sys_enter and sys_exit
     HOOK_FUNCTIONS,  // fentry and fexit on the lock functions
 };
@@ -17,6 +18,13 @@ struct btf;
 struct error *hooks_begin(struct btf **types);
 
 struct error *hooks_probe(const struct btf *types, enum hook_kind kind);
+
+// How many programs of this name are loaded, by anyone. It sees none without CAP_SYS_ADMIN.
+size_t hooks_count_programs(const char *name);
+// The programs that `hindcast dtrace` runs inside spinlock functions, and one of `hindcast locks`
+// that runs whenever a spinlock is contended. Each would see the locks of the other's maps.
+#define HOOKS_D_SPIN_PROGRAM "hindcast_d_spin"
+#define HOOKS_CONTENTION_PROGRAM "hindcast_waits"
 
 // How often the kernel skipped a program because it was running already.
 uint64_t hooks_recursion_misses(int program_fd);

@@ -150,7 +150,7 @@ bool kernel_name_is_tracing(const char *function)
 {
     static const char *const patterns[] = {
         "bpf_prog_*",    "bpf_trampoline_*", "bpf_trace_run*",     "bpf_get_stack*",
-        "__bpf_trace_*", "__traceiter_*",    "trace_contention_*", NULL,
+        "__bpf_trace_*", "__traceiter_*",    "trace_conten*", "__trace_conten*", NULL,
     };
     return matches_any(function, patterns);
 }
@@ -162,6 +162,7 @@ bool kernel_name_is_locking(const char *function)
         "raw_read_*",   "raw_write_*",  "*queued_*lock*", "rwsem_*",         "down_read*",
         "down_write*",  "up_read",      "up_write",       "percpu_down_*",   "percpu_rwsem_*",
         "down",         "down_common*", "down_killable",  "down_interrupt*", "down_timeout",
+        "downgrade_write", "up", "percpu_up_*", "queued_*release*",
         NULL,
     };
     const char *bare = function + strspn(function, "_");

@@ -56,6 +56,20 @@ void ledger_add(struct ledger *ledger, const struct tally_key *key, const struct
         entry->owner = tally->owner;
 }
 
+void ledger_deduct(struct ledger *ledger, const struct ledger *reported)
+{
+    map_each (slot, &reported->entries) {
+        const struct ledger_entry *earlier = slot->value.pointer;
+        struct ledger_entry *entry = map_get(&ledger->entries, slot->key);
+        if (!entry)
+            continue;
+        struct lock_times *times = &entry->times;
+        times->ns -= MIN(times->ns, earlier->times.ns);
+        times->spin_ns -= MIN(times->spin_ns, earlier->times.spin_ns);
+        times->spin_ns = MIN(times->spin_ns, times->ns);
+    }
+}
+
 void ledger_clear(struct ledger *ledger)
 {
     map_each (slot, &ledger->entries)

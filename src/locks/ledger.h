@@ -30,6 +30,8 @@ struct ledger {
 };
 
 void ledger_add(struct ledger *ledger, const struct tally_key *key, const struct tally *tally);
+// Takes away the time that `reported` holds for the same locks and stacks.
+void ledger_deduct(struct ledger *ledger, const struct ledger *reported);
 void ledger_clear(struct ledger *ledger);
 
 static inline bool role_waits(uint32_t role)

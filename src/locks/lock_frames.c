@@ -88,6 +88,8 @@ bool lock_frames_is_wrapper(const char *function)
         "gthread_*",
         "std::*mutex*::*lock*",
         "std::__glibcxx_rwlock_*",
+        "std::__condvar::*",
+        "std::condition_variable*::*wait*",
         "std::lock_guard*",
         "std::unique_lock*",
         "std::shared_lock*",

@@ -45,6 +45,13 @@ static const char *name_by_caller(struct lock_names *names, const struct ledger_
         const char *function, *lock;
     } known[] = {
         {LOCK_SPINLOCK, "raw_spin_rq_lock_nested", "rq.lock"},
+        {LOCK_SPINLOCK, "__*task_rq_lock", "rq.lock"},
+        {LOCK_SPINLOCK, "__wake_up", "wait_queue_head.lock"},
+        {LOCK_SPINLOCK, "__wake_up_common_lock", "wait_queue_head.lock"},
+        {LOCK_SPINLOCK, "__wake_up_sync_key", "wait_queue_head.lock"},
+        {LOCK_SPINLOCK, "prepare_to_wait*", "wait_queue_head.lock"},
+        {LOCK_SPINLOCK, "rmqueue_bulk", "zone.lock"},
+        {LOCK_SPINLOCK, "free_pcppages_bulk", "zone.lock"},
         {LOCK_SPINLOCK, "futex_q_lock", "futex_hash_bucket.lock"},
         {LOCK_SPINLOCK, "futex_wake", "futex_hash_bucket.lock"},
         {LOCK_SPINLOCK, "futex_wait_setup", "futex_hash_bucket.lock"},
@@ -63,6 +70,11 @@ static const char *name_by_caller(struct lock_names *names, const struct ledger_
             wildcard_match(known[i].function, frames[0].function, false))
             return known[i].lock;
     return NULL;
+}
+
+bool lock_names_tells(struct lock_names *names, const struct ledger_entry *waiter)
+{
+    return waiter->owner || name_by_caller(names, waiter);
 }
 
 static char *name_kernel_lock(struct lock_names *names, const struct ledger_entry *waiter)

@@ -3,6 +3,7 @@
 #include <bpf/bpf.h>
 #include <bpf/btf.h>
 #include <bpf/libbpf.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
@@ -20,7 +21,8 @@ DEFINE_SCOPED(btf__free, struct btf *)
 #define SEE_LOG "set HINDCAST_BPF_LOG=1 to see the kernel's reason, and report it"
 
 struct plan {
-    bool user, kernel, children;
+    const struct btf *types;
+    bool user, kernel, children, release_tracepoint;
 };
 
 void tracer_destroy(struct tracer *tracer)
@@ -52,19 +54,28 @@ static struct error *make_plan(struct tracer *tracer, const struct btf *types,
     SCOPED(error_free) struct error *calls = hooks_probe(types, HOOK_SYSCALLS);
     SCOPED(error_free)
     struct error *contention = options->skip_kernel ? NULL : hooks_probe(types, HOOK_CONTENTION);
-    *plan = (struct plan){!options->skip_user && !calls, !options->skip_kernel && !contention,
-                          options->follow_children && !calls};
+    *plan = (struct plan){.types = types,
+                          .user = !options->skip_user && !calls,
+                          .kernel = !options->skip_kernel && !contention,
+                          .children = options->follow_children && !calls};
     if (!plan->user && !plan->kernel)
         return contention ? TAKE(contention) : TAKE(calls);
     if (calls && !options->skip_user)
         do_without(tracer, TAKE(calls), "only kernel locks are traced");
     if (contention)
         do_without(tracer, TAKE(contention), "only user-space locks are traced");
-    if (plan->kernel && !options->no_lock_hooks) {
+    if (!plan->kernel)
+        return NULL;
+    SCOPED(error_free) struct error *releases = hooks_probe(types, HOOK_RELEASES);
+    plan->release_tracepoint = !releases;
+    if (!options->no_lock_hooks) {
         struct error *refusal = hooks_probe(types, HOOK_FUNCTIONS);
-        tracer->settings.hooks_releases = !refusal;
+        tracer->settings.hooks_functions = !refusal;
         if (refusal)
-            do_without(tracer, refusal, "the holders of kernel locks are inferred, not seen");
+            do_without(tracer, refusal,
+                       releases ? "the holders of kernel locks are inferred, and some short "
+                                  "spinlock waits are missed"
+                                : "some short spinlock waits are missed");
     }
     return NULL;
 }
@@ -83,7 +94,22 @@ static struct error *find_namespace(struct settings *settings)
 
 static bool is_function_hook(const struct bpf_program *program)
 {
-    return bpf_program__expected_attach_type(program) == BPF_TRACE_FENTRY;
+    return bpf_program__expected_attach_type(program) != BPF_TRACE_RAW_TP;
+}
+
+// Which spinlock functions exist depends on the kernel's configuration.
+static bool is_function_wanted(const struct settings *settings, const struct plan *plan,
+                               const char *function)
+{
+    bool unlocks_spinning = string_starts(function, "_raw_");
+    if (!settings->hooks_functions)
+        return false;
+    if (!unlocks_spinning && !string_ends(function, "_slowpath"))
+        return true;
+    if (unlocks_spinning && (!settings->sees_all_spin_holders ||
+                             (plan->release_tracepoint && string_starts(function, "_raw_spin"))))
+        return false;
+    return btf__find_by_name_kind(plan->types, function, BTF_KIND_FUNC) > 0;
 }
 
 static bool is_wanted(const struct tracer *tracer, const struct plan *plan,
@@ -91,7 +117,9 @@ static bool is_wanted(const struct tracer *tracer, const struct plan *plan,
 {
     const char *section = bpf_program__section_name(program);
     if (is_function_hook(program))
-        return tracer->settings.hooks_releases;
+        return is_function_wanted(&tracer->settings, plan, strchr(section, '/') + 1);
+    if (string_equal(section, "tp_btf/contended_release"))
+        return plan->release_tracepoint;
     if (string_starts(section, "tp_btf/contention"))
         return plan->kernel;
     return plan->user || (plan->children && string_ends(section, "sys_exit"));
@@ -117,11 +145,11 @@ static struct error *load_object(struct tracer *tracer, const struct plan *plan)
 static struct error *load_what_works(struct tracer *tracer, const struct plan *plan)
 {
     struct error *err = load_object(tracer, plan);
-    if (!err || !tracer->settings.hooks_releases)
+    if (!err || !tracer->settings.hooks_functions)
         return err;
     do_without(tracer, err, "lock functions are not hooked and kernel holders are inferred");
     bpf_object__close(TAKE(tracer->object));
-    tracer->settings.hooks_releases = false;
+    tracer->settings.hooks_functions = false;
     return load_object(tracer, plan);
 }
 
@@ -158,7 +186,6 @@ struct error *tracer_load(const struct tracer_options *options, struct tracer **
     SCOPED(tracer_destroy) struct tracer *tracer = xcalloc(1, sizeof *tracer);
     struct plan plan;
     TRY(make_plan(tracer, types, options, &plan));
-    btf__free(TAKE(types));
     struct settings *settings = &tracer->settings;
     TRY(find_namespace(settings));
     settings->min_wait_ns = options->min_wait_ns;
@@ -167,10 +194,17 @@ struct error *tracer_load(const struct tracer_options *options, struct tracer **
     settings->follows_children = plan.children;
     settings->reads_kernel = !options->no_kernel_reads;
     settings->traces_user = plan.user;
+    settings->sees_all_spin_holders = options->spin_holders;
+    settings->sees_untraced_holders = !options->no_lock_hooks;
     if (settings->whole_system && !settings->in_root_namespace)
         vec_push(&tracer->limits, "this is a container, so user-space locks and stacks are traced "
                                   "only for its own processes");
     TRY(load_what_works(tracer, &plan));
+    // After loading, so that of two tracers that start together at least one sees the other.
+    if (plan.kernel && hooks_count_programs(HOOKS_D_SPIN_PROGRAM))
+        return error_remedy(error_new("hindcast dtrace is tracing spinlocks, and a second tracer "
+                                      "of kernel locks could deadlock the kernel"),
+                            "wait for it to end, or add --user");
     TRY(open_maps(tracer, &options->pids));
     *out = TAKE(tracer);
     return NULL;

@@ -10,7 +10,8 @@ struct tracer_options {
     u64_vec pids; // none means the whole system
     bool follow_children;
     bool skip_user, skip_kernel;
-    bool no_lock_hooks;   // hook no kernel function
+    bool no_lock_hooks;   // hook no kernel function, and see no process but the traced ones
+    bool spin_holders;    // see every contended release of a spinlock or an rwlock
     bool no_kernel_reads; // follow no kernel pointer
     uint64_t min_wait_ns;
 };
@@ -39,8 +40,10 @@ void tracer_read_samples(struct tracer *tracer);
 void tracer_tick(struct tracer *tracer);
 // Hands over every tally so far.
 void tracer_flush(struct tracer *tracer);
-// Stops counting, and hands over the rest, with the waits that have not ended.
+// Stops counting, and hands over the rest.
 void tracer_stop(struct tracer *tracer);
+// Hands over the waits that have not ended, up to `now`. They will be tallied again when they do.
+void tracer_list_unfinished(struct tracer *tracer, uint64_t now);
 
 void tracer_teach(struct tracer *tracer, uint64_t hash, struct stack_node node);
 bool tracer_kernel_stack(struct tracer *tracer, uint64_t hash, struct kernel_stack *out);

@@ -124,11 +124,15 @@ static struct tally tally_so_far(const struct wait_state *wait, uint64_t now)
 void tracer_stop(struct tracer *tracer)
 {
     tracer->control->running = false;
-    uint64_t now = monotonic_ns();
     usleep(SETTLE_US);
     tracer_flush(tracer);
+}
+
+void tracer_list_unfinished(struct tracer *tracer, uint64_t now)
+{
     DEFER(vec_deinit) wait_vec waits = {0};
     list_waits(tracer, &waits);
+    tracer_read_samples(tracer);
     vec_each (wait, &waits) {
         const struct wait_state *state = &wait->state;
         if (!state->active ||

@@ -13,6 +13,7 @@ enum {
 struct lock_watch {
     struct lock_names names; // owns all its parts
     struct ledger ledger;
+    struct ledger unfinished; // the waits that were going on at the last report
     uint64_t began, ended, next_tick;
     uint64_t unresolved; // tallies whose sample is no longer known
     struct tracer_losses reported;
@@ -30,8 +31,11 @@ static void take_tally(const struct tally_key *key, const struct tally *tally, v
     struct tally_key resolved = *key;
     resolved.site.user_stack = user_stacks_resolve(watch->names.user_stacks, key->site.user_stack);
     watch->unresolved += key->site.user_stack && !resolved.site.user_stack;
-    if (resolved.site.user_stack != STACK_NOT_A_LOCK)
-        ledger_add(&watch->ledger, &resolved, tally);
+    if (resolved.site.user_stack == STACK_NOT_A_LOCK)
+        return;
+    ledger_add(&watch->ledger, &resolved, tally);
+    if (tally->unfinished)
+        ledger_add(&watch->unfinished, &resolved, tally);
 }
 
 struct error *lock_watch_start(const struct tracer_options *options,
@@ -58,6 +62,7 @@ void lock_watch_destroy(struct lock_watch *watch)
         return;
     tracer_destroy(watch->names.tracer);
     ledger_clear(&watch->ledger);
+    ledger_clear(&watch->unfinished);
     kernel_names_destroy(watch->names.kernel);
     user_stacks_destroy(watch->names.user_stacks);
     images_destroy(watch->names.images);
@@ -122,6 +127,10 @@ void lock_watch_take(struct lock_watch *watch, const struct contention_filter *f
     uint64_t end = watch->ended ? watch->ended : monotonic_ns();
     if (!watch->ended)
         tracer_flush(watch->names.tracer);
+    DEFER(ledger_clear) struct ledger reported = watch->unfinished;
+    watch->unfinished = (struct ledger){0};
+    tracer_list_unfinished(watch->names.tracer, end);
+    ledger_deduct(&watch->ledger, &reported);
     struct tracer_losses losses = tracer_losses(watch->names.tracer);
     losses.stacks += watch->unresolved;
     *out = (struct contention){

@@ -172,6 +172,9 @@ static void print_detail(struct text *text, const struct contention *contention,
     if (!lock->holders.count)
         text_print(text, "   Its holder was not seen\n");
     print_parties(text, &lock->holders, lock->holds.ns, all);
+    if ((lock->kind == LOCK_SPINLOCK || lock->kind == LOCK_RWLOCK) &&
+        (!lock->holders.count || !lock->holders.items[0].stack.count))
+        text_styled(text, TEXT_FAINT, "   --spin-holders shows more of its holders\n");
     print_parties(text, &lock->waiters, lock->waits.ns, all);
     if (all || !contention->by_hold_time)
         print_histogram(text, "Wait times", &lock->waits);

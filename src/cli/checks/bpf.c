@@ -35,8 +35,8 @@ static void run_lock_hooks(struct check_result *result)
         report_error(result, CHECK_UNAVAILABLE, err, "");
     else if ((err = hooks_probe(types, HOOK_FUNCTIONS)))
         report_error(result, CHECK_LIMITED, err,
-                     "; `locks` infers the holders of kernel locks, and `dtrace` lacks the acquire "
-                     "and release probes");
+                     "; `locks` sees less of kernel locks, and `dtrace` lacks the acquire and "
+                     "release probes");
     else
         check_report(result, CHECK_OK, "the kernel's lock functions can be hooked");
     btf__free(types);

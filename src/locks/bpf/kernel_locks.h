@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Kernel locks: waits from the contention tracepoints, holders from the unlock functions or,
-// where those are not hooked, from the lock's owner and the order in which the waiters got it.
+// Kernel locks. Waits come from the contention tracepoints and the spinlocks' slow path. Holders
+// come from the unlock functions or the release tracepoint or, where neither saw the release, from
+// the lock's owner and the order in which the waiters got it.
 #pragma once
 
 #include "locks/bpf/stacks.h"
@@ -18,6 +19,7 @@ enum {
 enum {
     OWNER_FLAG_BITS = 7,
     RWLOCK_QUEUE_AT = 4, // the spinlock on which an rwlock's waiters line up
+    LONG_SPIN_NS = 10000,
 };
 
 static __always_inline enum lock_kind kind_of(__u32 flags)
@@ -48,7 +50,7 @@ static __always_inline bool may_sleep(enum lock_kind kind)
 
 static __always_inline bool is_release_hooked(enum lock_kind kind)
 {
-    return settings.hooks_releases && (kind == LOCK_MUTEX || kind == LOCK_RWSEM);
+    return settings.hooks_functions && (kind == LOCK_MUTEX || kind == LOCK_RWSEM);
 }
 
 #define OFFSET_OF(type, field) __builtin_preserve_field_info(((type *)0)->field, 0)
@@ -128,7 +130,8 @@ static __always_inline void find_holder(struct queue *queue, __u32 pid, bool is_
     if (!is_first) {
         if (!holder || holder == queue->holder)
             return;
-        tally_add(&unseen, queue_end_hold(queue, now), 0); // it changed hands at an unknown time
+        if (!queue->released) // it changed hands at an unknown time
+            tally_add(&unseen, queue_end_hold(queue, now), 0);
     }
     __u32 stack = holder && pid ? stack_of_sibling(holder, pid) : STACK_NONE;
     if (stack && holder_of(unseen.lock.address, unseen.lock.kind) != holder)
@@ -162,14 +165,13 @@ static __always_inline bool is_rwlock_queue(struct wait_key key)
     return outer && outer->active;
 }
 
-SEC("tp_btf/contention_begin")
-int on_contention(__u64 *arguments)
+static __always_inline int wait_begins(void *context, __u64 address, __u32 flags)
 {
-    __u32 pid = current_pid(), flags = arguments[1];
+    __u32 pid = current_pid();
     if (!is_traced(pid))
         return 0;
     __u64 now = bpf_ktime_get_ns();
-    struct wait_key key = {arguments[0], current_thread()};
+    struct wait_key key = {address, current_thread()};
     struct wait_state *wait = bpf_map_lookup_elem(&waits, &key);
     if (wait && wait->active) { // a mutex begins anew whenever it goes to sleep or back to spinning
         change_phase(wait, now, flags & CONTENTION_SPIN);
@@ -189,17 +191,21 @@ int on_contention(__u64 *arguments)
     struct cpu_state *cpu = enter();
     if (!cpu)
         return 0;
-    begun.key.site.kernel_stack = kernel_stack(arguments, cpu);
+    begun.key.site.kernel_stack = kernel_stack(context, cpu);
     begun.key.site.user_stack = user_stack_beneath(lock->kind, pid);
     if (settings.reads_kernel)
         begun.owner = owner_of(lock->address, lock->kind);
+    if (!may_sleep(lock->kind)) // most spins are shorter than our walk of the stack
+        now = begun.start = begun.changed = bpf_ktime_get_ns();
     struct queue *queue;
     if (bpf_map_update_elem(&waits, &key, &begun, BPF_ANY)) {
         lose_event();
     } else if ((queue = queue_make(key.address, lock))) {
         bool is_first = !__sync_fetch_and_add(&queue->waiters, 1);
-        if (is_first)
+        if (is_first) {
             queue->since = now;
+            queue->released = false;
+        }
         if (!is_release_hooked(lock->kind))
             find_holder(queue, pid, is_first, now);
     }
@@ -221,16 +227,16 @@ static __always_inline void lock_acquired(struct queue *queue, const struct wait
     if (queue->acquirer.user_stack) // to match what find_holder can see
         queue->acquirer.kernel_stack = 0;
     queue->holder = bpf_get_current_task();
-    if (!both_read)
+    if (!both_read && !queue->released)
         tally_add(&hold, held, 0);
+    queue->released = false;
 }
 
-SEC("tp_btf/contention_end")
-int on_acquired(__u64 *arguments)
+static __always_inline int wait_ends(__u64 address, int error)
 {
     if (!is_traced(current_pid()))
         return 0;
-    struct wait_key key = {arguments[0], current_thread()};
+    struct wait_key key = {address, current_thread()};
     struct wait_state *wait = bpf_map_lookup_elem(&waits, &key);
     if (!wait || !wait->active)
         return 0;
@@ -244,39 +250,97 @@ int on_acquired(__u64 *arguments)
     if (!cpu)
         return 0;
     tally_wait(wait, now);
-    if (queue && !(int)arguments[1])
+    if (queue && !error)
         lock_acquired(queue, wait, now);
     bpf_map_delete_elem(&waits, &key);
     leave(cpu);
     return 0;
 }
 
-// Whoever releases a lock that a traced task waits for is its holder, traced or not.
-static __always_inline int on_release(__u64 *arguments)
+// Whoever releases a lock that a traced task waits for is its holder.
+static __always_inline int lock_released(void *context, __u64 address, bool from_tracepoint)
 {
-    __u64 address;
-    bpf_get_func_arg(arguments, 0, &address); // as a number, which may be stored
     struct queue *queue = queue_find(address, 0);
     if (!queue || queue->waiters <= 0 || !control.running)
         return 0;
-    __u64 held = queue_end_hold(queue, bpf_ktime_get_ns());
+    enum lock_kind kind = queue->lock.kind;
+    __u32 pid = current_pid();
+    if ((from_tracepoint && is_release_hooked(kind)) ||
+        (!settings.sees_untraced_holders && !is_traced(pid)))
+        return 0;
+    __u64 now = bpf_ktime_get_ns();
+    // The lock is still held, so walking the stack would make a short spin several times longer.
+    if (!may_sleep(kind) && !settings.sees_all_spin_holders &&
+        elapsed(queue->since, now) < LONG_SPIN_NS)
+        return 0;
     struct cpu_state *cpu = enter();
     if (!cpu)
         return 0;
-    struct tally_key hold = {queue->lock, {kernel_stack(arguments, cpu), 0, ROLE_RELEASES}};
-    hold.site.user_stack = user_stack_beneath(LOCK_MUTEX, current_pid());
+    __u64 held = queue_end_hold(queue, now);
+    queue->released = true;
+    struct tally_key hold = {queue->lock, {kernel_stack(context, cpu), 0, ROLE_RELEASES}};
+    hold.site.user_stack = user_stack_beneath(kind, pid);
     tally_add(&hold, held, 0);
     leave(cpu);
     return 0;
 }
 
+SEC("tp_btf/contention_begin")
+int hindcast_waits(__u64 *arguments) // HOOKS_CONTENTION_PROGRAM
+{
+    return wait_begins(arguments, arguments[0], arguments[1]);
+}
+
+SEC("tp_btf/contention_end")
+int on_acquired(__u64 *arguments)
+{
+    return wait_ends(arguments[0], (int)arguments[1]);
+}
+
+SEC("tp_btf/contended_release")
+int on_release(__u64 *arguments)
+{
+    return lock_released(arguments, arguments[0], true);
+}
+
+// As a number, which may be stored.
+static __always_inline __u64 lock_argument(__u64 *arguments)
+{
+    __u64 address = 0;
+    bpf_get_func_arg(arguments, 0, &address);
+    return address;
+}
+
+// The tracepoints miss a spinlock's first waiter, and in some virtual machines every waiter.
+#define SLOW_PATH_HOOKS(function)                                                                  \
+    SEC("fentry/" #function) int before_##function(__u64 *arguments)                               \
+    {                                                                                              \
+        return wait_begins(arguments, lock_argument(arguments), CONTENTION_SPIN);                  \
+    }                                                                                              \
+    SEC("fexit/" #function) int after_##function(__u64 *arguments)                                 \
+    {                                                                                              \
+        return wait_ends(lock_argument(arguments), 0);                                             \
+    }
+
+SLOW_PATH_HOOKS(queued_spin_lock_slowpath)
+SLOW_PATH_HOOKS(native_queued_spin_lock_slowpath)
+
 #define RELEASE_HOOK(function)                                                                     \
     SEC("fentry/" #function) int on_##function(__u64 *arguments)                                   \
     {                                                                                              \
-        return on_release(arguments);                                                              \
+        return lock_released(arguments, lock_argument(arguments), false);                          \
     }
+
+#define SPINNING_RELEASE_HOOKS(function)                                                           \
+    RELEASE_HOOK(function)                                                                         \
+    RELEASE_HOOK(function##_bh)                                                                    \
+    RELEASE_HOOK(function##_irq)                                                                   \
+    RELEASE_HOOK(function##_irqrestore)
 
 RELEASE_HOOK(mutex_unlock)
 RELEASE_HOOK(up_read)
 RELEASE_HOOK(up_write)
 RELEASE_HOOK(downgrade_write)
+SPINNING_RELEASE_HOOKS(_raw_spin_unlock)
+SPINNING_RELEASE_HOOKS(_raw_read_unlock)
+SPINNING_RELEASE_HOOKS(_raw_write_unlock)

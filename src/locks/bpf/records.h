@@ -58,7 +58,8 @@ struct settings {
     __u64 namespace_device, namespace_inode; // of the command's PID namespace
     __u32 own_pid;
     __u8 in_root_namespace, whole_system, follows_children;
-    __u8 hooks_releases, reads_kernel, traces_user;
+    __u8 hooks_functions, reads_kernel, traces_user;
+    __u8 sees_all_spin_holders, sees_untraced_holders;
 };
 
 struct control {

@@ -21,6 +21,7 @@ struct queue {
     __s64 waiters;
     __u64 holder; // a task: the last to acquire a kernel lock, or to release a user lock
     struct site acquirer;
+    __u64 released; // a release was seen since a waiter last got the kernel lock
 };
 
 struct cpu_state {

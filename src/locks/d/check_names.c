@@ -219,6 +219,9 @@ void d_check_name(struct d_checker *checker, struct d_node *node)
     }
     if (node->scope == D_FIRING && node->operand_count)
         d_refuse(checker->program, node->place, "indexing a this-> variable");
+    if (node->operand_count && variable->keys.known && !variable->keys.count &&
+        (variable->type.kind == D_STRING || variable->type.kind == D_POINTER))
+        d_refuse(checker->program, node->place, "indexing a string or a pointer");
     d_check_keys(checker, node, &variable->keys);
     variable->was_read = true;
     node->kind = D_VARIABLE;

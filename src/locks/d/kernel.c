@@ -22,8 +22,6 @@ enum {
     SETTLE_NS = 2000000000,
 };
 
-// The name of the programs that run inside spinlock functions.
-#define SPIN_PROGRAM "hindcast_d_spin"
 #define SPIN_PROBES                                                                                \
     (D_PROBE_BIT(D_SPIN_ACQUIRE) | D_PROBE_BIT(D_SPIN_RELEASE) | D_PROBE_BIT(D_SPIN_SPIN))
 
@@ -173,7 +171,7 @@ static struct error *load(struct d_kernel *kernel, const struct d_hook *hook, d_
     LIBBPF_OPTS(bpf_prog_load_opts, options, .expected_attach_type = hook->attach_type,
                 .attach_btf_id = hook->btf_id, .log_buf = log, .log_size = LOG_SIZE);
     bool in_spinlocks = hook->probes & SPIN_PROBES && hook->attach_type != BPF_TRACE_RAW_TP;
-    int fd = bpf_prog_load(BPF_PROG_TYPE_TRACING, in_spinlocks ? SPIN_PROGRAM : "hindcast_d",
+    int fd = bpf_prog_load(BPF_PROG_TYPE_TRACING, in_spinlocks ? HOOKS_D_SPIN_PROGRAM : "hindcast_d",
                            "Dual MIT/GPL", code->items, code->count, &options);
     if (fd < 0)
         return error_remedy(
@@ -188,17 +186,14 @@ static struct error *load(struct d_kernel *kernel, const struct d_hook *hook, d_
 // are loaded before this look, so of two that start together at least one sees the other.
 static struct error *refuse_second_tracer(const struct d_kernel *kernel)
 {
-    size_t own = 0, all = 0;
+    size_t own = 0;
     vec_each (hook, &kernel->hooks)
         own += hook->probes & SPIN_PROBES && hook->attach_type != BPF_TRACE_RAW_TP;
-    for (uint32_t id = 0; own && bpf_prog_get_next_id(id, &id) == 0;) {
-        struct bpf_prog_info info = {0};
-        uint32_t size = sizeof info;
-        SCOPED(close) int fd = bpf_prog_get_fd_by_id(id);
-        all += fd >= 0 && !bpf_obj_get_info_by_fd(fd, &info, &size) &&
-               string_equal(info.name, SPIN_PROGRAM);
-    }
-    if (all <= own)
+    if (own && hooks_count_programs(HOOKS_CONTENTION_PROGRAM))
+        return error_remedy(error_new("hindcast locks is tracing the kernel's locks, and spinlock "
+                                      "probes beside it could deadlock the kernel"),
+                            "wait for it to end");
+    if (!own || hooks_count_programs(HOOKS_D_SPIN_PROGRAM) <= own)
         return NULL;
     return error_remedy(
         error_new(
