@@ -4,7 +4,10 @@
 #include <bpf/btf.h>
 #include <bpf/libbpf.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/strings.h"
@@ -47,6 +50,21 @@ static bool load_empty_program(enum bpf_prog_type type, enum bpf_attach_type att
     return fd >= 0;
 }
 
+// Newer kernels let the file be mapped, which is quicker than reading it a page at a time.
+static struct btf *read_types(void)
+{
+    SCOPED(close) int fd = open(KERNEL_BTF, O_RDONLY | O_CLOEXEC);
+    struct stat status;
+    void *data = fd < 0 || fstat(fd, &status)
+                     ? MAP_FAILED
+                     : mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+    if (data == MAP_FAILED)
+        return btf__parse_raw(KERNEL_BTF);
+    struct btf *types = btf__new(data, (uint32_t)status.st_size);
+    munmap(data, status.st_size);
+    return types;
+}
+
 struct error *hooks_begin(struct btf **types)
 {
     if (!getenv("HINDCAST_BPF_LOG"))
@@ -60,7 +78,7 @@ struct error *hooks_begin(struct btf **types)
                                       : "use a kernel with CONFIG_BPF_SYSCALL and "
                                         "CONFIG_BPF_EVENTS; `hindcast why PID` needs neither");
     }
-    *types = btf__parse_raw(KERNEL_BTF);
+    *types = read_types();
     if (!*types)
         return error_remedy(error_errno("cannot read the kernel's types (BTF) from " KERNEL_BTF),
                             "mount /sys, or use a kernel with CONFIG_DEBUG_INFO_BTF; `hindcast "

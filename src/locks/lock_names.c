@@ -10,9 +10,10 @@ static char *with_offset(const char *name, uint64_t offset)
     return offset ? xasprintf("%s+0x%" PRIx64, name, offset) : xstrdup(name);
 }
 
-// Returns how many of `frames` it filled, the locking code left out.
+// Returns how many of `frames` it filled, the locking code left out. `entry` becomes the outermost
+// function of that code, if there is one.
 static size_t name_kernel_stack(struct lock_names *names, uint64_t hash,
-                                struct frame frames[KERNEL_FRAME_LIMIT])
+                                struct frame frames[KERNEL_FRAME_LIMIT], const char **entry)
 {
     struct kernel_stack stack;
     if (!hash || !tracer_kernel_stack(names->tracer, hash, &stack))
@@ -31,8 +32,10 @@ static size_t name_kernel_stack(struct lock_names *names, uint64_t hash,
         frame->offset = name.offset + 1;
         frame->has_offset = true;
         in_caller |= !kernel_name_is_tracing(name.name) && !kernel_name_is_locking(name.name);
-        if (!in_caller)
+        if (!in_caller) {
             count = 0;
+            *entry = name.name;
+        }
     }
     return count;
 }
@@ -50,6 +53,8 @@ static const char *name_by_caller(struct lock_names *names, const struct ledger_
         {LOCK_SPINLOCK, "__wake_up_common_lock", "wait_queue_head.lock"},
         {LOCK_SPINLOCK, "__wake_up_sync_key", "wait_queue_head.lock"},
         {LOCK_SPINLOCK, "prepare_to_wait*", "wait_queue_head.lock"},
+        {LOCK_SPINLOCK, "add_wait_queue", "wait_queue_head.lock"},
+        {LOCK_SPINLOCK, "remove_wait_queue", "wait_queue_head.lock"},
         {LOCK_SPINLOCK, "rmqueue_bulk", "zone.lock"},
         {LOCK_SPINLOCK, "free_pcppages_bulk", "zone.lock"},
         {LOCK_SPINLOCK, "futex_q_lock", "futex_hash_bucket.lock"},
@@ -63,8 +68,17 @@ static const char *name_by_caller(struct lock_names *names, const struct ledger_
         {LOCK_MUTEX, "*fdget_pos", "file.f_pos_lock"},
     };
     struct frame frames[KERNEL_FRAME_LIMIT];
-    if (!name_kernel_stack(names, waiter->key.site.kernel_stack, frames) || !frames[0].function)
+    const char *entry = "";
+    if (!name_kernel_stack(names, waiter->key.site.kernel_stack, frames, &entry) ||
+        !frames[0].function)
         return NULL;
+    // A spinlock inside the code of a sleeping lock guards that lock's list of waiters.
+    if (waiter->key.lock.kind == LOCK_SPINLOCK && strstr(entry, "mutex"))
+        return "mutex.wait_lock";
+    if (waiter->key.lock.kind == LOCK_SPINLOCK &&
+        (string_starts(entry, "down_read") || string_starts(entry, "down_write") ||
+         string_starts(entry, "up_")))
+        return "rw_semaphore.wait_lock";
     for (size_t i = 0; i < COUNT_OF(known); i++)
         if (known[i].kind == waiter->key.lock.kind &&
             wildcard_match(known[i].function, frames[0].function, false))
@@ -115,7 +129,8 @@ struct stack lock_names_stack(struct lock_names *names, const struct site *site,
                               struct arena *arena)
 {
     struct frame kernel[KERNEL_FRAME_LIMIT];
-    size_t count = name_kernel_stack(names, site->kernel_stack, kernel);
+    const char *entry;
+    size_t count = name_kernel_stack(names, site->kernel_stack, kernel, &entry);
     struct stack user = user_stacks_frames(names->user_stacks, site->user_stack);
     if (!count)
         return user;

@@ -3,6 +3,8 @@
 #include <bpf/bpf.h>
 #include <bpf/btf.h>
 #include <bpf/libbpf.h>
+#include <malloc.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -125,6 +127,33 @@ static bool is_wanted(const struct tracer *tracer, const struct plan *plan,
     return plan->user || (plan->children && string_ends(section, "sys_exit"));
 }
 
+// A map that cannot be made here is left to libbpf, which reports why.
+static void *create_maps(void *object)
+{
+    for (struct bpf_map *map = NULL; (map = bpf_object__next_map(object, map));) {
+        if (bpf_map__is_internal(map))
+            continue;
+        SCOPED(close)
+        int fd = bpf_map_create(bpf_map__type(map), bpf_map__name(map), bpf_map__key_size(map),
+                                bpf_map__value_size(map), bpf_map__max_entries(map), NULL);
+        if (fd >= 0)
+            bpf_map__reuse_fd(map, fd);
+    }
+    return NULL;
+}
+
+// Two slow steps of loading, side by side: allocating the maps, and libbpf's own reading of the
+// kernel's types, which naming a program's target sets off.
+static void prepare_object(struct bpf_object *object)
+{
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, create_maps, object))
+        return;
+    bpf_program__set_attach_target(bpf_object__find_program_by_name(object, "on_call"), 0,
+                                   "sys_enter");
+    pthread_join(thread, NULL);
+}
+
 static struct error *load_object(struct tracer *tracer, const struct plan *plan)
 {
     LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "hindcast");
@@ -134,6 +163,7 @@ static struct error *load_object(struct tracer *tracer, const struct plan *plan)
     for (struct bpf_program *program = NULL;
          (program = bpf_object__next_program(tracer->object, program));)
         bpf_program__set_autoload(program, is_wanted(tracer, plan, program));
+    prepare_object(tracer->object);
     struct bpf_map *settings = bpf_object__find_map_by_name(tracer->object, ".rodata");
     if (bpf_map__set_initial_value(settings, &tracer->settings, sizeof tracer->settings) ||
         bpf_object__load(tracer->object))
@@ -179,9 +209,25 @@ static struct error *open_maps(struct tracer *tracer, const u64_vec *pids)
     return NULL;
 }
 
+// Loading makes three copies of the kernel's types on the heap. Faulting them in by small pages
+// would be a fifth of the start-up time.
+static void prepare_heap(void)
+{
+    enum {
+        ROOM = 24 << 20,
+        HUGE_PAGE = 2 << 20,
+    };
+    mallopt(M_MMAP_THRESHOLD, ROOM + HUGE_PAGE);
+    mallopt(M_TRIM_THRESHOLD, 2 * ROOM);
+    SCOPED(free) char *room = malloc(ROOM);
+    if (room)
+        madvise(room + -(uintptr_t)room % HUGE_PAGE, ROOM - HUGE_PAGE, MADV_HUGEPAGE);
+}
+
 struct error *tracer_load(const struct tracer_options *options, struct tracer **out)
 {
     SCOPED(btf__free) struct btf *types = NULL;
+    prepare_heap();
     TRY(hooks_begin(&types));
     SCOPED(tracer_destroy) struct tracer *tracer = xcalloc(1, sizeof *tracer);
     struct plan plan;
@@ -206,6 +252,8 @@ struct error *tracer_load(const struct tracer_options *options, struct tracer **
                                       "of kernel locks could deadlock the kernel"),
                             "wait for it to end, or add --user");
     TRY(open_maps(tracer, &options->pids));
+    btf__free(TAKE(types));
+    malloc_trim(0);
     *out = TAKE(tracer);
     return NULL;
 }

@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "base/strings.h"
 #include "report/locks.h"
 
 enum {
@@ -38,6 +39,46 @@ static void print_name(struct text *text, const struct contended_lock *lock)
         text_styled(text, TEXT_STRONG, "0x%" PRIx64, lock->address);
 }
 
+static size_t count_kernel_frames(const struct stack *stack)
+{
+    size_t count = 0;
+    while (count < stack->count && (int64_t)stack->frames[count].address < 0)
+        count++;
+    return count;
+}
+
+// The program's function that led into the kernel, past the C library's wrapper.
+static const char *calling_function(const struct lock_party *party)
+{
+    size_t kernel = count_kernel_frames(&party->stack);
+    for (size_t i = kernel; kernel && i < party->stack.count; i++) {
+        const struct frame *frame = &party->stack.frames[i];
+        if (!frame->module || !string_starts(frame->module, "libc.so"))
+            return frame->function;
+    }
+    return NULL;
+}
+
+// The heaviest holder whose function, over all its stacks, has most of the hold time; or NULL.
+static const struct lock_party *main_holder(const struct contended_lock *lock,
+                                            const char *(*function_of)(const struct lock_party *))
+{
+    uint64_t passed = 0;
+    vec_each (holder, &lock->holders) {
+        const char *function = function_of(holder), *other_function;
+        uint64_t ns = 0;
+        vec_each (other, &lock->holders)
+            if (function && (other_function = function_of(other)) &&
+                string_equal(function, other_function))
+                ns += other->times.ns;
+        if (ns > lock->holds.ns / 2)
+            return holder;
+        if ((passed += holder->times.ns) > lock->holds.ns / 2)
+            break;
+    }
+    return NULL;
+}
+
 static void print_verdict(struct text *text, const struct contention *contention)
 {
     const struct contended_lock *worst = contention->locks.items;
@@ -49,10 +90,15 @@ static void print_verdict(struct text *text, const struct contention *contention
                percent(worst->waits.ns, contention->wait_ns), space_of(worst),
                lock_kind_name(worst->kind));
     print_name(text, worst);
-    const struct lock_party *holder = worst->holders.count ? worst->holders.items : NULL;
-    if (holder && innermost_function(holder) && percent(holder->times.ns, worst->holds.ns) > 50) {
+    const struct lock_party *holder = main_holder(worst, innermost_function);
+    const struct lock_party *caller = main_holder(worst, calling_function);
+    if (holder) {
         text_print(text, ", %s held by ", holder->role == ROLE_ACQUIRED ? "probably" : "mostly");
         text_styled(text, TEXT_STRONG, "%s", innermost_function(holder));
+    }
+    if (holder && caller) {
+        text_print(text, " on behalf of ");
+        text_styled(text, TEXT_STRONG, "%s", calling_function(caller));
     }
     text_print(text, ".\n");
 }
@@ -126,9 +172,7 @@ static void print_party(struct text *text, const struct lock_party *party, uint6
                     party->role == ROLE_ACQUIRED ? "the holder was not seen"
                                                  : "the stack was lost");
     // A kernel stack is cut in its middle, to keep the program's own frames in view.
-    size_t user = 0;
-    while (user < count && (int64_t)party->stack.frames[user].address < 0)
-        user++;
+    size_t user = count_kernel_frames(&party->stack);
     size_t room = all ? count : user && user < count ? SHOWN_FRAMES / 2 : SHOWN_FRAMES;
     for (size_t i = 0; i < count; i++) {
         size_t place = i < user ? i : i - user;

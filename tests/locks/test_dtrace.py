@@ -244,6 +244,7 @@ def test_inputs_run_in_order(tmp_path):
         ('END { printa(^"%s", @) } BEGIN { @[1] = count() }', "%s cannot show key 1"),
         ('BEGIN { printf(^"%d %d", 1) }', "has no value"),
         ('BEGIN { printf("%d", 1, ^2) }', "no conversion"),
+        ('BEGIN { s = "ab"; trace(^s[1]) }', "indexing a string or a pointer is not supported"),
         ("BEGIN { trace(1 ^/ 0) }", "division by zero"),
     ],
 )

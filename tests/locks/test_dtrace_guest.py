@@ -6,14 +6,21 @@ import pytest
 
 from support import compile_program, guest
 
+pytestmark = pytest.mark.full
+
 FILES = {
-    "/tmp/whatlock.d": """#!/bin/dtrace -qs
-lockstat:::spin-acquire,
-lockstat:::adaptive-acquire
-/pid == $target/
+    # Hold times, in the idiom of lockstat scripts.
+    "/tmp/holds.d": """
+#pragma D option quiet
+lockstat:::*-acquire /execname == "lockstat_load"/ { self->ts[arg0] = timestamp; }
+lockstat:::*-release /self->ts[arg0]/
 {
-    @locks[probename] = count();
+    this->ns = timestamp - self->ts[arg0];
+    @n[sym(arg0), probename] = count(); @longest[sym(arg0), probename] = max(this->ns);
+    @chart[probename] = quantize(this->ns);
+    self->ts[arg0] = 0;
 }
+END { printa("%-30a %-20s %@8d %@12d\\n", @n, @longest); }
 """,
     "/tmp/terminal.d": """
 adaptive-acquire-error /pid == $target/ { wanted = args[0]; printf("error %d\\n", args[1]); }
@@ -86,7 +93,7 @@ START = """start() { rm -f started; hindcast dtrace -qn 'BEGIN { printf("up\\n")
 STEPS = {
     "setup": "mkdir /dev/pts; mount -t devpts pts /dev/pts; ln -s hindcast /bin/dtrace\n"
     "mount -t tracefs tracefs /sys/kernel/tracing",
-    "whatlock": "./whatlock.d -c date",
+    "holds": "dtrace -s holds.d -c 'lockstat_load count 1000'",
     "terminal": "dtrace -qs terminal.d -c 'lockstat_load terminal'",
     "fight": "timeout 200 dtrace -qs fight.d -c 'lockstat_load fight'",
     "count": "dtrace -qs count.d -c 'lockstat_load count 5000'",
@@ -103,7 +110,7 @@ STEPS = {
     f"for i in $(seq 100); do {HOOKS_LEFT} >left || break; sleep 0.2; done; cat left",
     "tracepoints": "dtrace -x tracepoints -qn 'lockstat::: /pid == $target && (arg1 < 0 || "
     "arg1 >= 300000000)/ { @[probename] = min(arg1); }' -c 'lockstat_load terminal'",
-    "no hook": "dtrace -x tracepoints -qs whatlock.d -c true",
+    "no hook": "dtrace -x tracepoints -qn 'spin-acquire {}' -c true",
     "namespace": "unshare -pf dtrace -qn 'rw-acquire /pid == $target/ { @[pid] = count(); }' "
     "-c 'lockstat_load count 100'",
     "unprivileged": "mkdir -p /etc; echo 'u:x:5:5::/:/bin/sh' >/etc/passwd\n"
@@ -115,7 +122,7 @@ def load():
     return compile_program("lockstat_load.c", "-O0", "-fno-omit-frame-pointer")
 
 
-@pytest.fixture(scope="module", params=["6.1", pytest.param("6.12", marks=pytest.mark.full)])
+@pytest.fixture(scope="module", params=guest.KERNELS)
 def steps(request):
     return guest.run_steps(STEPS, request.param, [load()], FILES, timeout=900)
 
@@ -125,12 +132,11 @@ def output(step, status=0):
     return step.stdout
 
 
-def test_the_classic_script_runs_unchanged(steps):
-    *_, blank, first, second = output(steps["whatlock"]).splitlines()
-    assert blank == ""
-    for line, name in (first, "adaptive-acquire"), (second, "spin-acquire"):
-        count = int(line.split()[1])
-        assert count > 0 and line == f"  {name:<50} {count:16}"
+def test_hold_times(steps):
+    text = output(steps["holds"])
+    count, longest = re.search(r"vmlinux`tasklist_lock +rw-release +(\d+) +(\d+)", text).groups()
+    assert 1000 <= int(count) < 1010 and 0 < int(longest) < 60e9
+    assert re.findall(r"\n  (\S+) +\n +value  -+ Distribution", text).count("rw-release") == 1
 
 
 def test_a_sleeping_mutex_wait(steps):
@@ -237,7 +243,6 @@ status=$?; kill $fighter $churner; exit $status
 """
 
 
-@pytest.mark.full
 @pytest.mark.parametrize("kernel", guest.KERNELS)
 def test_a_minute_of_all_probes_under_load(kernel):
     scripts = {"setup": STEPS["setup"], "storm": STORM, "after": "sleep 2; date"}

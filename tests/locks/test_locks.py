@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -154,6 +155,31 @@ def test_intervals_add_up(contended):
     assert sum(report["wait_ns"] for report in reports) == pytest.approx(waited, rel=0.05)
 
 
+def test_a_wait_that_goes_on_shows_in_every_interval(contended, spawn):
+    target = gated(spawn, contended, "stuck", 1)
+    tracer = attach(spawn, target, "--json", "--interval", 0.2, "--lock", "hot_mutex")
+    step(target)
+    reports = (json.loads(line) for line in tracer.stdout)
+    next(r for r in reports if r["locks"] and r["locks"][0]["still_waiting"] == 3)
+    for report in next(reports), next(reports):
+        assert report["locks"][0]["still_waiting"] == 3
+        assert report["wait_ns"] == pytest.approx(3 * report["duration_ns"], rel=0.01)
+
+
+def test_every_wait_is_in_the_report_or_counted_as_lost(contended, spawn):
+    target = spawn(program("many.c"), 10000)
+    read_until(target, "ready")
+    tracer = attach(spawn, target, "--json")
+    tracer.send_signal(signal.SIGSTOP)  # so that nothing empties the kernel's tables
+    os.waitpid(tracer.pid, os.WUNTRACED)
+    step(target)
+    read_until(target, "done")
+    tracer.send_signal(signal.SIGCONT)
+    step(target)
+    report = json.loads(tracer.communicate()[0])
+    assert report["lost"] > 0 and report["lost"] + report["lock_count"] == 10000
+
+
 def test_filters(contended):
     report, _ = trace(contended, "field", 30, flags=["--lock", "table", "--min-wait", "3ms"])
     (lock,) = report["locks"]
@@ -185,6 +211,16 @@ def test_kernel_tracepoints_beside_user_locks(contended):
     if any("contention tracepoints" in note for note in report["notes"]):
         pytest.skip(report["notes"][0])
     assert (report["locks"][0]["space"], report["locks"][0]["kind"]) == ("kernel", "rwsem")
+
+
+def test_kernel_holder_from_the_release_tracepoint(contended):
+    if b"btf_trace_contended_release" not in Path("/sys/kernel/btf/vmlinux").read_bytes():
+        pytest.skip("this kernel lacks the contended_release tracepoint")
+    command = [program("in_kernel.c"), "position", 1]
+    result = hindcast("locks", *TRACEPOINTS_ONLY, "--json", "--", *command)
+    lock = json.loads(result.stdout)["locks"][0]
+    assert lock["name"] == "file.f_pos_lock"
+    assert "ksys_read" in functions(lock["holders"][0])[:2] and not lock["holders"][0]["inferred"]
 
 
 def test_duration_leaves_the_program_running(contended, spawn):

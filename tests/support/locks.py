@@ -4,6 +4,11 @@ import re
 
 from support import compile_program
 
+# For a guest's script: starts a tracer in the background, and waits until it is attached.
+START_TRACER = """start() { rm -f said; hindcast locks "$@" 2>said & tracer=$!
+    until grep -qs . said; do sleep 0.1; done; }
+"""
+
 
 def program(name, *flags):
     return compile_program(f"locks/{name}", *flags)
@@ -11,6 +16,10 @@ def program(name, *flags):
 
 def functions(party):
     return [frame["function"] for frame in party["frames"]]
+
+
+def named(report, name):
+    return next(lock for lock in report["locks"] if lock["name"] == name)
 
 
 def own_measure(output):

@@ -20,6 +20,8 @@ enum {
     OWNER_FLAG_BITS = 7,
     RWLOCK_QUEUE_AT = 4, // the spinlock on which an rwlock's waiters line up
     LONG_SPIN_NS = 10000,
+    EXACT_SPINS = 16, // after so many short spins in a row, stacks are sampled
+    SPINS_PER_SAMPLE = 32,
 };
 
 static __always_inline enum lock_kind kind_of(__u32 flags)
@@ -165,6 +167,23 @@ static __always_inline bool is_rwlock_queue(struct wait_key key)
     return outer && outer->active;
 }
 
+// Walking a stack takes longer than most spins, and delays whoever needs the locks that this CPU
+// holds. So where a lone waiter keeps spinning briefly, most waits borrow the last sample's stack.
+static __always_inline bool may_borrow_stack(const struct queue *queue)
+{
+    return queue && queue->lock.kind == LOCK_SPINLOCK && queue->waiters <= 0 &&
+           queue->short_spins >= EXACT_SPINS && bpf_get_prandom_u32() % SPINS_PER_SAMPLE;
+}
+
+static __always_inline void describe_wait(void *context, struct cpu_state *cpu,
+                                          struct wait_state *wait)
+{
+    const struct lock_key *lock = &wait->key.lock;
+    wait->key.site.kernel_stack = kernel_stack(context, cpu);
+    if (settings.reads_kernel)
+        wait->owner = owner_of(lock->address, lock->kind);
+}
+
 static __always_inline int wait_begins(void *context, __u64 address, __u32 flags)
 {
     __u32 pid = current_pid();
@@ -191,16 +210,21 @@ static __always_inline int wait_begins(void *context, __u64 address, __u32 flags
     struct cpu_state *cpu = enter();
     if (!cpu)
         return 0;
-    begun.key.site.kernel_stack = kernel_stack(context, cpu);
-    begun.key.site.user_stack = user_stack_beneath(lock->kind, pid);
-    if (settings.reads_kernel)
-        begun.owner = owner_of(lock->address, lock->kind);
-    if (!may_sleep(lock->kind)) // most spins are shorter than our walk of the stack
-        now = begun.start = begun.changed = bpf_ktime_get_ns();
-    struct queue *queue;
+    struct queue *queue = queue_make(key.address, lock);
+    if (may_borrow_stack(queue)) {
+        begun.key.site.kernel_stack = queue->sampled_stack;
+        begun.borrowed = true;
+    } else {
+        describe_wait(context, cpu, &begun);
+        begun.key.site.user_stack = user_stack_beneath(lock->kind, pid);
+        if (queue)
+            queue->sampled_stack = begun.key.site.kernel_stack;
+        if (!may_sleep(lock->kind)) // or our own work would be most of the wait
+            now = begun.start = begun.changed = bpf_ktime_get_ns();
+    }
     if (bpf_map_update_elem(&waits, &key, &begun, BPF_ANY)) {
         lose_event();
-    } else if ((queue = queue_make(key.address, lock))) {
+    } else if (queue) {
         bool is_first = !__sync_fetch_and_add(&queue->waiters, 1);
         if (is_first) {
             queue->since = now;
@@ -232,7 +256,7 @@ static __always_inline void lock_acquired(struct queue *queue, const struct wait
     queue->released = false;
 }
 
-static __always_inline int wait_ends(__u64 address, int error)
+static __always_inline int wait_ends(void *context, __u64 address, int error)
 {
     if (!is_traced(current_pid()))
         return 0;
@@ -249,6 +273,11 @@ static __always_inline int wait_ends(__u64 address, int error)
     struct cpu_state *cpu = enter();
     if (!cpu)
         return 0;
+    bool is_long = elapsed(wait->start, now) >= LONG_SPIN_NS;
+    if (queue)
+        queue->short_spins = is_long ? 0 : queue->short_spins + 1;
+    if (is_long && wait->borrowed)
+        describe_wait(context, cpu, wait);
     tally_wait(wait, now);
     if (queue && !error)
         lock_acquired(queue, wait, now);
@@ -294,7 +323,7 @@ int hindcast_waits(__u64 *arguments) // HOOKS_CONTENTION_PROGRAM
 SEC("tp_btf/contention_end")
 int on_acquired(__u64 *arguments)
 {
-    return wait_ends(arguments[0], (int)arguments[1]);
+    return wait_ends(arguments, arguments[0], (int)arguments[1]);
 }
 
 SEC("tp_btf/contended_release")
@@ -319,7 +348,7 @@ static __always_inline __u64 lock_argument(__u64 *arguments)
     }                                                                                              \
     SEC("fexit/" #function) int after_##function(__u64 *arguments)                                 \
     {                                                                                              \
-        return wait_ends(lock_argument(arguments), 0);                                             \
+        return wait_ends(arguments, lock_argument(arguments), 0);                                             \
     }
 
 SLOW_PATH_HOOKS(queued_spin_lock_slowpath)

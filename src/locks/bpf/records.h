@@ -43,7 +43,7 @@ enum {
     USER_FRAME_LIMIT = 48,
     SAMPLE_STACK_SIZE = 7 * 4096,
     SAMPLE_RING_SIZE = 8 << 20,
-    TALLY_LIMIT = 16384,
+    TALLY_LIMIT = 8192,
 };
 
 #define RESUME_WITHIN_NS 1000000000ull // after this, another sleep is another wait
@@ -105,6 +105,7 @@ struct wait_state {
     __u64 counted_ns, spin_ns;
     __u32 pid;
     __u8 owner, active, spinning, resumable;
+    __u8 borrowed; // its kernel stack is that of an earlier wait for the lock
 };
 
 struct kernel_stack {
