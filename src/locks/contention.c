@@ -11,7 +11,7 @@ typedef VEC(const struct ledger_entry *) entry_vec;
 struct group {
     const struct ledger_entry *const *entries;
     size_t count;
-    uint64_t wait_ns, rank_ns;
+    uint64_t wait_count, wait_ns, rank_ns;
 };
 
 const char *lock_kind_name(enum lock_kind kind)
@@ -77,6 +77,7 @@ static struct group group_at(const entry_vec *entries, size_t first, bool by_hol
         if (compare_locks(entry, group.entries[0]))
             break;
         bool waits = role_waits(entry->key.site.role);
+        group.wait_count += waits ? entry->times.count : 0;
         group.wait_ns += waits ? entry->times.ns : 0;
         group.rank_ns += waits != by_hold_time ? entry->times.ns : 0;
     }
@@ -179,7 +180,9 @@ void contention_rank(const struct ledger *ledger, const struct contention_filter
         struct group group = group_at(&entries, first, filter->by_hold_time);
         first += group.count;
         const struct ledger_entry *witness = witness_of(&group, filter->locks.count ? names : NULL);
-        if (witness && passes(filter, names, witness))
+        if (!witness)
+            out->lost_events += group.wait_count;
+        else if (passes(filter, names, witness))
             out->wait_ns += vec_push(&groups, group)->wait_ns;
     }
     vec_sort(&groups, compare_groups);

@@ -149,8 +149,9 @@ uint64_t kernel_names_address(struct kernel_names *names, const char *name)
 bool kernel_name_is_tracing(const char *function)
 {
     static const char *const patterns[] = {
-        "bpf_prog_*",    "bpf_trampoline_*", "bpf_trace_run*",     "bpf_get_stack*",
-        "__bpf_trace_*", "__traceiter_*",    "trace_conten*", "__trace_conten*", NULL,
+        "bpf_prog_*",     "bpf_trampoline_*", "bpf_trace_run*",
+        "bpf_get_stack*", "__bpf_trace_*",    "__traceiter_*",
+        "trace_conten*",  "__trace_conten*",  NULL,
     };
     return matches_any(function, patterns);
 }
@@ -158,11 +159,30 @@ bool kernel_name_is_tracing(const char *function)
 bool kernel_name_is_locking(const char *function)
 {
     static const char *const patterns[] = {
-        "mutex_*lock*", "ww_mutex_*",   "rt_mutex_*",     "raw_spin_*lock",  "raw_spin_*lock_*",
-        "raw_read_*",   "raw_write_*",  "*queued_*lock*", "rwsem_*",         "down_read*",
-        "down_write*",  "up_read",      "up_write",       "percpu_down_*",   "percpu_rwsem_*",
-        "down",         "down_common*", "down_killable",  "down_interrupt*", "down_timeout",
-        "downgrade_write", "up", "percpu_up_*", "queued_*release*",
+        "mutex_*lock*",
+        "ww_mutex_*",
+        "rt_mutex_*",
+        "raw_spin_*lock",
+        "raw_spin_*lock_*",
+        "raw_read_*",
+        "raw_write_*",
+        "*queued_*lock*",
+        "rwsem_*",
+        "down_read*",
+        "down_write*",
+        "up_read",
+        "up_write",
+        "percpu_down_*",
+        "percpu_rwsem_*",
+        "down",
+        "down_common*",
+        "down_killable",
+        "down_interrupt*",
+        "down_timeout",
+        "downgrade_write",
+        "up",
+        "percpu_up_*",
+        "queued_*release*",
         NULL,
     };
     const char *bare = function + strspn(function, "_");

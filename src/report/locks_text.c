@@ -236,7 +236,8 @@ void locks_text(struct text *text, const struct contention *contention, bool all
                    text_duration(contention->duration_ns).string);
         text_styled(
             text, TEXT_FAINT,
-            "A wait that began earlier does not show: for a hang, try `hindcast why PID`.\n");
+            "A wait that began earlier does not show: for a hang, try `hindcast why PID`.\n"
+            "Nor do the locks of musl, or those that Go, Rust, Java and Python make themselves.\n");
     }
     for (size_t i = 0; i < contention->locks.count; i++) {
         double share = percent(contention->locks.items[i].waits.ns, contention->wait_ns);

@@ -348,7 +348,7 @@ static __always_inline __u64 lock_argument(__u64 *arguments)
     }                                                                                              \
     SEC("fexit/" #function) int after_##function(__u64 *arguments)                                 \
     {                                                                                              \
-        return wait_ends(arguments, lock_argument(arguments), 0);                                             \
+        return wait_ends(arguments, lock_argument(arguments), 0);                                  \
     }
 
 SLOW_PATH_HOOKS(queued_spin_lock_slowpath)

@@ -21,7 +21,7 @@ struct queue {
     __s64 waiters;
     __u64 holder; // a task: the last to acquire a kernel lock, or to release a user lock
     struct site acquirer;
-    __u64 released; // a release was seen since a waiter last got the kernel lock
+    __u64 released;                   // a release was seen since a waiter last got the kernel lock
     __u64 short_spins, sampled_stack; // how many in a row, and the last stack that was walked
 };
 

@@ -171,8 +171,9 @@ static struct error *load(struct d_kernel *kernel, const struct d_hook *hook, d_
     LIBBPF_OPTS(bpf_prog_load_opts, options, .expected_attach_type = hook->attach_type,
                 .attach_btf_id = hook->btf_id, .log_buf = log, .log_size = LOG_SIZE);
     bool in_spinlocks = hook->probes & SPIN_PROBES && hook->attach_type != BPF_TRACE_RAW_TP;
-    int fd = bpf_prog_load(BPF_PROG_TYPE_TRACING, in_spinlocks ? HOOKS_D_SPIN_PROGRAM : "hindcast_d",
-                           "Dual MIT/GPL", code->items, code->count, &options);
+    int fd =
+        bpf_prog_load(BPF_PROG_TYPE_TRACING, in_spinlocks ? HOOKS_D_SPIN_PROGRAM : "hindcast_d",
+                      "Dual MIT/GPL", code->items, code->count, &options);
     if (fd < 0)
         return error_remedy(
             error_errno("the kernel refuses the code for %s (%s)", hook->name,
