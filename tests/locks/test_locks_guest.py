@@ -34,8 +34,10 @@ STEPS = {
         start --json --user; unshare -pf contended >&2; kill -INT $tracer; wait $tracer""",
     "hidden names": """echo 2 >/proc/sys/kernel/kptr_restrict
         hindcast locks --json -- in_kernel mmap 1; echo 0 >/proc/sys/kernel/kptr_restrict""",
-    "soak": """for kind in mmap position inode tasks files; do in_kernel $kind 20 >/dev/null & done
-        hindcast locks --json --spin-holders --duration 15; wait""",
+    "soak": f"""{START_TRACER}
+        start --json --spin-holders
+        (for kind in mmap position inode tasks files; do in_kernel $kind 15 >&2 & done; wait)
+        kill -INT $tracer; wait $tracer""",
 }
 
 
