@@ -101,6 +101,7 @@ static struct error *add_chunk(struct trace *trace, const struct chunk *chunk)
     case CHUNK_FILE:
         return add_file(trace, chunk);
     case CHUNK_FILE_BLOCK:
+    case CHUNK_FILE_PART:
         if (file >= trace->files.count || chunk->size > FILE_BLOCK_SIZE)
             return damaged(chunk->offset - CHUNK_HEADER_SIZE, "a block belongs to no file");
         trace->files.items[file].has_content = true;
@@ -164,10 +165,14 @@ struct error *chunk_next(struct cursor *c, struct chunk *out)
 
 static struct error *read_chunks(struct trace *trace, struct cursor *c)
 {
-    for (struct chunk chunk;;) {
+    for (struct chunk chunk, wait = {0};;) {
         TRY(chunk_next(c, &chunk));
+        if (!chunk.type && wait.type == CHUNK_WAIT)
+            vec_push(&trace->records, wait)->type = CHUNK_EVENTS;
         if (!chunk.type)
             return NULL;
+        if (chunk.type == CHUNK_WAIT || chunk.type == CHUNK_IMAGE || chunk.type == CHUNK_EVENTS)
+            wait = chunk;
         trace->identity = trace->identity * 31 + chunk.checksum;
         TRY(add_chunk(trace, &chunk));
     }

@@ -26,6 +26,8 @@ enum chunk_type {
     CHUNK_FILE_BLOCK, // part of its content
     CHUNK_IMAGE,      // records that start from nothing: at the beginning, and after each exec
     CHUNK_EVENTS,     // records that go on from the chunk before
+    CHUNK_WAIT,      // a stop before a call that has not returned; counts only if no records follow
+    CHUNK_FILE_PART, // a FILE_BLOCK with zeroes for the pages that a trimmed window does without
 
     // Only in a ring that has not been finished. See format/trace_ring.h.
     CHUNK_RING = 16, // key: the limit on the trace's size

@@ -329,7 +329,8 @@ struct error *ring_folder_write(const struct ring_folder *ring, size_t first,
         if (!segment->event_size)
             trace_output_chunk(out, CHUNK_EVENTS, 0, "", 0, 0);
         vec_each (chunk, &segment->chunks)
-            if (chunk->type == CHUNK_EVENTS)
+            if (chunk->type == CHUNK_EVENTS ||
+                (chunk->type == CHUNK_WAIT && chunk == vec_last(&segment->chunks)))
                 trace_output_copy(out, segment->file.data, chunk);
     }
     return NULL;

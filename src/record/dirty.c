@@ -11,34 +11,12 @@
 #include "base/file.h"
 #include "base/map.h"
 #include "base/strings.h"
+#include "target/pagemap.h"
+#include "target/pagemap_scan.h"
 #include "target/proc.h"
 
-// Documentation/admin-guide/mm/pagemap.rst. Debian 12's headers are older than the ioctl.
-#define ENTRY_PRESENT ((uint64_t)1 << 63)
-#define ENTRY_SWAPPED ((uint64_t)1 << 62)
-#define ENTRY_OF_FILE ((uint64_t)1 << 61)
-#define SCAN_PAGEMAP _IOWR('f', 16, struct scan_request)
-
-struct scan_request {
-    uint64_t size, flags, start, end, walk_end, runs, run_count, most_pages;
-    uint64_t inverted, all_of, any_of, reported;
-};
-
-struct page_run {
-    uint64_t start, end, categories;
-};
-
 enum {
-    SCAN_PROTECTS = 1,
-    SCAN_NEEDS_REGISTRATION = 2,
-    IS_WRITTEN = 2,
-    IS_OF_FILE = 4,
-    IS_PRESENT = 8,
-    IS_SWAPPED = 16,
-    IS_ZERO_PAGE = 32,
-    FEATURE_ASYNCHRONOUS = 1 << 15 | 1 << 13,
-
-    PAGEMAP_BATCH = 4096,
+    FEATURE_ASYNCHRONOUS = 1 << 15 | 1 << 13, // Debian 12's headers are older
     RUN_BATCH = 1024,
     LARGE_RANGE = 1 << 30,
 };
@@ -66,7 +44,7 @@ static struct scan_request request_for(struct span range, uint64_t flags)
                                  .flags = flags,
                                  .start = range.start,
                                  .end = range.end,
-                                 .any_of = IS_PRESENT | IS_SWAPPED};
+                                 .any_of = SCAN_PRESENT_OR_SWAPPED};
 }
 
 struct dirty *dirty_create(int dir, pid_t pid, int memory, bool remembers)
@@ -182,21 +160,20 @@ static void examine(const struct scan *scan, uint64_t start, uint64_t end)
 
 // Only pages that exist are protected: marking the others would cost page tables, and a page that
 // is discarded is then simply absent. Returns how far it came.
-static uint64_t scan_runs(const struct scan *scan, struct span range, bool protect, bool trust)
+static uint64_t scan_runs(const struct scan *scan, struct span range, bool trust)
 {
-    struct page_run runs[RUN_BATCH];
+    struct scan_result runs[RUN_BATCH];
     while (range.start < range.end) {
-        struct scan_request request =
-            request_for(range, protect ? SCAN_PROTECTS | SCAN_NEEDS_REGISTRATION : 0);
-        request.runs = (uint64_t)runs;
-        request.run_count = RUN_BATCH;
-        request.inverted = request.all_of = IS_OF_FILE | IS_ZERO_PAGE;
-        request.reported = trust ? IS_WRITTEN : 0;
+        struct scan_request request = request_for(range, SCAN_PROTECTS | SCAN_NEEDS_REGISTRATION);
+        request.found = (uint64_t)runs;
+        request.found_limit = RUN_BATCH;
+        request.inverted = request.all_of = SCAN_ZERO_PAGE;
+        request.returned = trust ? SCAN_WRITTEN : 0;
         int count = ioctl(scan->dirty->pagemap, SCAN_PAGEMAP, &request);
         if (count < 0)
             break;
-        for (const struct page_run *run = runs; run < runs + count; run++) {
-            if (trust && !(run->categories & IS_WRITTEN))
+        for (const struct scan_result *run = runs; run < runs + count; run++) {
+            if (trust && !(run->categories & SCAN_WRITTEN))
                 report(scan, UNCHANGED, run->start - scan->distance, NULL, run->end - run->start);
             else
                 examine(scan, run->start, run->end);
@@ -231,25 +208,16 @@ static bool is_unused(struct dirty *dirty, struct span range)
     return inside;
 }
 
-static void scan_entries(const struct scan *scan, uint64_t start, uint64_t end)
+static void examine_own(const struct scan *scan, struct span range)
 {
-    uint64_t entries[PAGEMAP_BATCH];
-    if (end - start >= LARGE_RANGE && is_unused(scan->dirty, (struct span){start, end}))
+    struct dirty *dirty = scan->dirty;
+    if (!dirty->can_scan && range.end - range.start >= LARGE_RANGE && is_unused(dirty, range))
         return;
-    for (size_t count; start < end; start += count * GUEST_PAGE) {
-        count = MIN((end - start) / GUEST_PAGE, PAGEMAP_BATCH);
-        if (!fd_pread_all(scan->dirty->pagemap, entries, count * sizeof *entries,
-                          start / GUEST_PAGE * sizeof *entries)) {
-            examine(scan, start, start + count * GUEST_PAGE);
-            continue;
-        }
-        for (size_t first = 0, last; first < count; first = last + 1) {
-            for (last = first; last < count && entries[last] & (ENTRY_PRESENT | ENTRY_SWAPPED) &&
-                               !(entries[last] & ENTRY_OF_FILE);)
-                last++;
-            examine(scan, start + first * GUEST_PAGE, start + last * GUEST_PAGE);
-        }
-    }
+    DEFER(vec_deinit) range_vec own = {0};
+    uint64_t known = pagemap_find(dirty->pagemap, PAGES_OWN, range.start, range.end, &own);
+    vec_each (run, &own)
+        examine(scan, run->start, run->end);
+    examine(scan, known, range.end);
 }
 
 // A mapping that is new, or that mremap has moved or merged with, is not registered. Its pages may
@@ -257,10 +225,10 @@ static void scan_entries(const struct scan *scan, uint64_t start, uint64_t end)
 // Registering fails if the program has a userfaultfd of its own there.
 static uint64_t scan_protected(const struct scan *scan, struct span range)
 {
-    struct page_run run;
+    struct scan_result run;
     struct scan_request probe = request_for(range, SCAN_NEEDS_REGISTRATION);
-    probe.runs = (uint64_t)&run;
-    probe.run_count = probe.most_pages = 1;
+    probe.found = (uint64_t)&run;
+    probe.found_limit = probe.page_limit = 1;
     bool was_registered = ioctl(scan->dirty->pagemap, SCAN_PAGEMAP, &probe) >= 0;
     struct uffdio_register wanted = {.range = {range.start, range.end - range.start},
                                      .mode = UFFDIO_REGISTER_MODE_WP};
@@ -268,7 +236,7 @@ static uint64_t scan_protected(const struct scan *scan, struct span range)
     if (ioctl(scan->dirty->userfault, UFFDIO_REGISTER, &wanted) ||
         (!was_registered && ioctl(scan->dirty->userfault, UFFDIO_WRITEPROTECT, &clear)))
         return range.start;
-    return scan_runs(scan, range, true, was_registered);
+    return scan_runs(scan, range, was_registered);
 }
 
 // A file's pages are always compared: discarding one leaves a mark that looks like a clean page.
@@ -284,6 +252,5 @@ void dirty_scan(struct dirty *dirty, struct span range, int64_t distance, enum p
     if (source == PAGES_UNKNOWN)
         examine(&scan, range.start, range.end);
     else
-        scan_entries(&scan, dirty->can_scan ? scan_runs(&scan, range, false, false) : range.start,
-                     range.end);
+        examine_own(&scan, range);
 }

@@ -289,6 +289,10 @@ struct error *ring_write(struct ring *ring, enum chunk_type type, uint64_t key, 
 {
     if (type == CHUNK_FILE || type == CHUNK_FILE_BLOCK)
         return write_file_part(ring, type, key, data, size, level);
+    if (type == CHUNK_WAIT) {
+        trace_output_chunk(&ring->out, type, key, data, size, level);
+        return trace_output_error(&ring->out, ring->folder);
+    }
     if (type != CHUNK_EVENTS)
         TRY(begin_segment(ring, type == CHUNK_IMAGE));
     if (!size)

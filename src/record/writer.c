@@ -25,6 +25,7 @@ struct writer {
     struct store *store;
     pthread_t thread;
     bool running;
+    uint64_t wait_written; // where the log ended then
 
     pthread_mutex_t lock; // for the rest
     pthread_cond_t changed;
@@ -96,6 +97,23 @@ static void drain(struct writer *writer, struct record_control *shared, const ui
         shared->keyframe_at = tail + room - 1;
 }
 
+// A program that hangs logs nothing, and the way into its last call is what matters most.
+static void write_wait(struct writer *writer, struct record_control *shared)
+{
+    uint64_t head = shared->log_tail;
+    if (head == writer->wait_written || shared->wait.head != head)
+        return;
+    uint8_t stop[RECORD_MAX_HEAD];
+    const uint8_t *end = record_put_head(stop, RECORD_INTERRUPT,
+                                         FIELDS(shared->wait.ticks, shared->wait.checksum,
+                                                PLACE_CALL, shared->wait.pc, shared->wait.sp),
+                                         0);
+    if (shared->log_head != head) // the fields may be those of a later call
+        return;
+    writer->wait_written = head;
+    store_write(writer->store, CHUNK_WAIT, 0, stop, end - stop, 0);
+}
+
 static void *run(void *argument)
 {
     struct writer *writer = argument;
@@ -112,7 +130,10 @@ static void *run(void *argument)
             continue;
         }
         pthread_mutex_unlock(&writer->lock);
+        bool idle = head == shared->log_tail;
         drain(writer, shared, writer->log, head);
+        if (idle || last_time)
+            write_wait(writer, shared);
         if (!last_time)
             futex_sleep(&shared->log_filled.rings, seen, DRAIN_EVERY_NS);
         pthread_mutex_lock(&writer->lock);

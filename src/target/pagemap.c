@@ -1,21 +1,10 @@
 #include "target/pagemap.h"
 
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "target/pagemap_scan.h"
 
-// The PAGEMAP_SCAN request of Linux 6.7, which older headers lack.
-struct scan_request {
-    uint64_t size, flags, start, end, walk_end, found, found_limit, page_limit;
-    uint64_t inverted, all_of, any_of, returned;
-};
-struct scan_result {
-    uint64_t start, end, categories;
-};
-#define SCAN_PAGEMAP _IOWR('f', 16, struct scan_request)
-#define SCAN_OF_FILE (1 << 2)
-#define SCAN_PRESENT_OR_SWAPPED (1 << 3 | 1 << 4)
 #define ENTRY_OF_FILE ((uint64_t)1 << 61)
 #define ENTRY_PRESENT_OR_SWAPPED ((uint64_t)3 << 62)
 

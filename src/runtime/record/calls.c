@@ -25,6 +25,8 @@ void call_refuse(struct thread *t, const struct call *call)
 long call_execute(struct thread *t, const struct call *call, enum blocking blocking)
 {
     long result;
+    if (blocking != QUICK)
+        log_note_wait(t);
     if (blocking == QUICK || thread_count == 1) {
         result = safe_syscall(&t->attention, call);
     } else if (blocking == WAITS && token_wanted()) {

@@ -103,6 +103,18 @@ void log_interrupt(const struct thread *t)
                t->cpu.pc, t->cpu.gpr[RSP], t->place == PLACE_STRING ? t->cpu.gpr[RCX] : 0);
 }
 
+void log_note_wait(const struct thread *t)
+{
+    if (ending)
+        return;
+    atomic_store_explicit(&SHARED->wait.ticks, clock_now() - SHARED->clock, memory_order_release);
+    atomic_store_explicit(&SHARED->wait.checksum, checksum_registers(&t->cpu),
+                          memory_order_release);
+    atomic_store_explicit(&SHARED->wait.pc, t->cpu.pc, memory_order_release);
+    atomic_store_explicit(&SHARED->wait.sp, t->cpu.gpr[RSP], memory_order_release);
+    atomic_store_explicit(&SHARED->wait.head, head, memory_order_release);
+}
+
 void log_call(const struct thread *t, long number, long result)
 {
     LOG_EFFECT(RECORD_CALL, ticks_since_last_stop(), checksum_registers(&t->cpu), number,

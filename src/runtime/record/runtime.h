@@ -117,6 +117,7 @@ void log_record(enum record_kind kind, size_t count, const uint64_t *fields, con
                 size_t size);
 #define LOG_EFFECT(kind, ...) log_record(kind, FIELDS(__VA_ARGS__), NULL, 0)
 void log_interrupt(const struct thread *t);
+void log_note_wait(const struct thread *t); // so that a trace that ends during the call reaches it
 void log_call(const struct thread *t, long number, long result);
 void log_instruction(const struct thread *t);
 void log_memory(uint64_t address, uint64_t size, enum write_source source); // as far as readable

@@ -74,6 +74,11 @@ struct record_control {
     // would not fit at the end goes to the start, and `log_lap_end` says where the last one ended.
     _Alignas(64) _Atomic uint64_t log_head;
     _Atomic uint64_t log_lap_end;
+    // The RECORD_INTERRUPT for the latest call that may wait. It holds while the log ends at
+    // `head`.
+    struct {
+        _Atomic uint64_t head, ticks, checksum, pc, sp;
+    } wait;
     _Alignas(64) _Atomic uint64_t log_tail;
     struct bell log_filled, log_drained;
 
