@@ -3,6 +3,9 @@
 #include <errno.h>
 #include <sys/stat.h>
 
+#include "cli/progress.h"
+#include "cli/prompt/session.h"
+
 static struct error *check_folder(const char *flag, const char *path)
 {
     struct stat status;
@@ -20,6 +23,8 @@ struct error *evidence_open(struct evidence *evidence, const char *name)
         TRY(check_folder("--symbols", *folder));
     if (evidence->target_options.sysroot)
         TRY(check_folder("--sysroot", evidence->target_options.sysroot));
+    evidence->target_options.progress = progress_show;
+    evidence->target_options.cancelled = session_interrupted;
     TRY(target_open(name, &evidence->target_options, &evidence->target));
     evidence->symbol_options.sysroot = evidence->target_options.sysroot;
     evidence->symbols = symbols_create(evidence->target, &evidence->symbol_options);

@@ -4,6 +4,7 @@
 #include <linux/audit.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sched.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -49,7 +50,13 @@ static const struct sock_filter allowed[] = {
     ALLOW(rt_sigreturn),
     ALLOW(restart_syscall),
     ALLOW(exit_group),
-    VERDICT(SECCOMP_RET_KILL_PROCESS),
+};
+
+// A copy is confined as its original is, and stays in the process group that the engine ends.
+static const struct sock_filter allowed_for_copies[] = {
+    ALLOW_IF(clone, 0, UINT32_MAX, PUPPET_CLONE_FLAGS),
+    ALLOW_IF(prctl, 0, UINT32_MAX, PR_SET_PDEATHSIG),
+    ALLOW(getpid),
 };
 
 static bool map_part(const struct home *home, uint64_t start, uint64_t end, int access, bool shared)
@@ -76,9 +83,14 @@ static void forget_libc(void)
         SYS(rseq, area, __rseq_size, RSEQ_FLAG_UNREGISTER, RSEQ_SIG);
 }
 
-static bool confine(const struct home *home, int files_fd, pid_t parent)
+static bool confine(const struct home *home, int files_fd, bool may_copy, pid_t parent)
 {
-    const struct sock_fprog filter = {COUNT_OF(allowed), (struct sock_filter *)allowed};
+    struct sock_filter rules[COUNT_OF(allowed) + COUNT_OF(allowed_for_copies) + 1];
+    unsigned short count = COUNT_OF(allowed) + (may_copy ? COUNT_OF(allowed_for_copies) : 0);
+    memcpy(rules, allowed, sizeof allowed);
+    memcpy(rules + COUNT_OF(allowed), allowed_for_copies, sizeof allowed_for_copies);
+    rules[count++] = (struct sock_filter)VERDICT(SECCOMP_RET_KILL_PROCESS);
+    const struct sock_fprog filter = {count, rules};
     const struct rlimit no_core = {1, 1}; // 1, unlike 0, also stops a core that goes to a pipe
     long files = SYS(fcntl, files_fd, F_DUPFD, 3), memory = SYS(fcntl, home->fd, F_DUPFD, 3);
     SYS(setrlimit, RLIMIT_CORE, &no_core);
@@ -90,7 +102,7 @@ static bool confine(const struct home *home, int files_fd, pid_t parent)
            !SYS(seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_SPEC_ALLOW, &filter);
 }
 
-struct error *sandbox_start(struct home *home, int files_fd, pid_t *out)
+struct error *sandbox_start(struct home *home, int files_fd, bool may_copy, pid_t *out)
 {
     void (*entry)(void) = (void (*)(void))home_entry_point(home);
     pid_t parent = getpid();
@@ -100,7 +112,7 @@ struct error *sandbox_start(struct home *home, int files_fd, pid_t *out)
         return error_errno("cannot start the replay's process");
     }
     if (pid) {
-        *out = (pid_t)pid;
+        setpgid(*out = (pid_t)pid, (pid_t)pid);
         return NULL;
     }
     uint64_t all = UINT64_MAX;
@@ -108,7 +120,7 @@ struct error *sandbox_start(struct home *home, int files_fd, pid_t *out)
     forget_libc();
     if (!map_home(home))
         SYS(exit_group, FAILED_TO_MAP);
-    if (!confine(home, files_fd, parent))
+    if (!confine(home, files_fd, may_copy, parent))
         SYS(exit_group, FAILED_TO_CONFINE);
     entry();
     __builtin_unreachable();

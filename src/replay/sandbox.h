@@ -7,6 +7,6 @@
 #include "translate/home.h"
 
 // The puppet ends when the calling thread does.
-struct error *sandbox_start(struct home *home, int files_fd, pid_t *out);
+struct error *sandbox_start(struct home *home, int files_fd, bool may_copy, pid_t *out);
 // Says why a puppet with this wait status has gone.
 struct error *sandbox_failure(int status);

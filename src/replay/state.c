@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/strings.h"
+
 enum {
     MOST_SLOTS = 1 << 16
 };
@@ -11,6 +13,24 @@ void process_state_deinit(struct process_state *state)
 {
     vec_deinit(&state->mappings);
     vec_deinit(&state->threads);
+    vec_deinit(&state->vdso);
+}
+
+void process_state_copy(struct process_state *to, const struct process_state *from)
+{
+    struct process_state copy = *from;
+    copy.strings = to->strings;
+    copy.mappings = to->mappings;
+    copy.threads = to->threads;
+    copy.vdso = to->vdso;
+    copy.mappings.count = copy.threads.count = copy.vdso.count = 0;
+    vec_each (mapping, &from->mappings)
+        vec_push(&copy.mappings, *mapping);
+    vec_each (thread, &from->threads)
+        vec_push(&copy.threads, *thread);
+    vec_each (function, &from->vdso)
+        vec_push(&copy.vdso, *function);
+    *to = copy;
 }
 
 // The index of the first mapping that ends after the address.
@@ -33,6 +53,11 @@ const struct traced_mapping *process_state_mapping(const struct process_state *s
     size_t i = index_after(state, address);
     bool found = i < state->mappings.count && state->mappings.items[i].start <= address;
     return found ? &state->mappings.items[i] : NULL;
+}
+
+bool traced_mapping_is_known(const struct traced_mapping *mapping)
+{
+    return !mapping->path || !string_starts(mapping->path, "[vvar");
 }
 
 bool process_state_is_free(const struct process_state *state, uint64_t start, uint64_t end)
@@ -167,7 +192,9 @@ static void apply_image(struct process_state *state, const struct record *record
     state->pid = (int64_t)record->field[2];
     state->auxv = string_map_intern(state->strings, record->data, record->size);
     state->auxv_size = record->size;
-    state->mappings.count = state->threads.count = state->running = 0;
+    state->mappings.count = state->threads.count = state->vdso.count = state->running = 0;
+    state->fatal = (struct traced_signal){0};
+    state->exited = false;
     state->code_changes++;
 }
 
@@ -217,6 +244,9 @@ void process_state_apply(struct process_state *state, const struct record *recor
     case RECORD_EXIT:
         state->exited = true;
         state->exit_status = (int)(field[0] & 0xff);
+        break;
+    case RECORD_VDSO:
+        vec_push(&state->vdso, (struct traced_vdso_function){field[0], field[1]});
         break;
     case RECORD_IMAGE:
         apply_image(state, record);

@@ -24,6 +24,10 @@ struct traced_signal {
     uint64_t address;
 };
 
+struct traced_vdso_function {
+    uint64_t address, number;
+};
+
 struct process_state {
     const struct trace *trace;
     struct string_map *strings; // the owner's; keeps labels and the auxiliary vector
@@ -35,7 +39,8 @@ struct process_state {
     size_t auxv_size;
     VEC(struct traced_mapping) mappings; // sorted
     VEC(struct traced_thread) threads;   // by slot
-    size_t running;                      // slot
+    VEC(struct traced_vdso_function) vdso;
+    size_t running; // slot
     uint64_t threads_started;
     uint64_t code_changes;      // grows when executable memory is mapped, changed or unmapped
     struct traced_signal fatal; // its number is 0 unless one has ended the process
@@ -44,9 +49,12 @@ struct process_state {
 };
 
 void process_state_deinit(struct process_state *state);
+// `to` keeps its own `strings`; what `from` holds of its must outlive the copy.
+void process_state_copy(struct process_state *to, const struct process_state *from);
 void process_state_apply(struct process_state *state, const struct record *record);
 const struct traced_mapping *process_state_mapping(const struct process_state *state,
                                                    uint64_t address);
+bool traced_mapping_is_known(const struct traced_mapping *mapping); // the trace has its content
 bool process_state_is_free(const struct process_state *state, uint64_t start, uint64_t end);
 
 // Applies every record of the trace. `visit`, unless NULL, sees each just after it has been

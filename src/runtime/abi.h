@@ -131,13 +131,19 @@ enum exit_kind {
     EXIT_COMMIT, // that instruction has written
     EXIT_STRING, // a string instruction that may touch volatile memory; `link` runs it as it is
     // Only in a replay. Both go on at `link`.
-    EXIT_PROBE,
+    EXIT_PROBE, // `detail` holds enum probe
     EXIT_WATCH, // the instruction may touch watched memory
 };
 
 // The `detail` of a tick whose page is private and allows every access.
 enum {
     TICK_GUARDABLE = 1
+};
+
+enum probe {
+    PROBE_INSTRUCTION = 1,
+    PROBE_CALL = 2,
+    PROBE_RETURN = 4,
 };
 
 enum unsupported_instruction {

@@ -11,6 +11,10 @@ struct target_options {
     bool keep_stopped;   // of a live process: resume it only when the target is destroyed
     // Of a live process: stop only these threads, and leave out the others. NULL for all.
     const u64_vec *only_threads;
+    // Of a recording. The functions may be NULL.
+    bool starts_at_beginning; // rather than at its end, if no position is given
+    void (*progress)(const char *what, double done);
+    bool (*cancelled)(void);
 };
 
 // What the user named.

@@ -39,6 +39,7 @@ void translator_destroy(struct translator *translator)
     forget_pages(translator, 0, UINT64_MAX);
     map_deinit(&translator->pages);
     map_deinit(&translator->instrumentation.probes);
+    vec_deinit(&translator->instrumentation.probed);
     map_deinit(&translator->instrumentation.careful);
     map_deinit(&translator->instrumentation.vdso);
     vec_deinit(&translator->code);

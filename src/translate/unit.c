@@ -24,6 +24,16 @@ static bool is_call(const struct instruction *instruction)
     return instruction->kind == INSTRUCTION_CALL || instruction->kind == INSTRUCTION_INDIRECT_CALL;
 }
 
+static unsigned probe_at(const struct builder *b, uint64_t pc)
+{
+    const union map_value *probe = map_find(&b->options->probes, pc);
+    unsigned kinds = probe ? (unsigned)probe->number : 0;
+    vec_each (span, &b->options->probed)
+        if (pc >= span->start && pc < span->end)
+            kinds |= PROBE_INSTRUCTION;
+    return kinds;
+}
+
 // A store into the code ahead must be seen by a fresh comparison.
 static bool rewrites_what_follows(const struct builder *b, const struct instruction *instruction)
 {
@@ -56,8 +66,7 @@ static void plan_instructions(const struct builder *b, struct plan *plan)
                               source->size - offset, &slot->instruction))
             return;
         slot->follows_call = plan->count && is_call(&slot[-1].instruction);
-        slot->starts_block =
-            !plan->count || slot->follows_call || map_find(&b->options->probes, plan->end);
+        slot->starts_block = !plan->count || slot->follows_call || probe_at(b, plan->end);
         slot->starts_loop = false;
         if (slot->is_translated &&
             (slot->starts_block || slot->instruction.kind != INSTRUCTION_BRANCH))
@@ -106,8 +115,9 @@ static void begin_block(struct builder *b, const struct plan *plan, size_t index
     slot->label->address = b->hot->address;
     if (b->source->compare_at[0])
         build_comparison(b, pc, block_end(plan, index));
-    if (!b->is_step && map_find(&b->options->probes, pc)) {
-        struct emitter link = build_exit(b, b->hot, &slot->instruction, EXIT_PROBE, 0);
+    unsigned probe = probe_at(b, pc);
+    if (probe) {
+        struct emitter link = build_exit(b, b->hot, &slot->instruction, EXIT_PROBE, probe);
         cache_resume_at(link, b->hot->address);
     }
 }
@@ -183,7 +193,7 @@ static void build_instructions(struct builder *b, const struct plan *plan, enum 
         const struct slot *slot = &plan->slots[i];
         if (slot->starts_block)
             begin_block(b, plan, i, !i ? table : slot->follows_call ? TABLE_RETURN : TABLE_COUNT);
-        if (b->options->watch && !b->is_step)
+        if (b->options->watch && slot->instruction.kind != INSTRUCTION_INPUT)
             build_watch(b, &slot->instruction);
         if (i + 1 < plan->count && !slot[1].starts_block &&
             !reads_vdso_data(b, &slot->instruction) &&

@@ -1,6 +1,7 @@
 // Translates one run of guest code. Only control flow changes; the rest is copied.
 #pragma once
 
+#include "base/vec.h"
 #include "translate/cache.h"
 #include "translate/features.h"
 
@@ -11,12 +12,13 @@ enum {
 // What goes into the code beside the guest's own. Changing any of it needs the affected
 // translations dropped.
 struct instrumentation {
-    bool replay;        // results come from the log, so their instructions are not run
-    bool count_steps;   // keep hot.steps, so that every exit knows its exact position
-    unsigned watch;     // OPERAND_READ and OPERAND_WRITE: check such accesses against the filter
-    struct map probes;  // pcs that exit before they run
-    struct map careful; // pcs that have touched volatile memory
-    struct map vdso;    // pc → the system call that the function stands for
+    bool replay;       // results come from the log, so their instructions are not run
+    bool count_steps;  // keep hot.steps, so that every exit knows its exact position
+    unsigned watch;    // OPERAND_READ and OPERAND_WRITE: check such accesses against the filter
+    struct map probes; // pc → enum probe: these exit before they run
+    VEC(struct span) probed; // all the instructions in these do
+    struct map careful;      // pcs that have touched volatile memory
+    struct map vdso;         // pc → the system call that the function stands for
     struct span vdso_code;
 };
 

@@ -46,6 +46,11 @@ void save_running_thread(void)
     vectors_save(&xsave_layout, &running->vectors);
 }
 
+int32_t running_thread_id(void)
+{
+    return running ? running->id : 0;
+}
+
 static void switch_to(struct puppet_thread *thread)
 {
     save_running_thread();
@@ -63,6 +68,7 @@ static void start_thread(const struct record *record)
     if (thread == running)
         running = NULL;
     memcpy(&thread->cpu, record->data, sizeof thread->cpu);
+    thread->id = (int32_t)record->field[1];
     thread->cpu.flags = (thread->cpu.flags & FLAGS_CHANGEABLE) | FLAGS_ALWAYS;
     vectors_save(&xsave_layout, &thread->vectors);
 }
@@ -128,7 +134,9 @@ static void apply(const struct record *record)
 {
     switch (record->kind) {
     case RECORD_WRITE ... RECORD_DISCARD:
+        hits_begin_effect(record);
         apply_to_memory(record);
+        hits_finish();
         break;
     case RECORD_THREAD_START:
         start_thread(record);
@@ -163,7 +171,7 @@ void apply_effects(void)
             if (!CONTROL->word[0])
                 return;
             log_size = CONTROL->word[0];
-            SHARED->applied = log_offset = 0;
+            SHARED->applied = log_offset = CONTROL->word[1];
         }
         const uint8_t *next = record_get(LOG + log_offset, LOG + log_size, &next_stop);
         if (!next)

@@ -18,7 +18,7 @@ static void prepare_change(uint64_t start, uint64_t size)
 {
     check_range(start, size);
     note_progress();
-    if (!announce_change(start, size))
+    if (!SHARED->restoring && !announce_change(start, size))
         SYS(exit_group, 1);
 }
 

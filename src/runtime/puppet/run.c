@@ -7,8 +7,16 @@ enum {
 };
 
 uint64_t steps;
+struct place last_stop;
 
+static bool stepping;  // rather than running at full speed
 static bool in_string; // a repeated string instruction is running part of its way
+
+struct place place_now(void)
+{
+    return (struct place){
+        {clock_now(), steps}, hot.cpu->pc, hot.cpu->gpr[RSP], running_thread_id()};
+}
 
 void note_progress(void)
 {
@@ -42,6 +50,9 @@ static void check_stop(enum record_kind kind, uint64_t checksum)
         diverge(DIVERGED_PATH, stop_clock(), 0);
     if (next_stop.field[STOP_CHECKSUM] != checksum)
         diverge(DIVERGED_REGISTERS, 0, 0);
+    hits_finish();
+    last_stop = place_now();
+    SHARED->previous = last_stop.position;
 }
 
 static void pass_stop(void)
@@ -54,8 +65,13 @@ static void pass_stop(void)
 static void stop_for(enum stop_reason reason)
 {
     save_running_thread();
-    CONTROL->word[0] = reason;
-    request(REQUEST_STOPPED);
+    for (;;) {
+        CONTROL->word[0] = reason;
+        request(REQUEST_STOPPED);
+        if (CONTROL->word[0] != ORDER_CHECKPOINT)
+            return;
+        checkpoint_leave(CONTROL->word[1]);
+    }
 }
 
 static bool at_interrupt(uint64_t now)
@@ -66,8 +82,20 @@ static bool at_interrupt(uint64_t now)
 
 static void step(void)
 {
+    stepping = true;
     hot.steps = (uint32_t)steps;
     go_to(TABLE_STEP);
+}
+
+static bool is_stepped_thread(void)
+{
+    return SHARED->search.stepped_thread && SHARED->search.stepped_thread == running_thread_id();
+}
+
+static bool may_be_fault(void)
+{
+    return next_stop.field[STOP_PLACE] == PLACE_ANYWHERE ||
+           next_stop.field[STOP_PLACE] == PLACE_STRING;
 }
 
 // Gives the counters `ticks` between them, and half of those to the one that is known to be busy.
@@ -87,7 +115,7 @@ static void run(uint64_t now, const struct exit_record *tick)
     bool interrupt = next_stop.kind == RECORD_INTERRUPT;
     bool by_steps = interrupt && place != PLACE_TICK && place != PLACE_CALL;
     bool exits_by_itself = !interrupt || place == PLACE_CALL;
-    if (now == SHARED->goal.sequence || (by_steps && now == stop_clock())) {
+    if (now == SHARED->goal.sequence || (by_steps && now == stop_clock()) || is_stepped_thread()) {
         step();
         return;
     }
@@ -97,6 +125,7 @@ static void run(uint64_t now, const struct exit_record *tick)
         step();
         return;
     }
+    stepping = false;
     if (exits_by_itself && ticks <= to_goal / COUNTER_COUNT)
         for (unsigned i = 0; i < COUNTER_COUNT; i++)
             clock_allow(i, ticks);
@@ -115,7 +144,9 @@ void proceed(const struct exit_record *tick)
 {
     for (;; tick = NULL) {
         uint64_t now = clock_now();
-        if (position_compare((struct position){now, steps}, SHARED->goal) >= 0) {
+        if (hits_due(now)) {
+            request(REQUEST_HITS);
+        } else if (position_compare((struct position){now, steps}, SHARED->goal) >= 0) {
             stop_for(STOPPED_AT_GOAL);
         } else if (!next_stop.kind) {
             stop_for(STOPPED_AT_END);
@@ -124,8 +155,12 @@ void proceed(const struct exit_record *tick)
         } else if (now > stop_clock()) {
             diverge(DIVERGED_PATH, stop_clock(), 0);
         } else if (!at_interrupt(now)) {
+            if (is_stepped_thread() && hits_probe(PROBE_INSTRUCTION, 0))
+                continue;
             run(now, tick);
             return;
+        } else if (may_be_fault() && hits_interrupted()) {
+            continue;
         } else if (next_stop.field[STOP_PLACE] == PLACE_STRING &&
                    hot.cpu->gpr[RCX] > next_stop.field[STOP_COUNT_LEFT]) {
             hot.cpu->gpr[RCX] -= next_stop.field[STOP_COUNT_LEFT];
@@ -141,10 +176,14 @@ void proceed(const struct exit_record *tick)
 
 static void exit_step(const struct exit_record *record)
 {
+    hits_finish();
+    if (record->detail)
+        SHARED->previous = (struct position){clock_now(), hot.steps};
     clock_advance(record->detail);
     steps = record->detail ? 0 : hot.steps + 1;
     if (in_string) { // back onto the instruction, whose stop comes at once
         in_string = false;
+        steps--;
         hot.cpu->pc = next_stop.field[STOP_PC];
         hot.cpu->gpr[RCX] += next_stop.field[STOP_COUNT_LEFT];
         check_stop(RECORD_INTERRUPT, checksum_registers(hot.cpu));
@@ -162,7 +201,9 @@ static void exit_call(const struct exit_record *record)
     if (next_stop.kind == RECORD_CALL && next_stop.field[STOP_CALL_NUMBER] != number)
         diverge(DIVERGED_CALL, next_stop.field[STOP_CALL_NUMBER], number);
     check_stop(RECORD_CALL, checksum_registers(cpu));
-    cpu->gpr[RAX] = unzigzag(next_stop.field[STOP_CALL_RESULT]);
+    uint64_t result = unzigzag(next_stop.field[STOP_CALL_RESULT]);
+    hits_system_call(number, result);
+    cpu->gpr[RAX] = result;
     if (is_vdso) {
         cpu->pc = *(const uint64_t *)cpu->gpr[RSP];
         cpu->gpr[RSP] += sizeof cpu->pc;
@@ -182,6 +223,28 @@ static void exit_untranslated(const struct exit_record *record)
     go_on_at(CONTROL->word[1]);
 }
 
+// An instruction that is interrupted first does not run at this position.
+static void exit_probe(const struct exit_record *record)
+{
+    uint64_t now = clock_now();
+    if (!at_interrupt(now) && hits_probe(record->detail, record->length) && !stepping &&
+        hits_due(now))
+        proceed(NULL);
+    else
+        go_on_at(exit_link(record));
+}
+
+// What an instruction did is known only after it, so one that matters is stepped.
+static void exit_watch(const struct exit_record *record)
+{
+    if (stepping)
+        hits_begin_instruction(record);
+    if (!stepping && hits_touched_by(record) && !at_interrupt(clock_now()))
+        step();
+    else
+        go_on_at(exit_link(record));
+}
+
 void runtime_exit(const struct exit_record *record)
 {
     hot.cpu->pc = exit_pc(record);
@@ -191,6 +254,12 @@ void runtime_exit(const struct exit_record *record)
     case EXIT_LINK:
     case EXIT_STALE:
         exit_untranslated(record);
+        return;
+    case EXIT_PROBE:
+        exit_probe(record);
+        return;
+    case EXIT_WATCH:
+        exit_watch(record);
         return;
     case EXIT_TICK:
     case EXIT_TICK_TAKEN:

@@ -16,9 +16,13 @@ static char signal_stack[32768];
 // Faults of the recording are replayed by their position, so none should really happen.
 static void on_fault(int number, siginfo_t *info, void *raw_context)
 {
-    const ucontext_t *context = raw_context;
+    greg_t *pc = &((ucontext_t *)raw_context)->uc_mcontext.gregs[REG_RIP];
+    if (*pc >= (greg_t)peek && *pc < (greg_t)peek_end) {
+        *pc = (greg_t)peek_failed;
+        return;
+    }
     struct mark mark;
-    bool in_guest = find_mark(context->uc_mcontext.gregs[REG_RIP], &mark);
+    bool in_guest = find_mark(*pc, &mark);
     if (in_guest)
         hot.cpu->pc = mark.pc;
     diverge(in_guest ? DIVERGED_FAULT : DIVERGED_RECORD, number, (uint64_t)info->si_addr);
@@ -48,7 +52,10 @@ void puppet_start(void)
     xsave_layout_read(&xsave_layout);
     if (!core_start(PUPPET_MEMORY_FD))
         diverge(DIVERGED_MEMORY, (uint64_t)home, 0);
+    if (SHARED->has_checkpoints)
+        checkpoint_sleep(0);
     apply_effects();
+    clock_advance(SHARED->ticks_to_keyframe);
     proceed(NULL);
     runtime_enter_cache();
 }
