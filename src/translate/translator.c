@@ -230,7 +230,7 @@ static struct zone *choose_zone(struct translator *translator, uint64_t pc)
             return zone;
         *(zone->address ? &any : &unused) = zone;
     }
-    uint64_t region = pc / ZONE_SIZE;
+    uint64_t region = pc / ZONE_SIZE + 1;
     if (!unused || (any && region == translator->crowded_region))
         return any;
     uint64_t place = find_place(translator, pc);
