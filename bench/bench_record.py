@@ -62,7 +62,7 @@ class Bench:
 
     def java(self) -> Command:
         subprocess.run(["javac", "-d", self.folder, PROGRAMS / "Work.java"], check=True)
-        return ["java", "-cp", self.folder, "Work", self.amount(500)]
+        return ["java", "-cp", self.folder, "Work", self.amount(400)]
 
     def sqlite(self) -> Command:
         rows = f".parameter set @rows {self.amount(1200000)}"
