@@ -5,6 +5,7 @@
 
 enum {
     FIELD_NAME_LIMIT = 512,
+    FIELD_TOKENS = 0x04000000,
     DEPTH_LIMIT = 64, // of base classes, and of structures within structures
 };
 
@@ -16,18 +17,44 @@ static struct dacp_type_fields count_fields(struct clr *clr, uint64_t type)
     return counts;
 }
 
+// Every runtime since .NET 8 lays these out alike. The DAC would also look up each field's type,
+// which is slow, and goes astray in a process that is loading types meanwhile.
+struct field_record {
+    uint64_t owner;
+    uint32_t row : 24, is_static : 1, is_thread_static : 1, : 6;
+    uint32_t offset : 27, element : 5;
+};
+
 static void read_fields(struct clr *clr, struct clr_type *type)
 {
     struct dacp_type_fields own = count_fields(clr, type->address);
     size_t inherited = count_fields(clr, type->data.parent).instance_count;
     size_t count = own.instance_count - MIN(inherited, own.instance_count) + own.static_count;
     type->fields = arena_alloc(&clr->arena, count + 1, sizeof *type->fields);
-    for (uint64_t next = own.first; next && type->field_count < count; type->field_count++) {
-        struct dacp_field *data = &type->fields[type->field_count].data;
-        if (!DAC_CALL(clr->dac, clr->sos, SOS_FIELD, DAC_VALUE(next), DAC_OUT(data)))
-            break;
-        next = data->next;
+    SCOPED(free) struct field_record *records = xcalloc(count + 1, sizeof *records);
+    type->field_count =
+        clr_read_some(clr, own.first, records, count * sizeof *records) / sizeof *records;
+    for (size_t i = 0; i < type->field_count; i++) {
+        type->fields[i].address = own.first + i * sizeof *records;
+        type->fields[i].data = (struct dacp_field){
+            .element = records[i].element,
+            .token = FIELD_TOKENS | records[i].row,
+            .owner = records[i].owner,
+            .offset = records[i].offset,
+            .is_thread_static = records[i].is_thread_static,
+            .is_static = records[i].is_static,
+        };
     }
+}
+
+struct clr_type *clr_field_type(struct clr *clr, struct clr_field *field)
+{
+    struct dacp_field data;
+    if (!field->has_type &&
+        DAC_CALL(clr->dac, clr->sos, SOS_FIELD, DAC_VALUE(field->address), DAC_OUT(&data)))
+        field->data.type = data.type;
+    field->has_type = true;
+    return clr_type_named(clr, field->data.type);
 }
 
 size_t clr_type_fields(struct clr *clr, struct clr_type *type, struct clr_field **out)
@@ -42,9 +69,9 @@ size_t clr_type_fields(struct clr *clr, struct clr_type *type, struct clr_field 
 static uint64_t metadata_of(struct clr *clr, struct clr_module *module)
 {
     uint64_t object = 0;
-    if (module && !module->metadata &&
+    if (module && !dac_holds(clr->dac, module->metadata) &&
         DAC_CALL(clr->dac, clr->sos, SOS_MODULE_OBJECT, DAC_VALUE(module->address),
-                 DAC_OUT(&object)))
+                 DAC_OBJECT(&object)))
         module->metadata = dac_query(clr->dac, object, &iid_metadata);
     return module ? module->metadata : 0;
 }
@@ -64,6 +91,15 @@ const char *clr_field_name(struct clr *clr, struct clr_field *field)
     field->name = name.data[0] ? arena_strdup(&clr->arena, name.data)
                                : arena_printf(&clr->arena, "<field %x>", field->data.token);
     return field->name;
+}
+
+const char *clr_field_label(struct clr *clr, struct clr_field *field)
+{
+    const char *name = clr_field_name(clr, field), *end = strchr(name, '>');
+    bool is_wrapped = name[0] == '<' && end && end > name + 1 &&
+                      (string_equal(end, ">k__BackingField") || string_equal(end, ">P") ||
+                       string_starts(end, ">5__"));
+    return is_wrapped ? arena_strndup(&clr->arena, name + 1, end - name - 1) : name;
 }
 
 struct clr_field *clr_field_named(struct clr *clr, struct clr_type *type, const char *name)
@@ -117,9 +153,9 @@ bool clr_slot_name(struct clr *clr, struct clr_type *type, uint64_t offset, stru
         struct clr_field *field = field_around(clr, type, offset);
         if (!field)
             break;
-        buffer_printf(out, "%s%s", out->size > start ? "." : "", clr_field_name(clr, field));
+        buffer_printf(out, "%s%s", out->size > start ? "." : "", clr_field_label(clr, field));
         offset -= field->data.offset;
-        type = field->data.element == ELEMENT_CLASS ? NULL : clr_type_named(clr, field->data.type);
+        type = field->data.element == ELEMENT_CLASS ? NULL : clr_field_type(clr, field);
     }
     return out->size > start;
 }

@@ -183,7 +183,7 @@ static bool enumerate_handles(struct clr *clr, clr_handle_vec *out)
 {
     SCOPED(free) struct dacp_handle *batch = xcalloc(HANDLE_BATCH, sizeof *batch);
     uint64_t list;
-    bool whole = DAC_CALL(clr->dac, clr->sos, SOS_HANDLES, DAC_OUT(&list));
+    bool whole = DAC_CALL(clr->dac, clr->sos, SOS_HANDLES, DAC_OBJECT(&list));
     for (uint32_t got = HANDLE_BATCH; whole && got == HANDLE_BATCH;) {
         whole = DAC_CALL(clr->dac, list, ENUM_NEXT, DAC_VALUE(HANDLE_BATCH),
                          DAC_OUT_BYTES(batch, HANDLE_BATCH * sizeof *batch), DAC_OUT(&got)) &&

@@ -184,7 +184,10 @@ struct error *clr_read_moment(struct clr *clr, struct graph *graph, struct clr_m
     uint64_t paused_before = clr->paused_ns;
     for (int attempts = 1;; attempts++) {
         bool again = clr->target->runs_on && attempts < ATTEMPTS, totals_only = graph->totals_only;
-        TRY(attempt(clr, graph, moment, &again));
+        struct error *err = attempt(clr, graph, moment, &again);
+        if (err && (!again || !dac_recover(clr->dac)))
+            return err;
+        error_free(err);
         if (!again)
             break;
         graph_deinit(graph);

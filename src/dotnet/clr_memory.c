@@ -162,5 +162,5 @@ static size_t give_memory(void *context, uint64_t address, void *out, size_t siz
 
 struct dac_source clr_dac_source(struct clr *clr)
 {
-    return (struct dac_source){clr, give_memory, give_registers};
+    return (struct dac_source){clr, give_memory, give_registers, clr->target->runs_on};
 }

@@ -134,6 +134,6 @@ const char *clr_static_name(struct clr *clr, const struct clr_static *entry)
 {
     if (!entry->field->full_name)
         entry->field->full_name = arena_printf(&clr->arena, "%s.%s", entry->type->name,
-                                               clr_field_name(clr, entry->field));
+                                               clr_field_label(clr, entry->field));
     return entry->field->full_name;
 }

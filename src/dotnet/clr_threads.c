@@ -104,9 +104,9 @@ bool clr_read_frames(struct clr *clr, const struct clr_thread *thread, size_t li
 {
     uint64_t task, walk;
     DAC_CALL(clr->dac, clr->process, PROCESS_TASK_BY_OS_ID, DAC_VALUE(thread->data.os_id),
-             DAC_OUT(&task));
+             DAC_OBJECT(&task));
     uint32_t result =
-        DAC_RESULT(clr->dac, task, TASK_CREATE_WALK, DAC_VALUE(ALL_FRAME_KINDS), DAC_OUT(&walk));
+        DAC_RESULT(clr->dac, task, TASK_CREATE_WALK, DAC_VALUE(ALL_FRAME_KINDS), DAC_OBJECT(&walk));
     for (size_t i = 0; !result && i < limit; i++) {
         struct clr_frame frame = {0};
         if (!read_frame(clr, walk, &frame))
@@ -126,7 +126,7 @@ bool clr_read_references(struct clr *clr, const struct clr_thread *thread, clr_r
 {
     uint64_t list;
     bool whole = DAC_CALL(clr->dac, clr->sos, SOS_STACK_REFERENCES, DAC_VALUE(thread->data.os_id),
-                          DAC_OUT(&list));
+                          DAC_OBJECT(&list));
     for (uint32_t got = REFERENCE_BATCH; whole && got == REFERENCE_BATCH;) {
         vec_reserve(out, REFERENCE_BATCH);
         whole =

@@ -35,6 +35,8 @@ struct clr_module {
 };
 
 struct clr_field {
+    uint64_t address;             // of the runtime's record of it
+    bool has_type;                // use clr_field_type()
     struct dacp_field data;       // an instance field's offset leaves out the method table pointer
     const char *name, *full_name; // use clr_field_name() and clr_static_name()
 };
@@ -94,7 +96,10 @@ struct clr_module *clr_module_at(struct clr *clr, uint64_t address);
 
 // clr_fields.c. The fields that the type itself declares, statics last.
 size_t clr_type_fields(struct clr *clr, struct clr_type *type, struct clr_field **out);
+struct clr_type *clr_field_type(struct clr *clr, struct clr_field *field); // NULL if not loaded
 const char *clr_field_name(struct clr *clr, struct clr_field *field);
+// As the source has it: "Orders" for the compiler's "<Orders>k__BackingField".
+const char *clr_field_label(struct clr *clr, struct clr_field *field);
 struct clr_field *clr_field_named(struct clr *clr, struct clr_type *type, const char *name);
 // The address of an object's field, inherited or not; 0 if it has none of that name.
 uint64_t clr_field_address(struct clr *clr, uint64_t object, const char *name);

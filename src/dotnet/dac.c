@@ -7,6 +7,7 @@
 #include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/buffer.h"
@@ -18,6 +19,18 @@ enum {
     HURRIED_DEADLINE_S = 3,
     SLACK = 256, // after each structure, in case a later runtime has made it longer
     REASON_LIMIT = 400,
+    SPIN_NS = 150 * 1000 * 1000, // of processor time without a word to us
+    GLANCE_MS = 50,
+    RETRIES = 3,     // of one call
+    LIFE_SHIFT = 56, // an object is its address in the child, under the number of that child
+    LIVES = 255,
+};
+
+// An interface of the process object, which every child has.
+struct lasting {
+    const struct guid *id; // NULL for the process object itself
+    uint64_t object;       // as callers know it
+    uint64_t current;
 };
 
 struct dac {
@@ -27,7 +40,13 @@ struct dac {
     unsigned deadline_s;
     uint64_t deadline_ns, last_word;
     char *failure;
+    bool failed_in_hurry;
     struct buffer packet, answer;
+
+    int library;
+    uint64_t runtime_base, life;
+    uint16_t pe_machine;
+    VEC(struct lasting) lasting;
 };
 
 static int end_child(struct dac *dac)
@@ -47,6 +66,7 @@ static bool give_up(struct dac *dac, char *reason)
 {
     end_child(dac);
     dac->failure = reason;
+    dac->failed_in_hurry = dac->deadline_s == HURRIED_DEADLINE_S;
     return false;
 }
 
@@ -58,12 +78,24 @@ static bool notice_end(struct dac *dac)
                             : xstrdup("it ended unexpectedly"));
 }
 
+static uint64_t child_cpu_ns(const struct dac *dac)
+{
+    clockid_t clock;
+    struct timespec used;
+    if (clock_getcpuclockid(dac->pid, &clock) || clock_gettime(clock, &used))
+        return 0;
+    return used.tv_sec * 1000000000ULL + used.tv_nsec;
+}
+
 static bool await(struct dac *dac, short events)
 {
-    for (uint64_t now; (now = monotonic_ns()) < dac->deadline_ns;) {
-        struct pollfd wanted = {dac->socket, events, 0};
-        if (poll(&wanted, 1, (int)((dac->deadline_ns - now) / 1000000 + 1)) > 0)
+    for (uint64_t first = 0; monotonic_ns() < dac->deadline_ns;) {
+        if (poll(&(struct pollfd){dac->socket, events, 0}, 1, GLANCE_MS) > 0)
             return true;
+        uint64_t used = dac->source.runs_on && dac->lasting.count ? child_cpu_ns(dac) : 0;
+        first = first ? first : used;
+        if (used > first + SPIN_NS)
+            return give_up(dac, xstrdup("it went into an endless loop"));
     }
     return give_up(dac, xasprintf("it gave no answer within %u s", dac->deadline_s));
 }
@@ -176,18 +208,22 @@ static uint32_t perform(struct dac *dac, struct dac_order order,
     for (size_t i = 0; i < count; i++) {
         if (arguments[i].kind == DAC_POINTER && arguments[i].out)
             unpack(&dac->answer, order.values[i], arguments[i].out, arguments[i].size);
+        uint64_t *object = arguments[i].is_object ? arguments[i].out : NULL;
+        if (object && *object)
+            *object = *object >> LIFE_SHIFT ? 0 : *object | dac->life << LIFE_SHIFT;
         for (size_t at = 0; arguments[i].kind == DAC_COLLECTOR && at < dac->answer.size; at += 8)
             unpack(&dac->answer, at, vec_push((u64_vec *)arguments[i].out, 0), sizeof(uint64_t));
     }
     return result;
 }
 
-uint32_t dac_invoke(struct dac *dac, uint64_t object, enum dac_method method,
-                    const struct dac_argument *arguments, size_t count)
+static uint32_t call(struct dac *dac, uint64_t object, enum dac_method method,
+                     const struct dac_argument *arguments, size_t count)
 {
-    if (object)
-        return perform(dac, (struct dac_order){DAC_ORDER_CALL, method, .object = object}, arguments,
-                       count);
+    uint64_t address = object ^ dac->life << LIFE_SHIFT;
+    if (address && !(address >> LIFE_SHIFT))
+        return perform(dac, (struct dac_order){DAC_ORDER_CALL, method, .object = address},
+                       arguments, count);
     for (size_t i = 0; i < count; i++)
         if (arguments[i].kind == DAC_POINTER && arguments[i].out)
             memset(arguments[i].out, 0, arguments[i].size);
@@ -199,7 +235,7 @@ static int spawn_child(struct dac *dac, int socket, int library)
 {
     SCOPED(close) int high_socket = fcntl(socket, F_DUPFD_CLOEXEC, DAC_LIBRARY_FD + 1);
     SCOPED(close) int high_library = fcntl(library, F_DUPFD_CLOEXEC, DAC_LIBRARY_FD + 1);
-    if (high_socket < 0 || high_library < 0)
+    if (high_socket < 0 || high_library < 0 || lseek(library, 0, SEEK_SET) < 0)
         return errno;
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
@@ -223,30 +259,94 @@ static int spawn_child(struct dac *dac, int socket, int library)
     return result;
 }
 
-DEFINE_SCOPED(dac_destroy, struct dac *)
-
-struct error *dac_start(int library, const struct dac_source *source, uint64_t runtime_base,
-                        uint16_t pe_machine, struct dac **out, uint64_t *process)
+static struct error *begin_life(struct dac *dac, uint64_t *process)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
         return error_errno("cannot start a process for it");
-    SCOPED(dac_destroy) struct dac *dac = xmalloc(sizeof *dac);
-    *dac = (struct dac){.socket = ends[0], .source = *source, .deadline_s = DEADLINE_S};
-    int failure = spawn_child(dac, ends[1], library);
+    close_scoped(&dac->socket);
+    dac->socket = ends[0];
+    dac->life++;
+    int failure = spawn_child(dac, ends[1], dac->library);
     close(ends[1]);
     if (failure) {
         errno = failure;
         return error_errno("cannot start a process for it");
     }
-    const struct dac_argument arguments[] = {DAC_VALUE(runtime_base), DAC_VALUE(pe_machine),
-                                             DAC_OUT(process)};
+    const struct dac_argument arguments[] = {DAC_VALUE(dac->runtime_base),
+                                             DAC_VALUE(dac->pe_machine), DAC_OBJECT(process)};
     uint32_t result =
         perform(dac, (struct dac_order){.kind = DAC_ORDER_CREATE}, arguments, COUNT_OF(arguments));
     if (dac->failure)
         return error_new("%s", dac->failure);
-    if (!*process)
-        return error_new("it does not recognise the runtime (error 0x%08x)", result);
+    return *process ? NULL : error_new("it does not recognise the runtime (error 0x%08x)", result);
+}
+
+// Otherwise the failure stands.
+static bool restart(struct dac *dac)
+{
+    if (!dac->source.runs_on || dac->life == LIVES)
+        return false;
+    SCOPED(free) char *failure = TAKE(dac->failure);
+    uint64_t *process = &dac->lasting.items->current;
+    SCOPED(error_free) struct error *err = begin_life(dac, process);
+    vec_each (entry, &dac->lasting)
+        if (!err && entry->id)
+            call(dac, *process, COM_QUERY,
+                 (const struct dac_argument[]){DAC_IN(entry->id), DAC_OBJECT(&entry->current)}, 2);
+    if (!err && !dac->failure)
+        return true;
+    free(dac->failure);
+    dac->life = LIVES;
+    return give_up(dac, TAKE(failure));
+}
+
+static const struct lasting *find_lasting(const struct dac *dac, uint64_t object)
+{
+    vec_each (entry, &dac->lasting)
+        if (entry->object == object)
+            return entry;
+    return NULL;
+}
+
+uint32_t dac_invoke(struct dac *dac, uint64_t object, enum dac_method method,
+                    const struct dac_argument *arguments, size_t count)
+{
+    const struct lasting *lasting = find_lasting(dac, object);
+    bool may_restart = !dac->failure && dac->deadline_s != HURRIED_DEADLINE_S;
+    for (int retries = 0;; retries++) {
+        uint32_t result = call(dac, lasting ? lasting->current : object, method, arguments, count);
+        if (!dac->failure || !may_restart || retries == RETRIES || !restart(dac))
+            return result;
+    }
+}
+
+bool dac_recover(struct dac *dac)
+{
+    return dac->failure && dac->failed_in_hurry && restart(dac);
+}
+
+bool dac_holds(const struct dac *dac, uint64_t object)
+{
+    return object >> LIFE_SHIFT == dac->life || find_lasting(dac, object);
+}
+
+DEFINE_SCOPED(dac_destroy, struct dac *)
+
+struct error *dac_start(int library, const struct dac_source *source, uint64_t runtime_base,
+                        uint16_t pe_machine, struct dac **out, uint64_t *process)
+{
+    SCOPED(dac_destroy) struct dac *dac = xmalloc(sizeof *dac);
+    *dac = (struct dac){
+        .socket = -1,
+        .source = *source,
+        .deadline_s = DEADLINE_S,
+        .library = library,
+        .runtime_base = runtime_base,
+        .pe_machine = pe_machine,
+    };
+    TRY(begin_life(dac, process));
+    vec_push(&dac->lasting, {NULL, *process, *process});
     *out = TAKE(dac);
     return NULL;
 }
@@ -256,7 +356,8 @@ void dac_destroy(struct dac *dac)
     if (!dac)
         return;
     end_child(dac);
-    close(dac->socket);
+    close_scoped(&dac->socket);
+    vec_deinit(&dac->lasting);
     buffer_deinit(&dac->packet);
     buffer_deinit(&dac->answer);
     free(dac->failure);
@@ -287,7 +388,9 @@ uint64_t dac_last_word(const struct dac *dac)
 uint64_t dac_query(struct dac *dac, uint64_t object, const struct guid *id)
 {
     uint64_t interface = 0;
-    DAC_CALL(dac, object, COM_QUERY, DAC_IN(id), DAC_OUT(&interface));
+    DAC_CALL(dac, object, COM_QUERY, DAC_IN(id), DAC_OBJECT(&interface));
+    if (interface && object == dac->lasting.items->object)
+        vec_push(&dac->lasting, {id, interface, interface});
     return interface;
 }
 

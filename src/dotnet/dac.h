@@ -11,19 +11,26 @@ struct dac_source {
     void *context;
     size_t (*read)(void *context, uint64_t address, void *out, size_t size);
     size_t (*registers)(void *context, uint64_t os_id, uint8_t out[DAC_CONTEXT_LIMIT]);
+    // The DAC expects memory that stands still. It may crash or spin on a table that grows while it
+    // reads, so then it is started again, and asked again.
+    bool runs_on;
 };
 
 struct dac;
 
-// `library` stays the caller's. `*process` becomes the DAC's IXCLRDataProcess.
+// `library` stays the caller's, and open. `*process` becomes the DAC's IXCLRDataProcess. That and
+// the interfaces queried from it outlast a restart; calls on any other object then fail.
 struct error *dac_start(int library, const struct dac_source *source, uint64_t runtime_base,
                         uint16_t pe_machine, struct dac **out, uint64_t *process);
 void dac_destroy(struct dac *dac);
 
 // Once the DAC has crashed or missed a deadline every call fails, and this says why. Else NULL.
 const char *dac_failure(const struct dac *dac);
-// For each call. A shorter one suits the time while the target is stopped.
+// For the time while the target is stopped: deadlines are shorter, and nothing is asked again.
 void dac_set_hurried(struct dac *dac, bool hurried);
+// Starts a DAC again that failed while it was hurried. False if it did not, or cannot be.
+bool dac_recover(struct dac *dac);
+bool dac_holds(const struct dac *dac, uint64_t object); // false for 0, and for one that is lost
 // Drops what the DAC has read of the target's memory.
 void dac_forget(struct dac *dac, uint64_t process);
 // Where the last call last read a 32-bit variable.
@@ -35,6 +42,7 @@ struct dac_argument {
     const void *in;
     void *out; // zeroed if the call fails
     size_t size;
+    bool is_object;
 };
 
 #define DAC_VALUE(number) ((struct dac_argument){DAC_PLAIN, .value = (number)})
@@ -43,6 +51,8 @@ struct dac_argument {
 #define DAC_OUT_BYTES(pointer, bytes)                                                              \
     ((struct dac_argument){DAC_POINTER, .out = (pointer), .size = (bytes)})
 #define DAC_OUT(pointer) DAC_OUT_BYTES(pointer, sizeof *(pointer))
+#define DAC_OBJECT(pointer)                                                                        \
+    ((struct dac_argument){DAC_POINTER, .out = (pointer), .size = 8, .is_object = true})
 #define DAC_UNWANTED DAC_OUT_BYTES(NULL, sizeof(uint64_t))
 // Appends pairs to a u64_vec. It must be the only argument that takes or gives data.
 #define DAC_COLLECT(vec) ((struct dac_argument){DAC_COLLECTOR, .out = (vec)})

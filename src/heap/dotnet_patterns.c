@@ -119,6 +119,12 @@ static bool is_named(const char *type, const char *words)
 
 static enum type_origin origin_of(const struct known_type *type)
 {
+    // The box of an async method is the framework's type, but it names the method.
+    static const char box[] = "AsyncStateMachineBox<";
+    const char *boxed = strstr(type->name, box);
+    if (boxed && string_starts(type->name, "System.Runtime.CompilerServices.") &&
+        !is_frameworks(boxed + strlen(box)))
+        return ORIGIN_GENERATED;
     if (is_frameworks(type->name) || (type->module && is_frameworks(path_basename(type->module))) ||
         string_ends(type->name, "[]") || type->flags & (TYPE_ARRAY | TYPE_STRING))
         return ORIGIN_FRAMEWORK;
@@ -214,8 +220,13 @@ static const struct pattern *by_holder(const struct suspect *suspect)
             owned = true;
             keyed = false;
         }
-        keyed |= is_named(step->type, "Dictionary|Hashtable|SortedList|ConditionalWeakTable");
+        if (is_named(step->type, "Dictionary|Hashtable|SortedList|ConditionalWeakTable"))
+            keyed = true;
+        else if (is_named(step->type, "Generic.List|Queue|HashSet|Stack|Bag"))
+            keyed = false; // the keys stay the same, and what they lead to grows
     }
+    cache |= keyed && (is_named(suspect->type.name, "Cache") ||
+                       grows_through(suspect, "System.Lazy|Cache"));
     if (cache && (keyed || owned))
         return &unbounded_cache;
     if (suspect->type.flags & (TYPE_DISPOSABLE | TYPE_FINALIZABLE))

@@ -26,7 +26,6 @@ void history_deinit(struct history *history)
     vec_deinit(&history->samples);
     vec_deinit(&history->types);
     vec_deinit(&history->sites);
-    vec_deinit(&history->most_garbage);
     reach_deinit(&history->reach);
     string_map_deinit(&history->type_index);
     string_map_deinit(&history->root_index);
@@ -41,7 +40,6 @@ static uint32_t know_type(struct history *history, const struct graph_type *type
         vec_push(&history->types,
                  (struct known_type){arena_strdup(&history->arena, type->name),
                                      arena_strdup(&history->arena, type->module), type->flags});
-        vec_push(&history->most_garbage, 0);
         index->number = history->types.count;
     }
     return (uint32_t)index->number - 1;
@@ -51,7 +49,7 @@ static uint32_t add_site(struct survey *survey, uint32_t parent, uint32_t type)
 {
     struct history *history = survey->history;
     uint32_t depth = parent == NO_SITE ? 0 : history->sites.items[parent].depth + 1;
-    vec_push(&history->sites, (struct site){parent, type, depth, NO_OBJECT});
+    vec_push(&history->sites, (struct site){parent, type, depth, .newest = NO_OBJECT});
     vec_push(&survey->sample->by_site, (struct tally){0});
     return (uint32_t)history->sites.count - 1;
 }
@@ -112,6 +110,9 @@ static void visit(void *context, uint32_t object, uint32_t parent, const struct 
     tally_add(&survey->sample->by_site.items[index], (struct tally){site->type == type, size});
     if (site->type == type && is_newer(survey->graph, object, site->newest))
         site->newest = object;
+    enum generation generation = survey->graph->generation[object];
+    if (site->type == type && (generation == GENERATION_0 || generation == GENERATION_LARGE))
+        site->young += survey->graph->address[object];
     survey->queued |= root && root->kind == ROOT_FINALIZER;
     survey->sample->queued += survey->queued;
 }
@@ -125,14 +126,9 @@ static void survey_objects(struct survey *survey)
     reach_visit(graph, visit, survey, &history->reach);
     survey->sample->live = history->reach.live;
     history->sees_garbage |= !graph->live_only;
-
-    SCOPED(free) uint64_t *all = xcalloc(history->types.count + 1, sizeof *all);
-    for (size_t type = 0; type < graph->types.count; type++)
-        all[survey->known[type]] += graph_type_total(&graph->types.items[type]).count;
-    for (size_t type = 0; type < history->types.count; type++) {
-        uint64_t dead = all[type] - survey->sample->by_type.items[type].count;
-        history->most_garbage.items[type] = MAX(history->most_garbage.items[type], dead);
-    }
+    vec_each (site, &history->sites)
+        site->renewals +=
+            history->samples.count > 1 && site->young && site->young != site->young_before;
 }
 
 static void survey_totals(struct survey *survey)
@@ -163,6 +159,8 @@ void history_add(struct history *history, const struct graph *graph, double time
         vec_push(&sample->by_type, (struct tally){0});
     vec_each (site, &history->sites) {
         site->newest = NO_OBJECT;
+        site->young_before = site->young;
+        site->young = 0;
         vec_push(&sample->by_site, (struct tally){0});
     }
 

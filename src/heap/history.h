@@ -18,6 +18,10 @@ struct site {
     uint32_t type;   // in history->types
     uint32_t depth;
     uint32_t newest; // the youngest object here in the latest sample, or NO_OBJECT
+    // A collection moves young objects out of their generation, and leaves large ones in place. So
+    // while there are some and their addresses change, new ones are arriving.
+    uint32_t renewals;             // samples that showed that
+    uint64_t young, young_before; // sums of their addresses, in the latest two samples
 };
 
 struct heap_sample {
@@ -38,7 +42,6 @@ struct history {
     bool lacks_references; // some sample was only a table of types
     bool counts_garbage;   // and one that was not taken after a collection
     bool sees_garbage;     // some sample could tell garbage from the rest
-    u64_vec most_garbage;  // by type: the most dead objects in any sample
     struct reach reach;    // in the latest sample
 
     struct string_map type_index, root_index;

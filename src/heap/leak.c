@@ -13,6 +13,7 @@ const struct metric_kind metric_kinds[METRIC_COUNT] = {
     [METRIC_ALLOCATED] = {"allocated", "total allocated", true},
     [METRIC_WORKING_SET] = {"working_set", "working set", true},
     [METRIC_OUTSIDE] = {"outside_heap", "memory outside the managed heap", true},
+    [METRIC_COMPILED] = {"compiled", "code compiled at run time", true},
     [METRIC_USED + NATIVE_MALLOC] = {"malloc", "malloc heap", true},
     [METRIC_USED + NATIVE_MAPPINGS] = {"mappings", "other mappings", true},
     [METRIC_USED + NATIVE_STACKS] = {"stacks", "thread stacks", true},
@@ -79,6 +80,7 @@ void leak_add_native(struct leak *leak, const struct native_sample *sample, doub
         add(leak, METRIC_MAPPED + kind, time, (double)sample->mapped[kind]);
         add(leak, METRIC_USED + kind, time, sample->is_live ? (double)sample->used[kind] : NAN);
     }
+    add(leak, METRIC_COMPILED, time, sample->is_live ? (double)sample->compiled : NAN);
     add(leak, METRIC_STACKS, time, (double)sample->stacks);
     add(leak, METRIC_THREADS, time, (double)sample->threads);
     add(leak, METRIC_WORKING_SET, time, sample->is_live ? (double)sample->working_set : NAN);

@@ -19,10 +19,13 @@ enum {
     GO_ARENAS = 0xc0,
 };
 
+#define DOUBLE_MAPPER "/memfd:doublemapper" // .NET's compiled code and types
+
 struct mapping {
     struct region region;
     uint64_t resident, anonymous, swapped;
     bool undumped; // as runtimes mark the address space that they reserve
+    bool enclosed; // by such space, with nothing else between
 };
 
 struct layout {
@@ -69,7 +72,7 @@ static enum native_kind kind_of_anonymous(const struct layout *layout,
     bool has_reserve =
         above && above->region.start == region->end && is_closed(above) && !above->region.path;
     uint64_t end = has_reserve && !is_guard(above) ? above->region.end : region->end;
-    bool marked = has_reserve && above->undumped;
+    bool marked = mapping->enclosed || (has_reserve && above->undumped);
     if (region->start >> GO_ARENAS_SHIFT == GO_ARENAS || marked)
         return NATIVE_RUNTIME;
     if (region->start % MALLOC_ARENA == 0 && end % MALLOC_ARENA == 0)
@@ -90,7 +93,8 @@ static enum native_kind kind_of(const struct layout *layout, const struct mappin
         return NATIVE_MALLOC;
     if (string_equal(path, "[stack]"))
         return NATIVE_STACKS;
-    return string_starts(path, "/memfd:doublemapper") ? NATIVE_RUNTIME : NATIVE_MAPPINGS;
+    return string_starts(path, DOUBLE_MAPPER) || string_ends(path, ".dll") ? NATIVE_RUNTIME
+                                                                           : NATIVE_MAPPINGS;
 }
 
 static const char *collector_in(const struct region *region)
@@ -116,8 +120,24 @@ static bool is_shared_memory(const struct region *region)
             string_starts(path, "/SYSV"));
 }
 
+// The kernel does not always merge neighbours, so a full part of a heap may not touch its reserve.
+static void mark_enclosed(const struct layout *layout)
+{
+    struct mapping *reserve = NULL;
+    vec_each (mapping, &layout->mappings) {
+        if (reserve && (mapping[-1].region.end != mapping->region.start || mapping->region.path))
+            reserve = NULL;
+        if (!is_closed(mapping))
+            continue;
+        while (reserve && mapping->undumped && ++reserve < mapping)
+            reserve->enclosed = true;
+        reserve = mapping->undumped ? mapping : NULL;
+    }
+}
+
 static void add_up(const struct layout *layout, struct native_sample *out)
 {
+    mark_enclosed(layout);
     vec_each (mapping, &layout->mappings) {
         if (is_closed(mapping))
             continue;
@@ -127,6 +147,9 @@ static void add_up(const struct layout *layout, struct native_sample *out)
             mapping->swapped +
             (is_shared_memory(&mapping->region) ? mapping->resident : mapping->anonymous);
         out->working_set += mapping->resident;
+        const char *path = mapping->region.path;
+        if (mapping->region.flags & REGION_EXECUTE && (!path || string_starts(path, DOUBLE_MAPPER)))
+            out->compiled += mapping->resident;
         out->stacks += kind == NATIVE_STACKS;
         if (!out->collector)
             out->collector = collector_in(&mapping->region);

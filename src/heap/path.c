@@ -12,16 +12,16 @@ enum {
 typedef VEC(uint32_t) object_vec;
 typedef VEC(struct path_step) step_vec;
 
-// How many times the types of chain[at, at + period) occur in a row. The chain's last object
-// always gets a step of its own.
+// How many times the types of chain[at, at + period) occur in a row and lead to the first again.
+// The round that leads elsewhere does so by another field, so it gets steps of its own.
 static size_t count_repeats(const struct graph *graph, const object_vec *chain, size_t at,
                             size_t period)
 {
     size_t end = at + period;
-    while (end + 1 < chain->count &&
+    while (end < chain->count &&
            graph->type[chain->items[end]] == graph->type[chain->items[end - period]])
         end++;
-    return (end - at) / period;
+    return (end - at - 1) / period;
 }
 
 static struct path_step fold_at(const struct graph *graph, const object_vec *chain, size_t at)

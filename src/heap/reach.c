@@ -44,9 +44,10 @@ static void run(const struct graph *graph, struct search search, struct reach *o
     SCOPED(free) uint32_t *queue = xcalloc(room, sizeof *queue);
     search.reach = out;
     search.queue = queue;
-    for (enum root_kind kind = 0; kind < ROOT_KIND_COUNT; kind++) {
+    // Of each kind, a thread's own come last: they often only borrow what the process holds.
+    for (unsigned rank = 0; rank < 2 * ROOT_KIND_COUNT; rank++) {
         vec_each (root, &graph->roots) {
-            if (root->kind != kind || reach_is_live(out, root->object))
+            if (2 * root->kind + (root->thread != 0) != rank || reach_is_live(out, root->object))
                 continue;
             map_slot(&out->root_of, root->object)->number = root - graph->roots.items;
             discover(&search, root->object, root->object, root);

@@ -173,7 +173,7 @@ static void add_path(struct inquiry *inquiry, struct suspect *suspect, uint32_t 
     suspect->first_growing = step;
     for (const struct path_step *above = suspect->path.steps; step--; above++)
         if (inquiry->dialect->origin(&(struct known_type){above->type, above->module,
-                                                          above->flags}) == ORIGIN_APPLICATION)
+                                                          above->flags}) != ORIGIN_FRAMEWORK)
             suspect->owner = above;
 }
 
@@ -261,29 +261,61 @@ static uint32_t fullest_site(const struct inquiry *inquiry, uint32_t type)
     return best;
 }
 
+// What a type's growth comes to, with that of the types that it owns.
+struct share {
+    bool grows, has_site;
+    uint32_t site, head;
+    int64_t bytes;
+};
+
+// Goes up the latest sample's sites for as long as they hold many objects. Of the growing types
+// there, the most the application's own, and then the highest, is given this type's growth.
+static void give_to_owner(const struct inquiry *inquiry, struct share *shares, uint32_t type)
+{
+    const struct site *sites = inquiry->history->sites.items;
+    uint32_t start = inquiry->history->reach.parent ? fullest_site(inquiry, type) : NO_SITE;
+    uint32_t blamed = start, head = start, owner = type;
+    for (uint32_t site = start; site != NO_SITE && sites[site].depth; site = sites[site].parent) {
+        if (site != start && sample_site(inquiry->last, site).count < LEAST_OBJECTS)
+            break;
+        if (!shares[sites[site].type].grows)
+            continue;
+        head = site;
+        if (origin_of(inquiry, sites[site].type) >= MAX(origin_of(inquiry, owner), ORIGIN_GENERATED))
+            owner = sites[blamed = site].type;
+    }
+    struct share *share = &shares[owner];
+    share->bytes += type_bytes_growth(inquiry, type);
+    if (start != NO_SITE && (!share->has_site || owner == type))
+        *share = (struct share){true, true, blamed, head, share->bytes};
+}
+
 // For tables of types, and for objects whose shortest path differs from sample to sample.
-static void accuse_types(struct inquiry *inquiry)
+static void accuse_types(struct inquiry *inquiry, enum type_origin least)
 {
     const struct history *history = inquiry->history;
-    DEFER(vec_deinit) u64_vec growing = {0};
+    SCOPED(free) struct share *shares = xcalloc(history->types.count + 1, sizeof *shares);
     int64_t all_bytes = 0;
     for (uint32_t type = 0; type < history->types.count; type++) {
-        if (inquiry->explained[type] || shape_at(inquiry, sample_type, type) != inquiry->shape)
-            continue;
-        vec_push(&growing, type);
-        all_bytes += type_bytes_growth(inquiry, type);
+        shares[type].grows =
+            !inquiry->explained[type] && shape_at(inquiry, sample_type, type) == inquiry->shape;
+        all_bytes += shares[type].grows ? type_bytes_growth(inquiry, type) : 0;
     }
-    vec_each (entry, &growing) {
-        uint32_t type = (uint32_t)*entry;
+    for (uint32_t type = 0; type < history->types.count; type++)
+        if (shares[type].grows)
+            give_to_owner(inquiry, shares, type);
+    for (uint32_t type = 0; type < history->types.count; type++) {
+        const struct share *share = &shares[type];
         enum type_origin origin = origin_of(inquiry, type);
-        int64_t count = type_count_growth(inquiry, type), bytes = type_bytes_growth(inquiry, type);
-        bool may_own_the_rest = origin != ORIGIN_FRAMEWORK && count >= MANY_OBJECTS;
-        if (!matters(inquiry, origin, count, may_own_the_rest ? all_bytes : bytes))
+        int64_t count = type_count_growth(inquiry, type);
+        bool may_own_the_rest =
+            history->lacks_references && origin != ORIGIN_FRAMEWORK && count >= MANY_OBJECTS;
+        if (share->bytes <= 0 || origin < least ||
+            !matters(inquiry, origin, count, may_own_the_rest ? all_bytes : share->bytes))
             continue;
-        uint32_t site = history->reach.parent ? fullest_site(inquiry, type) : NO_SITE;
-        struct suspect *suspect = add_suspect(inquiry, type, count, bytes);
-        if (site != NO_SITE)
-            add_path(inquiry, suspect, site, site);
+        struct suspect *suspect = add_suspect(inquiry, type, count, share->bytes);
+        if (share->has_site)
+            add_path(inquiry, suspect, share->site, share->head);
     }
 }
 
@@ -350,9 +382,22 @@ void suspects_find(const struct history *history, const struct dialect *dialect,
         find_heads(&inquiry);
         accuse_sites(&inquiry);
     }
-    if (!out->count)
-        accuse_types(&inquiry);
+    bool has_application = false;
+    vec_each (suspect, out)
+        has_application |= suspect->origin == ORIGIN_APPLICATION;
+    if (!has_application)
+        accuse_types(&inquiry, out->count ? ORIGIN_APPLICATION : ORIGIN_FRAMEWORK);
     rank(&inquiry);
+}
+
+// Its objects are replaced, and the one at the top of their path is not.
+static bool is_renewed_in_place(const struct history *history, uint32_t index)
+{
+    const struct site *site = &history->sites.items[index], *top = site;
+    while (top->depth > 1)
+        top = &history->sites.items[top->parent];
+    size_t often = MAX(history->samples.count / 2, 1U);
+    return site->renewals >= often && top->renewals < often;
 }
 
 bool suspects_find_bounded(const struct history *history, const struct dialect *dialect,
@@ -368,11 +413,11 @@ bool suspects_find_bounded(const struct history *history, const struct dialect *
             inquiry.held[sites[site].parent] += inquiry.held[site];
     }
     uint32_t best = NO_SITE;
-    int64_t least = MAX(512 * KB, (int64_t)inquiry.last->live.bytes / 3);
+    int64_t least = MAX(128 * KB, (int64_t)inquiry.last->live.bytes / 10);
     for (uint32_t site = 0; site < history->sites.count; site++) {
         int64_t count = (int64_t)sample_site(inquiry.last, site).count;
         if (inquiry.held[site] < least || count < MANY_OBJECTS ||
-            !history->most_garbage.items[sites[site].type] ||
+            !is_renewed_in_place(history, site) ||
             llabs(site_count_growth(&inquiry, site)) > count / 5)
             continue;
         if (best == NO_SITE ||

@@ -10,6 +10,9 @@ enum {
     // The managed objects that a leak of native memory or descriptors drags along are small.
     DWARFS = 4,
     BYTES_WITH_A_DESCRIPTOR = 16 << 10,
+    // A compiler at work takes native memory, and keeps it for the next method.
+    BYTES_WITH_A_CODE_BYTE = 24,
+    MOST_COMPILER_MB = 32,
 };
 
 static const double kilobyte = 1024, megabyte = 1024 * 1024;
@@ -107,13 +110,38 @@ static bool may_be_collected(const struct leak *leak, enum native_kind kind)
                                   : unread && kind == NATIVE_MAPPINGS;
 }
 
+// Whether little of the growth is left once each interval is allowed what its new code explains.
+// The compiler takes the memory before it writes the code, so the next interval's counts too.
+static bool comes_of_compiling(const struct leak *leak, enum metric metric)
+{
+    const point_vec *points = &leak->series[metric].points;
+    const point_vec *code = &leak->series[METRIC_COMPILED].points;
+    if (!leak->collector || code->count != points->count)
+        return false;
+    double explained = 0;
+    for (size_t i = 1; i < points->count; i++) {
+        double compiled = code->items[MIN(i + 1, code->count - 1)].value - code->items[i - 1].value;
+        double gain = points->items[i].value - points->items[i - 1].value;
+        explained += fmax(0, fmin(gain, compiled * BYTES_WITH_A_CODE_BYTE));
+    }
+    explained = fmin(explained, fmin(MOST_COMPILER_MB * megabyte,
+                                     series_change(&leak->series[METRIC_COMPILED]) *
+                                         BYTES_WITH_A_CODE_BYTE));
+    return growth_of(leak, metric) - explained < least_growth(leak, metric);
+}
+
+static bool grows_natively(const struct leak *leak, enum metric metric)
+{
+    return shape_of(leak, metric) == TREND_GROWING && !comes_of_compiling(leak, metric);
+}
+
 static void find_native_memory(struct leak *leak, enum native_kind kind, enum cause cause)
 {
     if (may_be_collected(leak, kind))
         return;
-    if (shape_of(leak, METRIC_USED + kind) == TREND_GROWING && !only_fills(leak, kind))
+    if (grows_natively(leak, METRIC_USED + kind) && !only_fills(leak, kind))
         give(leak, cause, METRIC_USED + kind);
-    else if (shape_of(leak, METRIC_MAPPED + kind) == TREND_GROWING)
+    else if (grows_natively(leak, METRIC_MAPPED + kind))
         give(leak, cause, METRIC_MAPPED + kind);
 }
 
@@ -200,13 +228,14 @@ static void find_native_doubts(struct leak *leak)
         enum metric metric = (has(leak, METRIC_USED + kind) ? METRIC_USED : METRIC_MAPPED) + kind;
         if (may_be_collected(leak, kind) && rises(leak, metric))
             give(leak, CAUSE_UNREAD_HEAP, metric);
-        else if (kind == NATIVE_RUNTIME)
+        else if (kind == NATIVE_RUNTIME || comes_of_compiling(leak, metric))
             continue;
         else if (shape_of(leak, METRIC_USED + kind) == TREND_GROWING)
             give(leak, CAUSE_FILLING, metric);
         else
             doubt_if_much(leak, metric, 4);
     }
+    doubt_if_much(leak, METRIC_COMPILED, 4);
     doubt_if_much(leak, METRIC_THREADS, 2);
     doubt_if_much(leak, METRIC_DESCRIPTORS, 2);
     doubt_if_much(leak, METRIC_OUTSIDE, 2);

@@ -171,7 +171,7 @@ static void say_health(struct buffer *out, const struct leak *leak, const struct
     } else if (reason->cause == CAUSE_STEADY) {
         buffer_puts(out, "Nothing grew.");
     } else if (settled) {
-        buffer_printf(out, "A cache that has levelled off: %s stays at about %s objects",
+        buffer_printf(out, "A cache or a queue that has levelled off: %s stays at about %s objects",
                       settled->type.name, text_count(settled->count).string);
         say_holder(out, settled);
         buffer_putc(out, '.');
@@ -240,6 +240,10 @@ static void add_questions(const struct leak *leak, struct leak_words *words)
     if (leak->verdict == VERDICT_NO_LEAK)
         ask(words, "Was the process under the load that makes it grow? A leak stops when its "
                    "load does, and a very slow one needs a longer window.");
+    if (leak->verdict == VERDICT_NO_LEAK && leak->collector &&
+        leak->series[METRIC_USED + NATIVE_MALLOC].trend.shape >= TREND_UNCLEAR)
+        ask(words, "Does the malloc heap stop growing? It rose no more than a runtime's does while "
+                   "it warms up; watch again once it has.");
     if (leak->history.counts_garbage && leak->suspects.count)
         ask(words, "Are these objects alive? The tables count garbage too; `dumpheap -stat -live` "
                    "or a .gcdump leaves it out.");

@@ -59,7 +59,7 @@ static void print_field(struct text *out, struct clr *clr, const struct clr_type
                         struct clr_field *field, uint64_t object)
 {
     const struct dacp_field *data = &field->data;
-    const struct clr_type *type = clr_type_named(clr, data->type);
+    const struct clr_type *type = clr_field_type(clr, field);
     const char *name = type ? type->name : "";
     size_t length = strlen(name);
     bool is_static = data->is_static || data->is_thread_static, is_cut = length > TYPE_COLUMN;
