@@ -66,15 +66,26 @@ static bool sample_native(struct watch *watch)
     return true;
 }
 
+// Naming a heap's types can take seconds after the moment that it shows, the first time.
+static double age_of(const struct graph *graph, uint64_t asked_ns)
+{
+    struct timespec time;
+    if (!graph->taken_at || clock_gettime(CLOCK_REALTIME, &time))
+        return 0;
+    double age = (double)(time.tv_sec * 1000 + time.tv_nsec / 1000000 - graph->taken_at) / 1e3;
+    return fmax(0, fmin(age, (double)(monotonic_ns() - asked_ns) / 1e9));
+}
+
 static struct error *sample_heap(struct watch *watch)
 {
     size_t taken = watch->leak->history.samples.count;
     struct graph *graph = &watch->graphs[taken % 2];
     graph_deinit(graph);
+    uint64_t asked_ns = monotonic_ns();
     TRY(heap_source_read(&watch->source, graph));
     if (!taken)
         watch->began_ns = monotonic_ns();
-    leak_add_heap(watch->leak, graph, now(watch));
+    leak_add_heap(watch->leak, graph, now(watch) - age_of(graph, asked_ns));
     graph_deinit(&watch->graphs[(taken + 1) % 2]);
     return NULL;
 }

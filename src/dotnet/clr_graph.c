@@ -57,6 +57,9 @@ static struct error *read_paused(struct reading *reading)
     struct graph *graph = reading->graph;
     TRY(clr_pause(clr));
     SCOPED(clr_resume) struct clr *paused = clr;
+    struct timespec now;
+    if (clr->target->paused_ns && clock_gettime(CLOCK_REALTIME, &now) == 0)
+        graph->taken_at = now.tv_sec * 1000 + now.tv_nsec / 1000000;
     TRY(clr_read_gc(paused, &reading->gc));
     reading->walk = (struct clr_walk){graph, &reading->roots.static_slots,
                                       reading->moment ? &reading->moment->free_blocks : NULL,
@@ -125,9 +128,6 @@ static void describe_heap(const struct reading *reading)
                      reading->gc.is_server ? "server" : "workstation");
     vec_each (segment, &reading->gc.segments)
         graph->committed += clr_segment_committed(segment);
-    struct timespec now;
-    if (reading->clr->target->paused_ns && clock_gettime(CLOCK_REALTIME, &now) == 0)
-        graph->taken_at = now.tv_sec * 1000 + now.tv_nsec / 1000000;
     size_t unnamed = 0;
     vec_each (type, &graph->types)
         unnamed += string_starts(type->name, "<unknown type");

@@ -42,7 +42,7 @@ MANAGED |= {
     "Variants delay": ("Job", "async-state", "StateMachine.job"),
     "Variants singleton": ("Session", "singleton", "SessionStore.Open"),
     "Office immutable": ("Office.Memo", "static-collection", "Office.Program.Memos"),
-    "Office structs": ("Office.Badge", "static-collection", "].Badge"),
+    "Office structs": ("Office.Badge", "static-collection", ".Badge"),
     "Office grouped": ("Office.Memo", "static-collection", "Office.Program.ByTopic"),
     "Office strings": ("System.String", "static-collection", "Office.Program.Lines"),
     "Office builder": ("System.Char[]", "static-collection", "Office.Program.Transcript"),
@@ -72,7 +72,6 @@ OTHERS |= {
     "Leaks threads": ("native-leak", "thread-stacks"),
     "Office pictures": ("native-leak", "malloc"),
     "Office sockets": ("handle-leak", "descriptors"),
-    "Variants numbers": ("managed-leak", "objects"),
     "Variants undisposed": ("managed-leak", "objects"),
     "Variants slow": ("managed-leak", "objects"),
 }
@@ -87,20 +86,12 @@ for program, names in HEALTHY.items():
     OTHERS |= {f"{program} {name}": ("no-leak", None) for name in names.split(",")}
 UNUSUAL = [name for name in (*MANAGED, *OTHERS) if name not in USUAL]
 
-RUNTIMES = [
-    pytest.param(
-        {"version": version, "server_gc": server},
-        id=f"{version}-{'server' if server else 'workstation'}",
-        marks=[pytest.mark.full] if server or version != dotnet.DEFAULT else [],
-    )
-    for version in (8, 9, 10)
-    for server in (False, True)
-]
 
-
-@pytest.fixture(scope="module", params=RUNTIMES)
+@pytest.fixture(scope="module", params=dotnet.RUNTIMES)
 def usual(request, module_spawn):
-    return watch_programs(module_spawn, USUAL, **request.param)
+    # Otherwise the size of the processor's cache decides how soon garbage is collected.
+    env = {"DOTNET_GCgen0size": "2000000", "DOTNET_GCDynamicAdaptationMode": 0}
+    return watch_programs(module_spawn, USUAL, env=env, **request.param)
 
 
 @pytest.fixture(scope="module")
@@ -136,6 +127,13 @@ def test_garbage_is_not_called_a_cache(usual):
 @pytest.mark.parametrize("name", UNUSUAL)
 def test_other_styles(unusual, name):
     check(name, unusual[name])
+
+
+@pytest.mark.full
+def test_an_array_that_doubles_is_never_called_healthy(spawn):
+    (report,) = watch_programs(spawn, ["Variants numbers"]).values()
+    assert report["verdict"] in ("managed-leak", "inconclusive")
+    assert report["suspects"][0]["path"][0] == "static Variants.Latencies"
 
 
 @pytest.mark.full

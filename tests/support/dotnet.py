@@ -18,11 +18,21 @@ from pathlib import Path
 
 import pytest
 
-from . import CACHE, PROGRAMS, exclusive
+from . import CACHE, PROGRAMS, exclusive, hindcast, hindcast_json, read_until
 
 DEFAULT = 10
 # For `parametrize`: one version in the default tier, and all of them with --full.
 VERSIONS = [*(pytest.param(version, marks=pytest.mark.full) for version in (8, 9)), DEFAULT]
+# The same for each collector too, as keyword arguments of `start`.
+RUNTIMES = [
+    pytest.param(
+        {"version": version, "server_gc": server},
+        id=f"{version}-{'server' if server else 'workstation'}",
+        marks=[pytest.mark.full] if server or version != DEFAULT else [],
+    )
+    for version in (8, 9, 10)
+    for server in (False, True)
+]
 
 CORE = "Microsoft.NETCore.App"
 ASPNET = "Microsoft.AspNetCore.App"
@@ -147,3 +157,39 @@ def start(spawn, source, *args, version=DEFAULT, server_gc=False, env=None, **op
     """Starts a program with the `spawn` fixture. `env` adds to the environment."""
     variables = environment(server_gc, **{name: str(value) for name, value in (env or {}).items()})
     return spawn(*command(source, *args, version=version), env=variables, **options)
+
+
+def start_ready(spawn, source, *args, **options):
+    child = start(spawn, source, *args, **options)
+    read_until(child, "ready")
+    return child
+
+
+def dump(child, path):
+    hindcast("dump", child.pid, "-o", path, "--force")
+    return path
+
+
+def createdump(child, path, kind="--withheap", version=DEFAULT):
+    """A core from the runtime's own tool."""
+    tool = runtime(version).core / "createdump"
+    subprocess.run([tool, kind, "-f", path, str(child.pid)], check=True, capture_output=True)
+    return path
+
+
+def heap_types(target, *flags, **options):
+    types = hindcast_json("heap", target, *flags, **options)["types"]
+    return {entry["name"]: entry for entry in types}
+
+
+def sos(target, *commands, **options):
+    """What the prompt prints for them."""
+    words = [word for command in commands for word in ("-c", command)]
+    return hindcast("debug", target, *words, **options).stdout
+
+
+def address_of(target, name):
+    """Of the first object whose type has exactly that name."""
+    rows = [line.split() for line in sos(target, f"dumpheap -stat -type {name}").splitlines()]
+    table = next(row[0] for row in rows if row[3:] == [name])
+    return sos(target, f"dumpheap -short -mt {table}").split()[0]

@@ -35,13 +35,13 @@ def watch_programs(spawn, names, *flags, version=dotnet.DEFAULT, **options):
 
 def assert_verdict(report, verdict, code=None):
     assert isinstance(report, dict), report
-    assert report["verdict"] == verdict, report
-    assert code in (None, *report["reason_codes"]), report
+    assert report["verdict"] == verdict, json.dumps(report)
+    assert code in (None, *report["reason_codes"]), json.dumps(report)
 
 
 def assert_blames(report, name, pattern, field=None):
     assert_verdict(report, "managed-leak")
     suspect = report["suspects"][0]
-    assert (suspect["type"], suspect["pattern"]) == (name, pattern), report
+    assert (suspect["type"], suspect["pattern"]) == (name, pattern), json.dumps(report)
     assert suspect["bytes_growth"] > 0 and suspect["remedy"]
     assert not field or any(step.endswith(field) for step in suspect["path"]), suspect

@@ -72,6 +72,9 @@ static class Program
                 for (int i = 0; i < count; i++)
                     s_held.Add(File.OpenHandle("/dev/null"));
                 break;
+            case "drop":
+                s_held.Clear();
+                break;
             case "threads":
                 for (int i = 0; i < count; i++)
                     new Thread(() => Thread.Sleep(-1)) { IsBackground = true }.Start();

@@ -46,6 +46,7 @@ static class Keeper
     public static InGrid[,] Grid;
     public static byte[] Large, Pinned;
     public static Waiting[] Finalizable;
+    public static string[] Copies;
     public static Exception Caught;
     public static object Sink;
     public static int Visitors = 42;
@@ -75,6 +76,9 @@ static class Program
         Keeper.Finalizable = new Waiting[25];
         for (int i = 0; i < 25; i++)
             Keeper.Finalizable[i] = new Waiting();
+        Keeper.Copies = new string[40];
+        for (int i = 0; i < 40; i++)
+            Keeper.Copies[i] = new string('é', 50);
         Keeper.Local = new InThreadStatic();
         Shelf<InGenericStatic>.Item = new InGenericStatic();
         Shelf<InGenericThreadStatic>.Mine = new InGenericThreadStatic();
