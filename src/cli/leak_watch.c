@@ -72,7 +72,7 @@ static double age_of(const struct graph *graph, uint64_t asked_ns)
     struct timespec time;
     if (!graph->taken_at || clock_gettime(CLOCK_REALTIME, &time))
         return 0;
-    double age = (double)(time.tv_sec * 1000 + time.tv_nsec / 1000000 - graph->taken_at) / 1e3;
+    double age = (double)time.tv_sec + (double)time.tv_nsec / 1e9 - (double)graph->taken_at / 1e3;
     return fmax(0, fmin(age, (double)(monotonic_ns() - asked_ns) / 1e9));
 }
 

@@ -193,6 +193,11 @@ bool clr_find_wait(struct clr *clr, const struct thread *thread, struct wait *ou
     } else if (awaited->object && clr->target->runs_on) {
         clr_forget_memory(clr);
     }
+    struct dacp_sync_block first;
+    if (awaited->kind == WAIT_MONITOR && !awaited->object && !clr->target->paused_ns &&
+        !DAC_CALL(clr->dac, clr->sos, SOS_SYNC_BLOCK, DAC_VALUE(1), DAC_OUT(&first)))
+        target_note(clr->target, "this dump does not say who holds each monitor, so it cannot "
+                                 "show a deadlock; one with the heap can");
     *out = (struct wait){awaited->kind, .address = awaited->object, .name = awaited->name,
                          .owner = NO_THREAD};
     out->owner_id = awaited->object ? owner_of(clr, awaited) : 0;

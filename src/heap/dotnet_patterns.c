@@ -225,8 +225,8 @@ static const struct pattern *by_holder(const struct suspect *suspect)
         else if (is_named(step->type, "Generic.List|Queue|HashSet|Stack|Bag"))
             keyed = false; // the keys stay the same, and what they lead to grows
     }
-    cache |= keyed && (is_named(suspect->type.name, "Cache") ||
-                       grows_through(suspect, "System.Lazy|Cache"));
+    cache |= keyed &&
+             (is_named(suspect->type.name, "Cache") || grows_through(suspect, "System.Lazy|Cache"));
     if (cache && (keyed || owned))
         return &unbounded_cache;
     if (suspect->type.flags & (TYPE_DISPOSABLE | TYPE_FINALIZABLE))

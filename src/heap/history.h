@@ -20,7 +20,7 @@ struct site {
     uint32_t newest; // the youngest object here in the latest sample, or NO_OBJECT
     // A collection moves young objects out of their generation, and leaves large ones in place. So
     // while there are some and their addresses change, new ones are arriving.
-    uint32_t renewals;             // samples that showed that
+    uint32_t renewals;            // samples that showed that
     uint64_t young, young_before; // sums of their addresses, in the latest two samples
 };
 

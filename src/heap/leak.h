@@ -14,7 +14,7 @@ enum metric {
     METRIC_WORKING_SET,
     METRIC_OUTSIDE, // of the managed heap, where counters can tell no more
     METRIC_COMPILED,
-    METRIC_USED,    // one for each enum native_kind
+    METRIC_USED, // one for each enum native_kind
     METRIC_MAPPED = METRIC_USED + NATIVE_KINDS,
     METRIC_STACKS = METRIC_MAPPED + NATIVE_KINDS,
     METRIC_THREADS,

@@ -16,7 +16,7 @@ struct native_sample {
     uint64_t mapped[NATIVE_KINDS]; // bytes that can be used
     uint64_t used[NATIVE_KINDS];   // of those, the ones in memory or swap that no file backs
     uint64_t working_set;
-    uint64_t compiled; // bytes of code in memory that no file holds
+    uint64_t compiled;        // bytes of code in memory that no file holds
     uint64_t threads, stacks; // a thread that has ended keeps its stack until it is joined
     uint64_t descriptors;
     bool is_live;          // else `used`, `working_set` and `descriptors` are unknown

@@ -172,8 +172,8 @@ static void add_path(struct inquiry *inquiry, struct suspect *suspect, uint32_t 
         step++;
     suspect->first_growing = step;
     for (const struct path_step *above = suspect->path.steps; step--; above++)
-        if (inquiry->dialect->origin(&(struct known_type){above->type, above->module,
-                                                          above->flags}) != ORIGIN_FRAMEWORK)
+        if (inquiry->dialect->origin(
+                &(struct known_type){above->type, above->module, above->flags}) != ORIGIN_FRAMEWORK)
             suspect->owner = above;
 }
 
@@ -281,7 +281,8 @@ static void give_to_owner(const struct inquiry *inquiry, struct share *shares, u
         if (!shares[sites[site].type].grows)
             continue;
         head = site;
-        if (origin_of(inquiry, sites[site].type) >= MAX(origin_of(inquiry, owner), ORIGIN_GENERATED))
+        if (origin_of(inquiry, sites[site].type) >=
+            MAX(origin_of(inquiry, owner), ORIGIN_GENERATED))
             owner = sites[blamed = site].type;
     }
     struct share *share = &shares[owner];

@@ -124,9 +124,9 @@ static bool comes_of_compiling(const struct leak *leak, enum metric metric)
         double gain = points->items[i].value - points->items[i - 1].value;
         explained += fmax(0, fmin(gain, compiled * BYTES_WITH_A_CODE_BYTE));
     }
-    explained = fmin(explained, fmin(MOST_COMPILER_MB * megabyte,
-                                     series_change(&leak->series[METRIC_COMPILED]) *
-                                         BYTES_WITH_A_CODE_BYTE));
+    explained = fmin(explained,
+                     fmin(MOST_COMPILER_MB * megabyte,
+                          series_change(&leak->series[METRIC_COMPILED]) * BYTES_WITH_A_CODE_BYTE));
     return growth_of(leak, metric) - explained < least_growth(leak, metric);
 }
 

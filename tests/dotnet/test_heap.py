@@ -94,7 +94,7 @@ def test_the_dac_and_eventpipe_agree(spawn, runtime):
         assert counts({entry["name"]: entry for entry in report["types"]}) == ALIVE | {
             "Link": 200_500
         }
-    assert abs(ours["count"] - theirs["count"]) < 500
+    assert abs(ours["count"] - theirs["count"]) < 2000  # the session's own objects
 
 
 def test_eventpipe_takes_over_where_ptrace_is_denied(spawn):
@@ -131,7 +131,11 @@ def test_diff_tells_what_grew_from_what_stayed(spawn, tmp_path):
         hindcast("snapshot", child.pid, "-o", path)
     rows = {row["name"]: row for row in hindcast_json("heap", "diff", *paths)["types"]}
     kept, files = rows["Observed.Kept"], rows["Microsoft.Win32.SafeHandles.SafeFileHandle"]
-    assert (kept["count_growth"], kept["count_stayed"], kept["bytes_stayed"]) == (5000, 5000, 160000)
+    assert (kept["count_growth"], kept["count_stayed"], kept["bytes_stayed"]) == (
+        5000,
+        5000,
+        160000,
+    )
     assert (files["count_growth"], files["count_stayed"]) == (40, 0)
     assert "Observed.Scrap" not in rows
     text = hindcast("heap", "diff", *paths[:2]).stdout.splitlines()

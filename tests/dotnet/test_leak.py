@@ -42,7 +42,7 @@ MANAGED |= {
     "Variants delay": ("Job", "async-state", "StateMachine.job"),
     "Variants singleton": ("Session", "singleton", "SessionStore.Open"),
     "Office immutable": ("Office.Memo", "static-collection", "Office.Program.Memos"),
-    "Office structs": ("Office.Badge", "static-collection", ".Badge"),
+    "Office structs": ("Office.Badge", "static-collection", "Office.Program.Punches"),
     "Office grouped": ("Office.Memo", "static-collection", "Office.Program.ByTopic"),
     "Office strings": ("System.String", "static-collection", "Office.Program.Lines"),
     "Office builder": ("System.Char[]", "static-collection", "Office.Program.Transcript"),

@@ -28,11 +28,13 @@ def test_a_monitor_deadlock(spawn, runtime, tmp_path):
     assert (wait["kind"], wait["name"]) == ("monitor", "Stuck.Program.Audit")
     assert (wait["owner"], auditor["waits_for"]["owner"]) == (auditor["id"], teller["id"])
     core = dotnet.dump(child, tmp_path / "core")
-    theirs = dotnet.createdump(child, tmp_path / "mini", "--normal", runtime["version"])
+    theirs = dotnet.createdump(child, tmp_path / "theirs", version=runtime["version"])
     for target in (child.pid, core, theirs):
         finding = hindcast_json("why", target)["findings"][0]
         assert finding["kind"] == "deadlock" and finding["behind"] == [threads["customer"]["id"]]
         assert set(finding["threads"]) == {teller["id"], auditor["id"]}
+    mini = hindcast_json("why", dotnet.createdump(child, theirs, "--normal", runtime["version"]))
+    assert mini["findings"] or any("cannot show a deadlock" in note for note in mini["notes"])
     blocks = dotnet.sos(core, "syncblk")
     assert re.search(rf" 5 +\d+ \w+ +{teller['id']:x} .* Stuck.Ledger\n", blocks)
     assert re.search(rf" 3 +\d+ \w+ +{auditor['id']:x} .* Stuck.Audit\n", blocks)
