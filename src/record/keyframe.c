@@ -37,6 +37,7 @@ void keyframes_prepare(struct recorder *recorder, struct image *image, struct re
     error_free(REMOTE_CALL(calls, NULL, close, theirs));
     if (ours >= 0)
         dirty_use_userfault(image->dirty, ours);
+    image->shared->has_userfault = dirty_has_userfault(image->dirty);
 }
 
 void keyframes_start(struct recorder *recorder, const struct image *image, uint64_t image_bytes)

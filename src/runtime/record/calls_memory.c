@@ -32,7 +32,9 @@ static bool prepare_change(struct thread *t, uint64_t start, uint64_t size)
 // Makes a call that never blocks. False if it failed or has not happened.
 static bool perform(struct thread *t, const struct call *call, long *result)
 {
-    *result = safe_syscall(&t->attention, call);
+    *result = call->number == SYS_mremap && SHARED->has_userfault
+                  ? remap_watched(t, call)
+                  : safe_syscall(&t->attention, call);
     if (*result != INTERRUPTED)
         call_finish(t, call, *result);
     return !sys_failed(*result);

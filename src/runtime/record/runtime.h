@@ -140,6 +140,9 @@ static inline bool keyframe_is_due(void)
 void keyframe_take(struct thread *t);
 void keyframe_save_registers(struct thread *t); // before another thread may get the token
 
+// remap.c
+long remap_watched(struct thread *t, const struct call *call); // mremap under a userfaultfd
+
 // token.c
 extern struct thread *token_holder, *last_runner;
 void token_acquire(struct thread *t);

@@ -84,7 +84,7 @@ struct record_control {
 
     _Alignas(64) atomic_uint stop_wanted;
     _Atomic uint64_t keyframe_at; // a ring wants one once `log_head` is here; else 0
-    bool watch_output, has_fsgsbase;
+    bool watch_output, has_fsgsbase, has_userfault;
     uint64_t clock; // at the start, and at the last stop
 
     uint64_t caught_at[32]; // by signal, on the time-stamp counter

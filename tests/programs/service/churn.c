@@ -24,6 +24,7 @@
 
 static uint64_t noise[4096], digest;
 static uint8_t *heap, *discarded, *moving, *spare, *replaced, *hidden, *code, *of_file, *shared;
+static uint8_t *growing;
 static int pipes[WORKERS][2], answers[2];
 
 static void check(int condition)
@@ -84,7 +85,7 @@ static int noisy_file(const char *name)
 
 static void set_up(void)
 {
-    uint8_t **areas[] = {&heap, &discarded, &moving, &spare, &replaced, &hidden};
+    uint8_t **areas[] = {&heap, &discarded, &moving, &spare, &replaced, &hidden, &growing};
     for (size_t i = 0; i < sizeof areas / sizeof *areas; i++)
         *areas[i] = map(NULL, AREA, RW, MAP_PRIVATE, -1);
     code = map(NULL, PAGE, RW | PROT_EXEC, MAP_PRIVATE, -1);
@@ -106,6 +107,17 @@ static void set_up(void)
         check(!pipe(pipes[i]) && !pthread_create(&(pthread_t){0}, NULL, work, pipes[i]));
 }
 
+// Natively the two halves become one mapping, which mremap insists on.
+static void replace_half_and_grow(void)
+{
+    map(growing + AREA / 2, AREA / 2, RW, MAP_PRIVATE | MAP_FIXED, -1);
+    scribble(growing);
+    growing = mremap(growing, AREA, 2 * AREA, MREMAP_MAYMOVE);
+    check(growing != MAP_FAILED);
+    growing[2 * AREA - 1] = 1;
+    check(mremap(growing, 2 * AREA, AREA, 0) == growing);
+}
+
 static void change_mappings(void)
 {
     if (!pick(4))
@@ -114,10 +126,14 @@ static void change_mappings(void)
         madvise(of_file + pick(PAGES) * PAGE, PAGE, MADV_DONTNEED);
     if (!pick(8)) {
         uint8_t *old = moving;
+        if (!pick(4))
+            map(old, AREA / 4, RW, MAP_PRIVATE | MAP_FIXED, -1);
         moving = mremap(old, AREA, AREA, MREMAP_MAYMOVE | MREMAP_FIXED, spare);
         check(moving == spare);
         spare = map(old, AREA, RW, MAP_PRIVATE | MAP_FIXED, -1);
     }
+    if (!pick(16))
+        replace_half_and_grow();
     if (!pick(16))
         map(replaced, AREA, RW, MAP_PRIVATE | MAP_FIXED, -1);
     if (!pick(64)) {
@@ -139,7 +155,7 @@ static void play_round(void)
     check(getrandom(heap + pick(PAGES) * PAGE, 8, 0) == 8);
     change_mappings();
     mprotect(hidden, AREA, RW);
-    uint8_t *areas[] = {heap, discarded, moving, replaced, hidden, of_file, shared};
+    uint8_t *areas[] = {heap, discarded, moving, replaced, hidden, of_file, shared, growing};
     for (size_t i = 0; i < sizeof areas / sizeof *areas; i++) {
         if (!pick(2))
             scribble(areas[i]);
