@@ -24,7 +24,7 @@
 
 static uint64_t noise[4096], digest;
 static uint8_t *heap, *discarded, *moving, *spare, *replaced, *hidden, *code, *of_file, *shared;
-static uint8_t *growing;
+static uint8_t *halved;
 static int pipes[WORKERS][2], answers[2];
 
 static void check(int condition)
@@ -85,7 +85,7 @@ static int noisy_file(const char *name)
 
 static void set_up(void)
 {
-    uint8_t **areas[] = {&heap, &discarded, &moving, &spare, &replaced, &hidden, &growing};
+    uint8_t **areas[] = {&heap, &discarded, &moving, &spare, &replaced, &hidden, &halved};
     for (size_t i = 0; i < sizeof areas / sizeof *areas; i++)
         *areas[i] = map(NULL, AREA, RW, MAP_PRIVATE, -1);
     code = map(NULL, PAGE, RW | PROT_EXEC, MAP_PRIVATE, -1);
@@ -108,14 +108,18 @@ static void set_up(void)
 }
 
 // Natively the two halves become one mapping, which mremap insists on.
-static void replace_half_and_grow(void)
+static void replace_half_and_move(void)
 {
-    map(growing + AREA / 2, AREA / 2, RW, MAP_PRIVATE | MAP_FIXED, -1);
-    scribble(growing);
-    growing = mremap(growing, AREA, 2 * AREA, MREMAP_MAYMOVE);
-    check(growing != MAP_FAILED);
-    growing[2 * AREA - 1] = 1;
-    check(mremap(growing, 2 * AREA, AREA, 0) == growing);
+    map(halved + pick(2) * AREA / 2, AREA / 2, RW, MAP_PRIVATE | MAP_FIXED, -1);
+    scribble(halved);
+    size_t size = AREA << pick(2);
+    uint8_t *moved = pick(2) ? mremap(halved, AREA, size, MREMAP_MAYMOVE)
+                             : mremap(halved, AREA, size, MREMAP_MAYMOVE | MREMAP_FIXED,
+                                      map(NULL, size, PROT_NONE, MAP_PRIVATE, -1));
+    check(moved != MAP_FAILED);
+    moved[size - 1] = 1;
+    halved = memcpy(map(NULL, AREA, RW, MAP_PRIVATE, -1), moved, AREA);
+    munmap(moved, size);
 }
 
 static void change_mappings(void)
@@ -126,14 +130,12 @@ static void change_mappings(void)
         madvise(of_file + pick(PAGES) * PAGE, PAGE, MADV_DONTNEED);
     if (!pick(8)) {
         uint8_t *old = moving;
-        if (!pick(4))
-            map(old, AREA / 4, RW, MAP_PRIVATE | MAP_FIXED, -1);
         moving = mremap(old, AREA, AREA, MREMAP_MAYMOVE | MREMAP_FIXED, spare);
         check(moving == spare);
         spare = map(old, AREA, RW, MAP_PRIVATE | MAP_FIXED, -1);
     }
     if (!pick(16))
-        replace_half_and_grow();
+        replace_half_and_move();
     if (!pick(16))
         map(replaced, AREA, RW, MAP_PRIVATE | MAP_FIXED, -1);
     if (!pick(64)) {
@@ -155,7 +157,7 @@ static void play_round(void)
     check(getrandom(heap + pick(PAGES) * PAGE, 8, 0) == 8);
     change_mappings();
     mprotect(hidden, AREA, RW);
-    uint8_t *areas[] = {heap, discarded, moving, replaced, hidden, of_file, shared, growing};
+    uint8_t *areas[] = {heap, discarded, moving, replaced, hidden, of_file, shared, halved};
     for (size_t i = 0; i < sizeof areas / sizeof *areas; i++) {
         if (!pick(2))
             scribble(areas[i]);
