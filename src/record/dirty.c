@@ -172,7 +172,7 @@ static uint64_t scan_runs(const struct scan *scan, struct span range, bool trust
         int count = ioctl(scan->dirty->pagemap, SCAN_PAGEMAP, &request);
         if (count < 0)
             break;
-        for (const struct scan_result *run = runs; run < runs + count; run++) {
+        for (const struct scan_result *run = runs; scan->visitor && run < runs + count; run++) {
             if (trust && !(run->categories & SCAN_WRITTEN))
                 report(scan, UNCHANGED, run->start - scan->distance, NULL, run->end - run->start);
             else
@@ -253,4 +253,16 @@ void dirty_scan(struct dirty *dirty, struct span range, int64_t distance, enum p
         examine(&scan, range.start, range.end);
     else
         examine_own(&scan, range);
+}
+
+void dirty_protect(struct dirty *dirty, struct span range)
+{
+    if (dirty->userfault >= 0)
+        scan_protected(&(struct scan){.dirty = dirty}, range);
+}
+
+void dirty_adopt(struct dirty *dirty, const struct dirty *of_copy)
+{
+    map_each (page, &of_copy->hashes)
+        map_slot(&dirty->hashes, page->key)->number = page->value.number;
 }

@@ -36,3 +36,7 @@ void dirty_begin_pass(struct dirty *dirty);
 // The range lies in one mapping. Its content is read `distance` bytes further on.
 void dirty_scan(struct dirty *dirty, struct span range, int64_t distance, enum page_source source,
                 struct page_visitor *visitor);
+// These two stand in for a scan of anonymous memory that is read from a forked copy instead: the
+// first at the moment of the fork, the second once the copy has been scanned.
+void dirty_protect(struct dirty *dirty, struct span range);
+void dirty_adopt(struct dirty *dirty, const struct dirty *of_copy);

@@ -28,6 +28,7 @@ static void start_next_image(struct recorder *recorder)
 {
     struct tracee thread = {.tid = recorder->pid}; // exec gives the thread the process's id
     recorder_drop_image(recorder);
+    recorder->ran_natively = false;
     SCOPED(error_free) struct error *err = tracee_finish_exec(&thread);
     if (err || recorder->end)
         tracee_release(&thread);
@@ -64,7 +65,7 @@ void follow_exec(struct recorder *recorder, pid_t inner_tid)
     home_answer(home);
     while (!err) {
         int status;
-        pid_t changed = waitpid(-1, &status, __WALL | WNOHANG);
+        pid_t changed = waitpid(-1, &status, __WALL | __WNOTHREAD | WNOHANG);
         if (changed < 0)
             return;
         if (!changed && home_wait(home, EXEC_CHECK_NS)) { // the call has failed

@@ -34,8 +34,7 @@ void facts_write_start(struct recorder *recorder)
     processor_name(processor);
     (void)!readlinkat(recorder->dir, "cwd", folder, sizeof folder - 1);
     add(&facts, "recorder=hindcast %s", HINDCAST_VERSION);
-    add(&facts, "mode=%s%s", recorder->attached ? "attach" : "launch",
-        recorder->options.chaos ? ", chaos" : "");
+    add(&facts, "mode=%s%s", recorder->mode, recorder->options.chaos ? ", chaos" : "");
     add(&facts, "kernel=%s", system.release);
     add(&facts, "processor=%s", processor);
     add(&facts, "cpu-level=%u", recorder->options.cpu_level);
@@ -93,6 +92,12 @@ static const char *call_name(uint64_t number)
         NAMED(remap_file_pages),
         NAMED(process_vm_writev),
         NAMED(process_madvise),
+        NAMED(io_uring_setup),
+        NAMED(io_setup),
+        NAMED(rseq),
+        NAMED(userfaultfd),
+        NAMED(perf_event_open),
+        NAMED(pkey_alloc),
         NAMED(io_uring_enter),
         NAMED(io_submit),
         NAMED(io_getevents),

@@ -5,6 +5,7 @@
 
 #include "base/strings.h"
 #include "record/image_writer.h"
+#include "record/twin.h"
 #include "record/vdso.h"
 #include "target/proc.h"
 
@@ -106,7 +107,7 @@ static void put_mapping(struct recorder *recorder, struct image_writer *out,
     image_put(out, RECORD_MAP,
               FIELDS(start, region->end - start, region->flags, file, region->file_offset), label,
               strlen(label));
-    if (!changes)
+    if (!changes && !twin_takes(out->image->twin, mapping))
         image_put_pages(out, mapping, (struct span){region->start, region->end}, file != 0);
 }
 
@@ -120,5 +121,8 @@ void image_write(struct recorder *recorder, struct image *image)
         if (!string_equal(mapping->region.path, "[vsyscall]"))
             put_mapping(recorder, &out, mapping);
     image_put_end(&out);
-    keyframes_start(recorder, image, out.page_bytes);
+    if (image->twin)
+        twin_start(image->twin, &out);
+    else
+        keyframes_start(recorder, image, out.page_bytes);
 }

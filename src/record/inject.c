@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/embedded.h"
-#include "record/recorder.h"
+#include "record/twin.h"
 #include "target/proc.h"
 
 EMBEDDED(record_runtime);
@@ -89,7 +89,9 @@ static void configure(const struct recorder *recorder, struct record_control *sh
     shared->clock = recorder->clock;
     shared->cpu_level = recorder->options.cpu_level;
     shared->chaos = recorder->options.chaos;
-    shared->attached = recorder->attached;
+    shared->children = recorder->options.children;
+    shared->attached = recorder->ran_natively;
+    shared->twin_wanted = twin_is_advisable(recorder);
     shared->streams_are_one = recorder->streams_are_one;
     memcpy(shared->stream, recorder->stream, sizeof shared->stream);
     if (getrandom(&shared->seed, sizeof shared->seed, GRND_NONBLOCK) < 0)
@@ -97,7 +99,7 @@ static void configure(const struct recorder *recorder, struct record_control *sh
 }
 
 static struct error *build_home(struct recorder *recorder, struct image *image,
-                                struct injection *made, const struct tracee *threads, size_t count)
+                                struct injection *made, struct tracee *threads, size_t count)
 {
     uint64_t address = HIGHEST_HOME;
     while (!mappings_free(&image->mappings, address, address + HOME_SIZE))
@@ -116,11 +118,17 @@ static struct error *build_home(struct recorder *recorder, struct image *image,
     shared->memory_fd = (int)made->fd;
     shared->thread_blocks = made->thread_blocks;
     shared->thread_count = (uint32_t)count;
-    for (size_t i = 0; i < count; i++)
-        if (!fd_pwrite_all(image->memory, &threads[i].start, sizeof threads[i].start,
-                           thread_address(image, i)))
-            return error_errno("cannot write to the process");
-    return NULL;
+    struct presence presence = {PRESENCE_MAGIC, made->thread_blocks, THREAD_BLOCKS_SIZE,
+                                .recorder_alive =
+                                    address + HOME_CONTROL + offsetof(struct control, alive)};
+    bool written =
+        fd_pwrite_all(image->memory, &presence, sizeof presence, address + HOME_PRESENCE);
+    for (size_t i = 0; i < count && written; i++) {
+        struct thread_start *start = &threads[i].start;
+        start->waited_ns = threads[i].wait_began ? monotonic_ns() - threads[i].wait_began : 0;
+        written = fd_pwrite_all(image->memory, start, sizeof *start, thread_address(image, i));
+    }
+    return written ? NULL : error_errno("cannot write to the process");
 }
 
 static struct error *prepare(struct recorder *recorder, struct image *image, struct tracee *threads,
@@ -141,6 +149,18 @@ static struct error *prepare(struct recorder *recorder, struct image *image, str
         keyframes_prepare(recorder, image, &made.calls);
     remote_calls_end(&made.calls);
     return err;
+}
+
+struct error *inject_check_filters(struct recorder *recorder, const struct tracee *threads,
+                                   size_t count)
+{
+    filters_deinit(&recorder->filters);
+    recorder->filters = (struct filters){0};
+    struct error *unread = filters_read(&recorder->filters, recorder->dir, threads, count);
+    if (unread && !recorder->filters_are_known && !filters_are_ours(recorder->dir))
+        return unread;
+    error_free(unread);
+    return filters_check(&recorder->filters, threads);
 }
 
 struct error *inject_runtime(struct recorder *recorder, struct tracee *threads, size_t count)

@@ -56,7 +56,7 @@ void keyframes_start(struct recorder *recorder, const struct image *image, uint6
         "(found %s) add up to %" PRIu64 " MB or a second copy of that memory",
         limit, recorder->options.path, (base >> 20) + 1,
         dirty_has_userfault(image->dirty) ? "by the kernel" : "by comparing", limit);
-    recorder->options.warn(message);
+    recorder_warn(recorder, "%s", message);
 }
 
 static void put_shadows(struct image_writer *out)

@@ -3,11 +3,10 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/ptrace.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "record/recorder.h"
+#include "record/crew.h"
 
 enum {
     FORWARD_DELAY_CYCLES = 100000000, // some 30 ms
@@ -99,10 +98,12 @@ static struct error *start(struct recorder *recorder, const struct child *child,
     if (!fd_write_all(child->go, "", 1))
         return error_errno("cannot start a process");
     TRY(await_exec(child, argv[0]));
-    recorder->command = argv;
     facts_write_start(recorder);
     struct error *err = tracee_finish_exec(&thread);
     thread.kill_on_release = true;
+    recorder->filters_are_known = true; // they are our own
+    if (!err)
+        err = inject_check_filters(recorder, &thread, 1);
     return error_wrap(err ? err : inject_runtime(recorder, &thread, 1), "cannot record %s",
                       argv[0]);
 }
@@ -131,18 +132,12 @@ static void see_through(struct recorder *recorder, struct record_result *out)
         pass_signals_on(recorder);
     if (!recorder->end)
         collect(recorder);
-    SCOPED(error_free) struct error *failure = recorder_finish(recorder);
-    if ((recorder->end && !recorder->stopped_on_request) || failure) {
-        SCOPED(free)
-        char *message = xasprintf("the recording ended early: %s. The trace is whole up to there%s",
-                                  recorder->end ? recorder->end : failure->message,
-                                  recorder->end ? ", and the program runs on." : ".");
-        recorder->options.warn(message);
-    }
+    recorder_conclude(recorder);
     collect(recorder);
     int status = recorder->wait_status;
     out->status = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
-    out->trace_failed = failure != NULL;
+    crew_catch_interrupts(); // children may outlive it
+    out->trace_failed = !crew_wait(recorder->crew);
 }
 
 struct error *record_launch(const struct record_options *options, char **argv,
@@ -151,8 +146,11 @@ struct error *record_launch(const struct record_options *options, char **argv,
     struct child child = {0};
     TRY(fork_child(argv, &child));
     catch_signals();
+    DEFER(crew_deinit) struct crew crew;
+    crew_init(&crew, options);
     struct recorder recorder;
-    struct error *err = recorder_init(&recorder, options, child.pid);
+    struct error *err =
+        recorder_init(&recorder, &crew, &(struct subject){child.pid, "launch", argv, true});
     if (!err)
         err = start(&recorder, &child, argv);
     close(child.go);
@@ -162,9 +160,7 @@ struct error *record_launch(const struct record_options *options, char **argv,
     } else {
         SYS(pidfd_send_signal, recorder.pidfd, SIGKILL);
         waitpid(child.pid, NULL, 0);
-        struct stat trace;
-        if (recorder.writer && lstat(options->path, &trace) == 0 && S_ISREG(trace.st_mode))
-            unlink(options->path);
+        recorder_discard(&recorder);
     }
     recorder_deinit(&recorder);
     return err;

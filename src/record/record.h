@@ -1,10 +1,15 @@
 // Recording a process into a trace.
 #pragma once
 
+#include <sys/types.h>
+
 #include "base/error.h"
+#include "base/vec.h"
 
 struct record_options {
-    const char *path; // of the trace
+    const char *path; // of the trace, or of a folder for it; NULL for the present folder
+    bool timestamp_name;
+    bool children;
     bool overwrite;
     unsigned cpu_level; // 2 or 3 to hide newer features; else 0
     bool chaos;
@@ -15,6 +20,8 @@ struct record_options {
     uint64_t stop_on_rss;       // bytes, or 0
     // Hears at once of an early end, or of a doubt about the trace.
     void (*warn)(const char *message);
+    // Twice a second, and with NULL at the end. May be NULL itself.
+    void (*show_status)(const char *line);
 };
 
 #define NO_LIMIT_GIVEN UINT64_MAX
@@ -28,4 +35,7 @@ struct record_result {
 
 // Runs the program to its end, also if the recording ends first.
 struct error *record_launch(const struct record_options *options, char **argv,
+                            struct record_result *out);
+// Returns when the recording is over: stopped, interrupted, or ended by the process.
+struct error *record_attach(const struct record_options *options, pid_t pid,
                             struct record_result *out);

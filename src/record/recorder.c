@@ -1,5 +1,5 @@
 // Answers the runtime's requests until the recording is over.
-#include "record/recorder.h"
+#include "record/crew.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -9,13 +9,17 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/strings.h"
+#include "format/trace_ring.h"
+#include "record/twin.h"
 #include "target/proc.h"
 
 enum {
-    IDLE_CHECK_NS = 20000000
+    IDLE_CHECK_NS = 20000000,
+    ESCORT_CHECK_NS = 200000,
 };
 
-static struct home *volatile served_home; // for recorder_wake
+static _Thread_local struct home *volatile served_home; // for recorder_wake
 
 static bool streams_are_one(int dir)
 {
@@ -24,30 +28,75 @@ static bool streams_are_one(int dir)
            out.st_dev == err.st_dev && out.st_ino == err.st_ino;
 }
 
-struct error *recorder_init(struct recorder *recorder, const struct record_options *options,
-                            pid_t pid)
+static struct error *create_trace(struct recorder *recorder, const struct subject *subject)
 {
+    struct crew *crew = recorder->crew;
+    struct proc_stat stat = {0};
+    proc_read_stat(recorder->dir, 0, &stat);
+    for (char *slash; (slash = strchr(stat.name, '/'));)
+        *slash = '_';
+    const char *program = subject->command ? path_basename(subject->command[0]) : stat.name;
+    pthread_mutex_lock(&crew->lock);
+    recorder->options.path = recorder->path =
+        crew_name_trace(crew, program, recorder->pid, subject->is_first);
+    struct error *err = writer_create(&recorder->options, &recorder->writer);
+    pthread_mutex_unlock(&crew->lock);
+    return err;
+}
+
+struct error *recorder_init(struct recorder *recorder, struct crew *crew,
+                            const struct subject *subject)
+{
+    pid_t pid = subject->pid;
     *recorder = (struct recorder){
-        .options = *options,
+        .crew = crew,
+        .options = crew->options,
+        .mode = subject->mode,
+        .is_first = subject->is_first,
         .pid = pid,
         .dir = proc_open(pid),
         .pidfd = (int)SYS(pidfd_open, pid),
+        .attached = !subject->command,
+        .command = subject->command,
         .stream = {0, 1, 2},
-        .offered = features_of_processor(options->cpu_level),
+        .offered = features_of_processor(crew->options.cpu_level),
         .wait_status = -1,
         .listener = -1,
+        .log = -1,
     };
+    recorder->hold = (struct held_process){recorder->dir, .pid = pid};
+    if (!subject->is_first) {
+        recorder->options.ready_file = NULL;
+        recorder->options.show_status = NULL;
+    }
     if (recorder->dir < 0 || recorder->pidfd < 0)
         return error_remedy(error_new("cannot watch process %d", pid),
                             "recording needs /proc and Linux 5.13 or later");
     recorder->streams_are_one = streams_are_one(recorder->dir);
-    TRY(triggers_init(&recorder->triggers, options));
-    TRY(writer_create(options, &recorder->writer));
+    TRY(triggers_init(&recorder->triggers, &recorder->options));
+    TRY(create_trace(recorder, subject));
     recorder->files.writer = recorder->writer;
+    logbook_open(recorder);
+    if (!string_equal(recorder->path, crew->options.path))
+        recorder_warn(recorder, "recording process %d to %s", pid, recorder->path);
     SCOPED(error_free) struct error *deaf = control_listen(pid, &recorder->listener);
     if (deaf)
-        options->warn(deaf->message);
+        recorder_warn(recorder, "%s", deaf->message);
     return NULL;
+}
+
+void recorder_discard(struct recorder *recorder)
+{
+    struct stat trace;
+    if (!recorder->writer)
+        return;
+    writer_destroy(TAKE(recorder->writer));
+    SCOPED(free) char *folder = xasprintf("%s" RING_SUFFIX, recorder->path);
+    if (recorder->options.ring)
+        error_free(ring_folder_remove_idle(folder));
+    if (lstat(recorder->path, &trace) == 0 && S_ISREG(trace.st_mode))
+        unlink(recorder->path);
+    logbook_discard(recorder);
 }
 
 void recorder_drop_image(struct recorder *recorder)
@@ -56,6 +105,7 @@ void recorder_drop_image(struct recorder *recorder)
     if (!image)
         return;
     served_home = NULL;
+    twin_finish(recorder, image, true);
     writer_follow(recorder->writer, NULL, NULL);
     recorder->clock = image->shared->clock + 1;
     memcpy(recorder->stream, image->shared->stream, sizeof recorder->stream);
@@ -72,7 +122,11 @@ void recorder_deinit(struct recorder *recorder)
     image_destroy(recorder->image);
     files_deinit(&recorder->files);
     triggers_deinit(&recorder->triggers);
+    hold_release(&recorder->hold);
+    filters_deinit(&recorder->filters);
     free(recorder->end);
+    free(recorder->path);
+    close_scoped(&recorder->log);
     vec_deinit(&recorder->stoppers);
     close_scoped(&recorder->listener);
     close_scoped(&recorder->dir);
@@ -92,26 +146,37 @@ void recorder_stop(struct recorder *recorder, const char *format, ...)
         BUFFER_FORMAT_ARGUMENTS(&reason, format);
         recorder->end = buffer_take(&reason);
     }
-    struct image *image = recorder->image;
-    if (!image || atomic_exchange(&image->shared->stop_wanted, 1) || !image->started)
-        return;
-    siginfo_t kick = {.si_signo = SIGBUS, .si_code = SI_QUEUE};
-    kick.si_int = KICK_VALUE;
-    SYS(pidfd_send_signal, recorder->pidfd, SIGBUS, &kick);
+    if (recorder->image)
+        detach_hasten(recorder);
+}
+
+bool recorder_process_ended(const struct recorder *recorder)
+{
+    return poll(&(struct pollfd){recorder->pidfd, POLLIN, 0}, 1, 0) > 0;
 }
 
 static void serve_start(struct recorder *recorder)
 {
     struct image *image = recorder->image;
+    if (recorder->hold.threads.count) { // it was stopped, and is to stay so
+        error_free(hold_stop(&recorder->hold));
+        hold_release(&recorder->hold);
+    }
     facts_write_program(recorder);
+    if (image->shared->twin_wanted)
+        image->twin = twin_find(recorder, image);
     image_write(recorder, image);
     writer_follow(recorder->writer, image->shared, image->home->memory + HOME_LOG);
     image->started = true;
+    if (recorder->paused_at)
+        recorder_note(recorder, "attached: the process stood still for %.1f ms",
+                      (double)(monotonic_ns() - recorder->paused_at) / 1e6);
+    recorder->paused_at = 0;
     if (recorder->options.ready_file) {
         SCOPED(close)
         int fd = open(recorder->options.ready_file, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
         if (fd < 0)
-            recorder->options.warn("cannot create the file named by --ready-file");
+            recorder_warn(recorder, "cannot create the file named by --ready-file");
         recorder->options.ready_file = NULL;
     }
 }
@@ -169,18 +234,35 @@ static void serve_request(struct recorder *recorder)
         triggers_see_output(recorder, word[0], word[1], word[2]);
         break;
     case REQUEST_EXEC:
+        twin_finish(recorder, image, true);
         follow_exec(recorder, (pid_t)word[0]);
         return;
     case REQUEST_ENDED:
         if (!recorder->end)
             recorder->end = describe_end((enum end_reason)word[0], word[1]);
-        home_answer(image->home);
+        twin_finish(recorder, image, true);
+        detach_serve(recorder, word[0] != END_SINGLE_STEP); // its trap flag would hit our calls
         recorder_drop_image(recorder);
         return;
+    case REQUEST_FORKED:
+    case REQUEST_CHILD_EXEC:
+        children_serve(recorder, request == REQUEST_FORKED ? ARRIVES_FORKED : ARRIVES_BY_EXEC,
+                       (pid_t)word[0]);
+        break;
     default:
         serve_translator(recorder);
     }
     home_answer(image->home);
+}
+
+static void attend_to_people(struct recorder *recorder)
+{
+    control_serve(recorder, recorder->listener);
+    if (crew_is_interrupted()) {
+        recorder->stopped_on_request |= !recorder->end;
+        recorder_stop(recorder, "it was interrupted");
+    }
+    logbook_show_status(recorder);
 }
 
 bool recorder_serve(struct recorder *recorder)
@@ -189,34 +271,55 @@ bool recorder_serve(struct recorder *recorder)
         return false;
     served_home = recorder->image->home;
     const struct error *failure = writer_failure(recorder->writer);
-    if (failure)
+    if (failure && !recorder->end)
         recorder_stop(recorder, "%s", failure->message);
+    bool escorting = recorder->hold.threads.count;
     uint64_t now = monotonic_ns();
-    if (now - recorder->listened_at >= IDLE_CHECK_NS) {
+    if (escorting || now - recorder->listened_at >= IDLE_CHECK_NS) {
         recorder->listened_at = now;
-        control_serve(recorder, recorder->listener);
+        attend_to_people(recorder);
+        twin_finish(recorder, recorder->image, false);
+        detach_hasten(recorder);
     }
     triggers_check(recorder);
-    if (home_wait(recorder->image->home, IDLE_CHECK_NS))
+    if (home_wait(recorder->image->home, escorting ? ESCORT_CHECK_NS : IDLE_CHECK_NS))
         serve_request(recorder);
-    else if (poll(&(struct pollfd){recorder->pidfd, POLLIN, 0}, 1, 0) > 0)
+    else if (recorder_process_ended(recorder))
         recorder_drop_image(recorder);
     return recorder->image != NULL;
 }
 
-struct error *recorder_finish(struct recorder *recorder)
+static void answer_stoppers(struct recorder *recorder, const struct error *failure)
 {
-    facts_write_end(recorder);
-    struct error *err = writer_finish(recorder->writer);
     control_serve(recorder, recorder->listener);
     close_scoped(&recorder->listener);
     recorder->listener = -1;
     vec_each (request, &recorder->stoppers) {
-        if (err)
-            control_fail(request, error_new("%s", err->message));
+        if (failure)
+            control_fail(request, error_new("%s", failure->message));
         else
             control_reply(request, "stopped recording process %d: %s", recorder->pid,
-                          recorder->options.path);
+                          recorder->path);
     }
-    return err;
+}
+
+void recorder_conclude(struct recorder *recorder)
+{
+    facts_write_end(recorder);
+    SCOPED(error_free) struct error *failure = writer_finish(recorder->writer);
+    const char *end = recorder->end;
+    if (recorder->options.show_status)
+        recorder->options.show_status(NULL);
+    if (failure)
+        recorder->crew->failed = true;
+    if ((end && !recorder->stopped_on_request) || failure)
+        recorder_warn(recorder, "the recording ended early: %s. The trace is whole up to there%s",
+                      end && !recorder->stopped_on_request ? end : failure->message,
+                      end ? ", and the program runs on." : ".");
+    else if (recorder->attached && recorder->is_first)
+        recorder_warn(recorder, "the recording has ended: %s. The trace is %s",
+                      end ? end : "the program ended", recorder->path);
+    else
+        recorder_note(recorder, "the recording has ended: %s", end ? end : "the program ended");
+    answer_stoppers(recorder, failure);
 }

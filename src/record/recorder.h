@@ -7,9 +7,10 @@
 #include "record/control.h"
 #include "record/dirty.h"
 #include "record/files.h"
+#include "record/hold.h"
 #include "record/mappings.h"
 #include "record/record.h"
-#include "record/tracee.h"
+#include "record/seccomp.h"
 #include "record/triggers.h"
 #include "record/writer.h"
 #include "runtime/record/shared.h"
@@ -25,14 +26,25 @@ struct image {
     struct translator *translator;
     struct dirty *dirty;
     bool started; // the runtime has taken the signals over
+    uint64_t kicked_at;
+    struct twin *twin; // while the first image is still being read from it
 };
 
 struct recorder {
-    struct record_options options;
+    struct crew *crew;
+    struct record_options options; // `path` is this trace's own
+    char *path;
+    const char *mode; // how the recording began
+    bool is_first;    // see struct subject
     pid_t pid;
     int dir, pidfd;
-    bool attached;  // not launched by us
-    char **command; // that we launched, or NULL
+    bool attached;     // not launched by us
+    char **command;    // that we launched, or NULL
+    bool ran_natively; // its present program
+    struct held_process hold;
+    uint64_t paused_at; // when we stopped the running process, or 0
+    struct filters filters;
+    bool filters_are_known; // to be ones that a recording has got by with
     struct writer *writer;
     struct files files;
     struct triggers triggers;
@@ -49,11 +61,21 @@ struct recorder {
     uint64_t listened_at;                 // when we last looked for one
     VEC(struct control_request) stoppers; // wait for the trace to be whole
     bool stopped_on_request;              // so its end is no cause for a warning
+
+    int log; // or -1
+    uint64_t status_shown_at, written_when_shown;
 };
 
-// recorder.c
-struct error *recorder_init(struct recorder *recorder, const struct record_options *options,
-                            pid_t pid);
+struct subject {
+    pid_t pid;
+    const char *mode;
+    char **command; // if we launch it
+    bool is_first;  // of its crew, and so the one that the user has named the trace for
+};
+
+// recorder.c. Call recorder_deinit also if recorder_init fails.
+struct error *recorder_init(struct recorder *recorder, struct crew *crew,
+                            const struct subject *subject);
 void recorder_deinit(struct recorder *recorder);
 // Serves the runtime for a moment. False once the recording is over.
 bool recorder_serve(struct recorder *recorder);
@@ -61,9 +83,35 @@ void recorder_wake(void); // from a signal handler
 // Asks the runtime to leave. The first reason given is the one reported.
 void recorder_stop(struct recorder *recorder, const char *format, ...) PRINTF_LIKE(2, 3);
 void recorder_drop_image(struct recorder *recorder);
-struct error *recorder_finish(struct recorder *recorder); // the trace
+bool recorder_process_ended(const struct recorder *recorder);
+void recorder_conclude(struct recorder *recorder); // finishes the trace, and says how it went
+void recorder_discard(struct recorder *recorder);  // the files of one that has not begun
 
-// inject.c: starts an image. The threads are stopped, and are let go whatever happens.
+// logbook.c
+#define LOG_SUFFIX ".log"
+void logbook_open(struct recorder *recorder);
+void logbook_discard(struct recorder *recorder);
+void logbook_show_status(struct recorder *recorder); // if it is time
+void recorder_note(const struct recorder *recorder, const char *format, ...) PRINTF_LIKE(2, 3);
+// Goes to the user as well as to the log.
+void recorder_warn(const struct recorder *recorder, const char *format, ...) PRINTF_LIKE(2, 3);
+
+// attach.c
+struct error *attach_check(pid_t pid); // without stopping it
+struct error *attach_start(struct recorder *recorder);
+
+// detach.c
+// Call it often. Asks the runtime to leave if the recording is to end, and helps it in or out of a
+// process that is stopped.
+void detach_hasten(struct recorder *recorder);
+void detach_serve(struct recorder *recorder, bool may_help); // answers REQUEST_ENDED
+struct span image_thread_blocks(const struct image *image);
+
+// inject.c
+// Reads the seccomp filters of the stopped threads, and fails if they forbid a recording.
+struct error *inject_check_filters(struct recorder *recorder, const struct tracee *threads,
+                                   size_t count);
+// Starts an image. The threads are captured, and are let go whatever happens.
 struct error *inject_runtime(struct recorder *recorder, struct tracee *threads, size_t count);
 
 // image.c

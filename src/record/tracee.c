@@ -1,5 +1,6 @@
 #include "record/tracee.h"
 
+#include <linux/rseq.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/ptrace.h>
@@ -7,14 +8,16 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "runtime/sys.h"
+#include "record/waits.h"
+#include "runtime/record/call_kinds.h"
+#include "target/live.h"
 #include "translate/emit.h"
 
 enum {
     RESTART_IF_ASKED = 512, // the kernel's ERESTARTSYS and its kin
+    RESTART_ALWAYS = 513,
     RESTART_UNLESS_HANDLED = 514,
     RESTART_BY_BLOCK = 516,
-    SYSCALL_LENGTH = 2,
     SYSCALL_STOP = SIGTRAP | 0x80,
     CODE_SEGMENT_64 = 0x33,
     FLAGS_KEPT = 0x240ed7,
@@ -27,6 +30,68 @@ struct error *tracee_seize(pid_t tid)
                             "recording needs ptrace for a moment; `hindcast doctor` says what "
                             "forbids it");
     return NULL;
+}
+
+static bool is_our_child(pid_t tid)
+{
+    SCOPED(close) int dir = proc_open(tid);
+    DEFER(buffer_deinit) struct buffer text = {0};
+    SCOPED(free) char *lines = xasprintf("\nPid:\t%d\nPPid:\t%d\n", tid, getpid());
+    struct proc_status status;
+    return proc_read_status(dir, 0, &status) && status.pid == tid &&
+           proc_read(dir, 0, "status", &text) && strstr(text.data, lines);
+}
+
+// The stop is only looked at. Collecting it would take from the thread a signal that it must
+// still get if we die, and the status of a process that we launched is for its collector.
+enum tracee_event tracee_look(struct tracee *tracee, bool wait)
+{
+    siginfo_t event = {0};
+    int flags = WEXITED | WSTOPPED | __WALL | (wait ? 0 : WNOHANG);
+    if (TEMP_FAILURE_RETRY(waitid(P_PID, tracee->tid, &event, flags | WNOWAIT)))
+        return TRACEE_GONE;
+    if (!event.si_pid)
+        return TRACEE_RUNS;
+    if (event.si_code != CLD_TRAPPED) {
+        if (!is_our_child(tracee->tid))
+            waitid(P_PID, tracee->tid, &event, flags);
+        return TRACEE_GONE;
+    }
+    int kind = event.si_status >> 8;
+    tracee->stopped = true;
+    tracee->signal = kind || event.si_status == SYSCALL_STOP ? 0 : event.si_status;
+    if (kind)
+        return kind == PTRACE_EVENT_EXEC ? TRACEE_EXECED : TRACEE_HALTED;
+    return tracee->signal ? TRACEE_SIGNALLED : TRACEE_AT_CALL;
+}
+
+bool tracee_continue(struct tracee *tracee, bool to_next_call)
+{
+    long signal = tracee->signal;
+    tracee->stopped = false;
+    tracee->signal = 0;
+    return !ptrace(to_next_call ? PTRACE_SYSCALL : PTRACE_CONT, tracee->tid, 0, signal);
+}
+
+void tracee_repair_call(const struct tracee *tracee)
+{
+    struct user_regs_struct regs;
+    if (!ptrace(PTRACE_GETREGS, tracee->tid, 0, &regs) && -regs.rax == EINTR &&
+        live_call_can_be_repeated((int64_t)regs.orig_rax))
+        ptrace(PTRACE_POKEUSER, tracee->tid, offsetof(struct user_regs_struct, rax),
+               -(long)RESTART_UNLESS_HANDLED);
+}
+
+bool tracee_read(const struct tracee *tracee, uint64_t address, void *out, size_t size)
+{
+    for (size_t done = 0; done < size; done += sizeof(long)) {
+        errno = 0;
+        long word = ptrace(PTRACE_PEEKDATA, tracee->tid, address + done, 0);
+        if (errno)
+            return false;
+        memcpy((char *)out + done, &word, MIN(size - done, sizeof word));
+    }
+    return true;
 }
 
 static void set_mask(const struct tracee *tracee, uint64_t mask)
@@ -58,6 +123,39 @@ static struct cpu_state cpu_of(const struct user_regs_struct *r)
                                        r->gs_base}};
 }
 
+// The stop has preempted the thread, so the kernel would do this on the way back to it.
+static void abort_restartable_sequence(struct tracee *tracee)
+{
+    struct rseq_cs sequence;
+    uint64_t address = 0, area = tracee->start.rseq_address;
+    if (area &&
+        tracee_read(tracee, area + offsetof(struct rseq, rseq_cs), &address, sizeof address) &&
+        address && tracee_read(tracee, address, &sequence, sizeof sequence) &&
+        tracee->regs.rip - sequence.start_ip < sequence.post_commit_offset)
+        tracee->regs.rip = sequence.abort_ip;
+}
+
+static void step_back_onto_call(struct tracee *tracee)
+{
+    struct user_regs_struct *regs = &tracee->regs;
+    struct thread_start *start = &tracee->start;
+    long number = (long)regs->orig_rax, result = number >= 0 ? (long)regs->rax : 0;
+    regs->orig_rax = UINT64_MAX;
+    start->cpu = cpu_of(regs);
+    start->restart = -result == RESTART_BY_BLOCK;
+    start->waiting =
+        start->restart || -result == RESTART_IF_ASKED || -result == RESTART_UNLESS_HANDLED;
+    start->transferred = result > 0 && call_transfers_all(number, &start->cpu) ? result : 0;
+    if (!start->waiting && !start->transferred && -result != RESTART_ALWAYS)
+        return;
+    start->cpu.gpr[RAX] = number == SYS_restart_syscall ? wait_identify_restarted(tracee) : number;
+    start->cpu.pc -= SYSCALL_SIZE;
+    if (start->transferred) // only the runtime can do the rest
+        return;
+    regs->rax = start->restart ? SYS_restart_syscall : number;
+    regs->rip -= SYSCALL_SIZE;
+}
+
 struct error *tracee_capture(struct tracee *tracee)
 {
     struct user_regs_struct *regs = &tracee->regs;
@@ -71,40 +169,45 @@ struct error *tracee_capture(struct tracee *tracee)
     start->rseq_size = rseq.rseq_abi_size;
     start->rseq_signature = rseq.signature;
 
-    int64_t error = (int64_t)regs->orig_rax >= 0 ? -(int64_t)regs->rax : 0;
-    start->restart = error == RESTART_BY_BLOCK;
-    if (start->restart || (error >= RESTART_IF_ASKED && error <= RESTART_UNLESS_HANDLED)) {
-        regs->rax = regs->orig_rax;
-        regs->rip -= SYSCALL_LENGTH;
-    }
-    regs->orig_rax = UINT64_MAX;
-    start->cpu = cpu_of(regs);
-    if (start->restart)
-        regs->rax = SYS_restart_syscall;
+    abort_restartable_sequence(tracee);
+    step_back_onto_call(tracee);
     if (regs->cs != CODE_SEGMENT_64)
         return error_remedy(error_new("it is a 32-bit program"), "record its x86-64 build");
     return NULL;
 }
 
 // Other signals are blocked, or have no handler yet, so passing them on runs nothing.
+static struct error *run_to(struct tracee *tracee, enum tracee_event wanted)
+{
+    for (enum tracee_event event = TRACEE_RUNS; event != wanted;) {
+        if (wanted == TRACEE_HALTED)
+            ptrace(PTRACE_INTERRUPT, tracee->tid, 0, 0);
+        if (!tracee_continue(tracee, wanted == TRACEE_AT_CALL) && errno != ESRCH)
+            return error_errno("cannot resume thread %d", tracee->tid);
+        if ((event = tracee_look(tracee, true)) == TRACEE_GONE)
+            return error_new("the process ended");
+        tracee->stop_withheld |= tracee->signal == SIGSTOP;
+        if (tracee->signal == SIGSTOP)
+            tracee->signal = 0;
+    }
+    return NULL;
+}
+
 static struct error *run_to_syscall_stop(struct tracee *tracee)
 {
-    for (long signal = 0;;) {
-        int status;
-        if (ptrace(PTRACE_SYSCALL, tracee->tid, 0, signal))
-            return error_errno("cannot resume thread %d", tracee->tid);
-        siginfo_t event = {0}; // only looked at, so that an exit status stays for its collector
-        if (TEMP_FAILURE_RETRY(
-                waitid(P_PID, tracee->tid, &event, WEXITED | WSTOPPED | WNOWAIT | __WALL)) ||
-            event.si_code != CLD_TRAPPED || waitpid(tracee->tid, &status, __WALL) < 0)
-            return error_new("the process ended");
-        if (WSTOPSIG(status) == SYSCALL_STOP)
-            return NULL;
-        signal = status >> 16 ? 0 : WSTOPSIG(status);
-        tracee->stop_withheld |= signal == SIGSTOP;
-        if (signal == SIGSTOP)
-            signal = 0;
-    }
+    return run_to(tracee, TRACEE_AT_CALL);
+}
+
+// It returns through a signal frame, which marks the thread as in no call.
+struct error *tracee_see_out(struct tracee *tracee, struct span runtime_stacks)
+{
+    struct user_regs_struct regs;
+    do {
+        TRY(run_to_syscall_stop(tracee));
+        if (ptrace(PTRACE_GETREGS, tracee->tid, 0, &regs))
+            return error_errno("cannot read thread %d", tracee->tid);
+    } while (regs.rsp >= runtime_stacks.start && regs.rsp < runtime_stacks.end);
+    return tracee_capture(tracee);
 }
 
 struct error *tracee_finish_exec(struct tracee *tracee)
@@ -115,17 +218,39 @@ struct error *tracee_finish_exec(struct tracee *tracee)
 
 void tracee_detach(struct tracee *tracee)
 {
-    ptrace(PTRACE_DETACH, tracee->tid, 0, 0);
+    ptrace(PTRACE_DETACH, tracee->tid, 0, (long)tracee->signal);
+    tracee->stopped = false;
     if (tracee->stop_withheld)
         SYS(tkill, tracee->tid, SIGSTOP);
+}
+
+// Puts the thread back inside its call, where the kernel is about to choose between making it
+// again and letting a signal end it.
+static void step_into_call(struct tracee *tracee)
+{
+    const struct thread_start *start = &tracee->start;
+    struct user_regs_struct regs = tracee->regs;
+    long number = (long)start->cpu.gpr[RAX];
+    SCOPED(error_free) struct error *err = run_to(tracee, TRACEE_HALTED);
+    if (err)
+        return;
+    regs.rip += SYSCALL_SIZE;
+    regs.orig_rax = number;
+    regs.rax = -(long)(start->restart                             ? RESTART_BY_BLOCK
+                       : call_never_restarts(number, &start->cpu) ? RESTART_UNLESS_HANDLED
+                                                                  : RESTART_IF_ASKED);
+    if (!start->restart)
+        wait_shorten(tracee, &regs);
+    ptrace(PTRACE_SETREGS, tracee->tid, 0, &regs);
 }
 
 void tracee_release(struct tracee *tracee)
 {
     if (tracee->kill_on_release)
         kill(tracee->tid, SIGKILL);
-    if (tracee->regs.rip)
-        ptrace(PTRACE_SETREGS, tracee->tid, 0, &tracee->regs);
+    if (tracee->regs.rip && !ptrace(PTRACE_SETREGS, tracee->tid, 0, &tracee->regs) &&
+        tracee->start.waiting)
+        step_into_call(tracee);
     tracee_detach(tracee);
 }
 

@@ -1,4 +1,6 @@
 // A thread that we hold under ptrace for a moment, and system calls made in its name.
+// Whenever we die, the kernel lets the thread go, so every state that we leave it in is one from
+// which it goes on unharmed.
 #pragma once
 
 #include <sys/types.h>
@@ -9,17 +11,38 @@
 
 struct tracee {
     pid_t tid;
+    bool stopped;
+    int signal;                   // that it was about to take when it stopped, or 0
     struct user_regs_struct regs; // from which it can go on without the kernel's help
     struct thread_start start;
+    uint64_t wait_began;  // on our monotonic clock, if it is in a call and we know; else 0
     bool kill_on_release; // we launched it, and it must not run unrecorded
     bool stop_withheld;   // a SIGSTOP came while we held it
 };
 
+enum tracee_event {
+    TRACEE_RUNS,
+    TRACEE_GONE,
+    TRACEE_HALTED, // by us or by job control
+    TRACEE_SIGNALLED,
+    TRACEE_AT_CALL,
+    TRACEE_EXECED,
+};
+
 struct error *tracee_seize(pid_t tid);
+enum tracee_event tracee_look(struct tracee *tracee, bool wait);
+bool tracee_continue(struct tracee *tracee, bool to_next_call); // with its signal
+// Turns an EINTR that only our stop has caused into a result that the kernel restarts.
+void tracee_repair_call(const struct tracee *tracee);
+bool tracee_read(const struct tracee *tracee, uint64_t address, void *out, size_t size);
+
 // Reads a stopped thread's state, and steps back onto any call that the stop interrupted.
 struct error *tracee_capture(struct tracee *tracee);
 // Takes a thread from the stop inside a successful exec to the new program's first instruction.
 struct error *tracee_finish_exec(struct tracee *tracee);
+// Runs a thread that is leaving the runtime until it is back in its own state, and captures that.
+// `runtime_stacks` are the thread blocks.
+struct error *tracee_see_out(struct tracee *tracee, struct span runtime_stacks);
 void tracee_release(struct tracee *tracee);                        // as it was
 void tracee_send(struct tracee *tracee, uint64_t pc, uint64_t sp); // with its signals blocked
 void tracee_detach(struct tracee *tracee);

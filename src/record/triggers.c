@@ -64,7 +64,7 @@ static void fire(struct recorder *recorder, char *reason)
         recorder->stopped_on_request = true;
         recorder_stop(recorder, "%s", reason);
         SCOPED(free) char *message = xasprintf("%s, so the recording ends", reason);
-        recorder->options.warn(message);
+        recorder_warn(recorder, "%s", message);
     }
     free(reason);
 }

@@ -17,10 +17,17 @@ static void names(struct recorder *recorder, struct control_request *request)
 static const struct control_verb names_verb = {"names", .run = names};
 REGISTER(control_verbs, names_verb);
 
-// Answered once the trace is whole.
-static void stop(struct recorder *recorder, struct control_request *request)
+// This and the next are answered once the trace is whole.
+static void await(struct recorder *recorder, struct control_request *request)
 {
     vec_push(&recorder->stoppers, *request);
+}
+static const struct control_verb await_verb = {"await", .run = await};
+REGISTER(control_verbs, await_verb);
+
+static void stop(struct recorder *recorder, struct control_request *request)
+{
+    await(recorder, request);
     recorder->stopped_on_request |= !recorder->end;
     recorder_stop(recorder, "it was asked to stop");
 }

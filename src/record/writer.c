@@ -10,6 +10,13 @@
 enum {
     DRAIN_EVERY_NS = 100000000, // what a killed recorder loses at most
     MOST_QUEUED_BYTES = 64 << 20,
+    MOST_HELD_BYTES = 256 << 20,
+};
+
+enum log_fate {
+    LOG_WRITTEN,
+    LOG_HELD,
+    LOG_DROPPED,
 };
 
 struct job {
@@ -34,6 +41,9 @@ struct writer {
     struct record_control *shared;
     const uint8_t *log;
     bool let_go, finishing;
+    enum log_fate fate;
+    struct job *first_held, **last_held;
+    size_t held_bytes;
 };
 
 static void run_job(struct writer *writer, struct job *job)
@@ -53,6 +63,52 @@ static void run_job(struct writer *writer, struct job *job)
     close(job->fd);
 }
 
+// The program would soon wait for us, so the fuller the ring, the less we compress.
+static int level_for(uint64_t backlog)
+{
+    return backlog < LOG_SIZE / 8 ? LEVEL_USUAL : backlog < LOG_SIZE / 4 ? LEVEL_HURRIED : 0;
+}
+
+static void hold_part(struct writer *writer, const uint8_t *records, size_t size)
+{
+    struct job *job = *writer->last_held = xmalloc(sizeof *job);
+    *job = (struct job){.type = CHUNK_EVENTS, .fd = -1};
+    buffer_append(&job->data, records, size);
+    writer->last_held = &job->next;
+    writer->held_bytes += size;
+}
+
+// The counters are in memory that the program could scribble on, so they are only trusted to be
+// numbers.
+static void drain(struct writer *writer, struct record_control *shared, const uint8_t *log,
+                  uint64_t head, enum log_fate fate)
+{
+    uint64_t tail = shared->log_tail;
+    int level = level_for(shared->log_head - tail);
+    while (tail < head && head - tail <= LOG_SIZE) {
+        uint64_t next_lap = ALIGN_DOWN(tail, LOG_SIZE) + LOG_SIZE;
+        uint64_t end = head < next_lap ? head : MIN(shared->log_lap_end, next_lap);
+        if (end > tail && fate == LOG_WRITTEN)
+            store_write(writer->store, CHUNK_EVENTS, 0, log + tail % LOG_SIZE, end - tail, level);
+        if (end > tail && fate == LOG_HELD)
+            hold_part(writer, log + tail % LOG_SIZE, end - tail);
+        shared->log_tail = tail = MIN(head, next_lap);
+        shared->log_drained.rings++;
+        futex_wake_all(&shared->log_drained.rings);
+    }
+    uint64_t room = store_log_until_keyframe(writer->store);
+    if (room && fate == LOG_WRITTEN)
+        shared->keyframe_at = tail + room - 1;
+}
+
+// Called with the lock held.
+static void hold_log(struct writer *writer)
+{
+    if (writer->fate == LOG_HELD && writer->shared && writer->held_bytes < MOST_HELD_BYTES &&
+        writer->shared->log_head - writer->shared->log_tail >= LOG_SIZE / 16)
+        drain(writer, writer->shared, writer->log, writer->shared->log_head, LOG_HELD);
+}
+
 // Called and returns with the lock held.
 static void run_jobs(struct writer *writer)
 {
@@ -66,35 +122,9 @@ static void run_jobs(struct writer *writer)
         free(job);
         pthread_mutex_lock(&writer->lock);
         writer->queued_bytes -= size;
+        hold_log(writer);
         pthread_cond_broadcast(&writer->changed);
     }
-}
-
-// The program would soon wait for us, so the fuller the ring, the less we compress.
-static int level_for(uint64_t backlog)
-{
-    return backlog < LOG_SIZE / 8 ? LEVEL_USUAL : backlog < LOG_SIZE / 4 ? LEVEL_HURRIED : 0;
-}
-
-// The counters are in memory that the program could scribble on, so they are only trusted to be
-// numbers.
-static void drain(struct writer *writer, struct record_control *shared, const uint8_t *log,
-                  uint64_t head)
-{
-    uint64_t tail = shared->log_tail;
-    int level = level_for(shared->log_head - tail);
-    while (tail < head && head - tail <= LOG_SIZE) {
-        uint64_t next_lap = ALIGN_DOWN(tail, LOG_SIZE) + LOG_SIZE;
-        uint64_t end = head < next_lap ? head : MIN(shared->log_lap_end, next_lap);
-        if (end > tail)
-            store_write(writer->store, CHUNK_EVENTS, 0, log + tail % LOG_SIZE, end - tail, level);
-        shared->log_tail = tail = MIN(head, next_lap);
-        shared->log_drained.rings++;
-        futex_wake_all(&shared->log_drained.rings);
-    }
-    uint64_t room = store_log_until_keyframe(writer->store);
-    if (room)
-        shared->keyframe_at = tail + room - 1;
 }
 
 // A program that hangs logs nothing, and the way into its last call is what matters most.
@@ -129,10 +159,13 @@ static void *run(void *argument)
                 pthread_cond_wait(&writer->changed, &writer->lock);
             continue;
         }
+        hold_log(writer);
+        enum log_fate fate = writer->fate;
         pthread_mutex_unlock(&writer->lock);
         bool idle = head == shared->log_tail;
-        drain(writer, shared, writer->log, head);
-        if (idle || last_time)
+        if (fate != LOG_HELD)
+            drain(writer, shared, writer->log, head, fate);
+        if (fate == LOG_WRITTEN && (idle || last_time))
             write_wait(writer, shared);
         if (!last_time)
             futex_sleep(&shared->log_filled.rings, seen, DRAIN_EVERY_NS);
@@ -211,6 +244,34 @@ void writer_follow(struct writer *writer, struct record_control *shared, const u
         pthread_cond_wait(&writer->changed, &writer->lock);
     writer->shared = shared;
     writer->log = log;
+    wake(writer);
+    pthread_mutex_unlock(&writer->lock);
+}
+
+void writer_hold_log(struct writer *writer)
+{
+    pthread_mutex_lock(&writer->lock);
+    writer->fate = LOG_HELD;
+    writer->last_held = &writer->first_held;
+    pthread_mutex_unlock(&writer->lock);
+}
+
+void writer_release_log(struct writer *writer, bool wanted)
+{
+    pthread_mutex_lock(&writer->lock);
+    for (struct job *job = TAKE(writer->first_held), *next; job; job = next) {
+        next = TAKE(job->next);
+        if (!wanted) {
+            buffer_deinit(&job->data);
+            free(job);
+            continue;
+        }
+        *writer->last = job;
+        writer->last = &job->next;
+        writer->queued_bytes += job->data.size;
+    }
+    writer->held_bytes = 0;
+    writer->fate = wanted ? LOG_WRITTEN : LOG_DROPPED;
     wake(writer);
     pthread_mutex_unlock(&writer->lock);
 }

@@ -21,6 +21,11 @@ void writer_add_blocks(struct writer *writer, int fd, uint64_t file, uint64_t fi
 // Drains this log from now on; NULL first drains the last one to its end.
 void writer_follow(struct writer *writer, struct record_control *shared, const uint8_t *log);
 
+// Keeps what is logged in memory for now, so that chunks that are added meanwhile go before it.
+void writer_hold_log(struct writer *writer);
+// Unless it is `wanted`, that and the rest of this log are dropped.
+void writer_release_log(struct writer *writer, bool wanted);
+
 // Why it has stopped writing, or NULL. The trace is whole up to there.
 const struct error *writer_failure(struct writer *writer);
 

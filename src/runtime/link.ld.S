@@ -8,7 +8,7 @@ SECTIONS
     ASSERT(. <= HOME_PRIVATE, "the runtime's code is too large")
     . = HOME_PRIVATE;
     .bss : { *(.bss.hot) *(.bss .bss.* COMMON) }
-    ASSERT(. <= HOME_SEEDS, "the runtime's variables are too large")
+    ASSERT(. <= HOME_SEEDS - 64 /* struct presence */, "the runtime's variables are too large")
     .data : { *(.data .data.*) }
     ASSERT(SIZEOF(.data) == 0, "the runtime can have no initialised data or table of pointers")
     /DISCARD/ : { *(.note.* .comment .eh_frame) }

@@ -68,6 +68,7 @@ struct live {
 struct error *live_check(int dir, int64_t pid);
 struct error *live_refusal(int dir, int64_t pid, int64_t tid, int error_number);
 struct error *live_ended(int64_t pid);
+bool live_is_32_bit(int dir);
 
 // live_survey.c: all that /proc tells of the threads without a stop.
 void live_survey(struct live *live);

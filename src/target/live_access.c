@@ -85,7 +85,7 @@ struct error *live_refusal(int dir, int64_t pid, int64_t tid, int error_number)
     return live_ended(pid);
 }
 
-static bool is_32_bit(int dir)
+bool live_is_32_bit(int dir)
 {
     SCOPED(close) int fd = proc_open_file(dir, 0, "exe", O_RDONLY);
     unsigned char ident[EI_NIDENT];
@@ -116,7 +116,7 @@ struct error *live_check(int dir, int64_t pid)
                             "check the id with `ps`");
     if (status.tracer)
         return already_traced(pid, status.tracer);
-    if (host_cpu == CPU_UNKNOWN || is_32_bit(dir))
+    if (host_cpu == CPU_UNKNOWN || live_is_32_bit(dir))
         return error_remedy(error_new("process %" PRId64 " is a 32-bit program or one for another "
                                       "CPU; Hindcast reads x86-64 and AArch64",
                                       pid),

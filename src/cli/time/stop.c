@@ -18,13 +18,15 @@ static struct error *await_end(const struct recording *recording, int connection
         printf("%s\n", buffer_text(&reply));
     } else if (err->number == ETIMEDOUT) {
         error_free(err);
-        err = error_remedy(error_new("the recording of process %d is still ending", recording->pid),
-                           "it ends by itself; give --wait more time to see that");
+        err =
+            error_remedy(error_new("the recording of process %d has not ended yet", recording->pid),
+                         "give --wait more time; a stop that has been asked for goes ahead anyway");
     }
     return err;
 }
 
-int stop_recordings(const struct command *command, const char *which, const char *wait)
+static int ask_each(const struct command *command, const char *verb, const char *which,
+                    const char *wait)
 {
     char *end = NULL;
     double seconds = wait ? strtod(wait, &end) : USUAL_WAIT_SECONDS;
@@ -40,7 +42,7 @@ int stop_recordings(const struct command *command, const char *which, const char
     for (size_t i = 0; i < recordings.count; i++) {
         connections[i] = -1;
         status |=
-            command_finish(control_send(&recordings.items[i], "stop", NULL, -1, &connections[i]));
+            command_finish(control_send(&recordings.items[i], verb, NULL, -1, &connections[i]));
     }
     uint64_t began = monotonic_ns();
     for (size_t i = 0; i < recordings.count; i++) {
@@ -51,6 +53,16 @@ int stop_recordings(const struct command *command, const char *which, const char
         close_scoped(&connections[i]);
     }
     return status;
+}
+
+int stop_recordings(const struct command *command, const char *which, const char *wait)
+{
+    return ask_each(command, "stop", which, wait);
+}
+
+int await_recordings(const struct command *command, const char *wait)
+{
+    return ask_each(command, "await", "all", wait);
 }
 
 static int run(const struct command *command, int argc, char **argv)

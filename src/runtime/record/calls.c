@@ -40,8 +40,7 @@ long call_execute(struct thread *t, const struct call *call, enum blocking block
     }
     if (result == -EFAULT && guards_open(0, UINT64_MAX)) // a write that no rule foresees
         return INTERRUPTED;
-    bool only_kicked = t->attention && !t->has_pending;
-    return result == -EINTR && only_kicked && call->number != SYS_close ? INTERRUPTED : result;
+    return result == -EINTR && unfinished_by_us(t, call->number) ? INTERRUPTED : result;
 }
 
 long call_record(struct thread *t, const struct call *call, struct call_rule rule)
@@ -61,7 +60,9 @@ long call_record(struct thread *t, const struct call *call, struct call_rule rul
     }
     if (result != INTERRUPTED)
         call_finish(t, call, result);
-    if (made && (result != INTERRUPTED || ending)) // a remaining time is worth keeping
+    else if (t->start.waiting) // the kernel may have counted its time-out down
+        log_interrupt(t);
+    if (made && (result != INTERRUPTED || t->start.waiting))
         outputs_finish(&plan, result);
     if (t->scratch)
         scratch_release(t, false);
@@ -87,11 +88,20 @@ static void record_interface_list(struct thread *t, const struct call *call)
         log_memory((uint64_t)list.ifc_buf, list.ifc_len, WRITE_BY_KERNEL);
 }
 
+// A program that has run natively may rely on the call, so there the recording ends instead.
+static void record_refused(struct thread *t, const struct call *call)
+{
+    if (!SHARED->attached)
+        call_finish(t, call, -ENOSYS);
+    else if (call->number != SYS_rseq || !rseq_put_off(t, call))
+        call_refuse(t, call);
+}
+
 static void record_by_rule(struct thread *t, const struct call *call)
 {
     struct call_rule rule = rule_of_call(call);
     if (rule.blocking == REFUSED)
-        call_finish(t, call, -ENOSYS);
+        record_refused(t, call);
     else if (rule.blocking != UNKNOWN_CALL)
         call_record(t, call, rule);
     else if (call->number != SYS_ioctl)
@@ -108,18 +118,25 @@ static struct call call_from_registers(const struct thread *t, long number, enum
     return (struct call){number, {gpr[RDI], gpr[RSI], gpr[RDX], gpr[fourth], gpr[R8], gpr[R9]}};
 }
 
+static void record_any(struct thread *t, struct call *call)
+{
+    if (call->number == SYS_futex)
+        record_futex(t, call);
+    else if (!record_stream_call(t, call) && !record_memory_call(t, call) &&
+             !record_signal_call(t, call) && !record_process_call(t, call))
+        record_by_rule(t, call);
+}
+
 void exit_syscall(struct thread *t)
 {
-    struct call call = call_from_registers(t, (int)t->cpu.gpr[RAX], R10);
+    long number = (int)t->cpu.gpr[RAX];
+    struct call call = call_from_registers(t, number, R10);
     t->place = PLACE_CALL;
     if (t->attention)
         return;
-    if (call.number == SYS_futex)
-        record_futex(t, &call);
-    else if (!record_stream_call(t, &call) && !record_memory_call(t, &call) &&
-             !record_signal_call(t, &call) && !record_process_call(t, &call))
-        record_by_rule(t, &call);
-    t->start.restart = false;
+    if (unfinished_resume(t, &call))
+        record_any(t, &call);
+    unfinished_note(t, number);
 }
 
 // The real function runs on our stack. The old vsyscall page and getrandom, whose state lives in

@@ -162,13 +162,18 @@ static void record_vfork(struct thread *t, const struct call *call, const struct
 static void record_fork(struct thread *t, const struct call *call, const struct call *clone)
 {
     const uint64_t *args = clone->args;
+    unsigned forks_served = SHARED->forks_served;
     long result = SYS(clone, args[CLONE_FLAGS], 0, args[CLONE_PARENT_WORD], args[CLONE_CHILD_WORD],
                       args[CLONE_TLS]);
     if (!result) {
         set_child_registers(&t->cpu, clone);
-        leave_forked(t);
+        leave_forked(t, forks_served);
     }
     finish_clone(t, call, clone, result);
+    if (SHARED->children && result > 0) {
+        CONTROL->word[0] = result;
+        ask_or_end(t, REQUEST_FORKED);
+    }
 }
 
 static void record_clone(struct thread *t, const struct call *call, const struct call *clone)
@@ -269,6 +274,10 @@ static bool announce_exec(struct thread *t, const struct call *call)
         call_finish(t, call, found);
         return false;
     }
+    if (t->is_vfork_child) {
+        CONTROL->word[0] = t->tid;
+        return gains_privileges(&file, args[at]) || ask_or_end(t, REQUEST_CHILD_EXEC);
+    }
     if (gains_privileges(&file, args[at])) {
         end_recording(t, END_PRIVILEGED_EXEC, 0);
         return false;
@@ -278,12 +287,14 @@ static bool announce_exec(struct thread *t, const struct call *call)
     CONTROL->word[0] = t->tid;
     if (!ending && ask_or_end(t, REQUEST_EXEC) && !CONTROL->word[0])
         end_recording(t, END_UNTRACEABLE_EXEC, 0);
+    if (!ending)
+        twin_reap();
     return !ending;
 }
 
 static void record_exec(struct thread *t, const struct call *call)
 {
-    if (!t->is_vfork_child && !announce_exec(t, call))
+    if ((!t->is_vfork_child || SHARED->children) && !announce_exec(t, call))
         return;
     // The new program inherits the mask and what is ignored, and ours differ in two signals.
     uint64_t blocked = t->mask & NEVER_BLOCKED;

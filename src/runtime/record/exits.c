@@ -50,7 +50,7 @@ void thread_continue(struct thread *t)
     for (;;) {
         if (keyframe_is_due())
             keyframe_take(t);
-        t->attention = 0;
+        t->attention = t->kicked = false;
         if (guards_unsettled)
             guards_settle(t);
         if (must_end()) {
@@ -61,6 +61,8 @@ void thread_continue(struct thread *t)
             break;
         deliver_pending(t);
     }
+    if (twin && SHARED->twin_released && !t->is_vfork_child)
+        twin_reap();
     t->has_waiting_mask = false;
     go_to(t->steps_left ? TABLE_STEP : TABLE_JUMP);
 }

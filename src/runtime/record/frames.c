@@ -182,6 +182,7 @@ void deliver_pending(struct thread *t)
     int number = signal.info.si_signo;
     const struct signal_action *action = &t->process->actions[number];
     if (action->handler > (uint64_t)SIG_IGN) {
+        unfinished_interrupt(t, action);
         log_interrupt(t);
         deliver(t, signal);
     } else if (action->handler == (uint64_t)SIG_DFL && signal_is_fatal(number)) {

@@ -1,7 +1,7 @@
 // Taking a process over, and giving it back.
 #include <sys/prctl.h>
 
-#include "runtime/record/runtime.h"
+#include "runtime/record/calls.h"
 
 enum {
     SIGNAL_STACK_SIZE = 40 * 1024, // at the start of a thread's block
@@ -22,8 +22,10 @@ unsigned thread_count, slots_used;
 enum end_reason ending;
 
 static uint64_t end_detail, next_hint;
+static uint64_t rseq_offset;       // from the thread pointer
 static atomic_uint phase, arrived; // any thread's
 static unsigned parked;
+static bool recorder_helps; // it holds the threads as they leave
 
 void *own_memory(size_t size, int access)
 {
@@ -59,6 +61,22 @@ static void set_rseq(const struct thread *t, int flags)
         SYS(rseq, t->start.rseq_address, t->start.rseq_size, flags, t->start.rseq_signature);
 }
 
+// glibc registers a new thread if its creator was registered, and aborts if that fails. So a
+// thread that is born as we attach gets a yes, and the registration as we leave.
+bool rseq_put_off(struct thread *t, const struct call *call)
+{
+    static const int32_t no_processor[] = {0, -1};
+    const uint64_t *args = call->args;
+    if (t->start.rseq_address || (uint32_t)args[2] || args[0] - t->cpu.fs_base != rseq_offset)
+        return false;
+    t->start.rseq_address = args[0];
+    t->start.rseq_size = (uint32_t)args[1];
+    t->start.rseq_signature = (uint32_t)args[3];
+    call_finish(t, call, 0);
+    guest_write(args[0], no_processor, sizeof no_processor);
+    return true;
+}
+
 // Signals stay blocked until the thread is in its own state again.
 _Noreturn static void go_native(struct thread *t)
 {
@@ -69,6 +87,7 @@ _Noreturn static void go_native(struct thread *t)
     signals_release_held(t, all);
     if (t->has_waiting_mask) // make the call again, so that the signal meets the call's mask
         t->cpu = t->cpu_at_wait;
+    unfinished_hand_over(t, recorder_helps);
     scratch_release(t, true);
     set_rseq(t, 0);
     resume_natively(t);
@@ -122,9 +141,12 @@ static void take_over_process(bool prepared)
             SHARED->stream[fd] = 0;
     vdso_clock_gettime = (void *)SHARED->vdso_clock_gettime;
     signals_take_over(&main_process);
+    PRESENCE->kickable = true;
     clock_start();
     if (!prepared || !cover_first_ranges())
         ending = END_NO_MEMORY;
+    if (!ending && SHARED->twin_wanted)
+        twin_fork();
     if (!ending && !ask(REQUEST_START))
         ending = END_RECORDER_GONE;
     log_all_threads();
@@ -140,18 +162,22 @@ void thread_attached(struct thread *t)
     t->process = &main_process;
     t->live = true;
     t->in_use = 1;
+    unfinished_adopt(t);
     thread_use_own_signal_stack(t, &t->signal_stack);
     t->signal_stack.ss_flags &= ~SS_ONSTACK;
     SYS(prctl, PR_GET_NAME, t->name);
     if (SYS(prctl, PR_GET_TID_ADDRESS, &t->exit_word) && SHARED->attached)
         ending = END_NO_EXIT_WORD;
     set_rseq(t, RSEQ_UNREGISTER);
+    if (t->start.rseq_address)
+        rseq_offset = t->start.rseq_address - t->cpu.fs_base;
 
     bool prepared = true;
     if (t->slot == 0) {
         zone_advice = MADV_DONTFORK;
         prepared = core_start(SHARED->memory_fd);
-        SYS(madvise, home + HOME_SEEDS, HOME_SIZE - HOME_SEEDS, MADV_DONTFORK);
+        SYS(madvise, home + HOME_SEEDS, HOME_CONTROL - HOME_SEEDS, MADV_DONTFORK);
+        SYS(madvise, home + HOME_TABLES, HOME_SIZE - HOME_TABLES, MADV_DONTFORK);
         SYS(madvise, home + HOME_SEEDS, HOME_SIZE - HOME_SEEDS, MADV_DONTDUMP);
         xsave_layout_read(&xsave_layout);
         set_phase(PHASE_PREPARED);
@@ -200,9 +226,13 @@ void leave(struct thread *t)
         CONTROL->word[0] = ending;
         CONTROL->word[1] = end_detail;
         ask(REQUEST_ENDED);
+        twin_reap();
         volatile_uncover(0, UINT64_MAX);
-        zones_unmap();
+        PRESENCE->kickable = false;
         signals_give_back(&main_process);
+        CONTROL->word[0] = (uint64_t)t;
+        recorder_helps = ask(REQUEST_LEAVING) && CONTROL->word[0];
+        zones_unmap();
         set_phase(PHASE_NATIVE);
     } else {
         token_release(t);
@@ -211,11 +241,15 @@ void leave(struct thread *t)
     go_native(t);
 }
 
-// The shared parts of the home and the zones are not inherited.
-void leave_forked(struct thread *t)
+// Of the home's shared parts, only the code and the control block are inherited.
+void leave_forked(struct thread *t, unsigned forks_served)
 {
     t->held = 0;
     volatile_uncover(0, UINT64_MAX);
+    PRESENCE->kickable = false;
     signals_give_back(t->process);
+    while (SHARED->children && SHARED->forks_served == forks_served && outside_alive())
+        futex_sleep(&SHARED->forks_served, forks_served, START_CHECK_NS);
+    SYS(munmap, CONTROL, HOME_TABLES - HOME_CONTROL);
     go_native(t);
 }

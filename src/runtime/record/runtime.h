@@ -2,12 +2,15 @@
 // variables here, unless they say otherwise.
 #pragma once
 
+#include <sys/socket.h>
+
 #include "runtime/core.h"
 #include "runtime/record/shared.h"
 
 #pragma GCC visibility push(hidden)
 
 #define SHARED ((struct record_control *)CONTROL->own)
+#define PRESENCE ((struct presence *)(home + HOME_PRESENCE))
 #define SIGNAL_BIT(number) ((uint64_t)1 << ((number)-1))
 
 enum {
@@ -24,6 +27,17 @@ struct process {
 struct fault {
     siginfo_t info;
     uint64_t error, trap, address;
+};
+
+// What is left of a call that we have interrupted.
+struct call_rest {
+    struct way_back { // finish_call_natively knows this layout
+        uint64_t transferred, rdi, rsi, rdx, r10, rbx, pc;
+        atomic_uint *lingering;
+    } way_back;
+    struct timespec timeout;
+    struct msghdr message;
+    struct iovec vectors[1024];
 };
 
 struct thread {
@@ -49,7 +63,7 @@ struct thread {
 
     // Written by the signal handler, in this thread.
     volatile uint32_t attention; // make no system call: a signal or the end of the recording waits
-    volatile bool has_pending;
+    volatile bool has_pending, kicked;
     volatile uint64_t held; // signals that we cannot block, although the program did
     siginfo_t pending;
     struct fault fault;
@@ -59,9 +73,11 @@ struct thread {
     struct cpu_state cpu_at_wait;
     stack_t signal_stack; // as the program set it
 
+    uint64_t wait_began; // on the monotonic clock, if the present call has a time-out; else 0
     struct scratch_block *scratch;
     char name[16];
     struct xsave_area vectors;
+    struct call_rest rest;
 };
 
 _Static_assert(offsetof(struct thread, mask) == offsetof(struct thread_start, signal_mask) &&
@@ -91,6 +107,7 @@ _Noreturn void return_through_frame(void *context);
 extern char safe_start[], safe_end[], safe_failed[], safe_exchange_start[], safe_exchange_failed[];
 extern char syscall_window_start[], syscall_window_end[], syscall_interrupted[];
 void fault_entry(void);
+void finish_call_natively(void);
 
 // lifetime.c
 extern struct process main_process;
@@ -100,7 +117,9 @@ _Noreturn void thread_attached(struct thread *t);
 // Ends the trace at the thread's present state. The threads leave as they next continue.
 void end_recording(struct thread *t, enum end_reason reason, uint64_t detail);
 _Noreturn void leave(struct thread *t);
-_Noreturn void leave_forked(struct thread *t);
+// `forks_served` is as it was before the fork.
+_Noreturn void leave_forked(struct thread *t, unsigned forks_served);
+bool rseq_put_off(struct thread *t, const struct call *call); // false if it cannot be
 void thread_use_own_signal_stack(struct thread *t, stack_t *old);
 void log_all_threads(void);                // each has saved its `vectors`
 void *own_memory(size_t size, int access); // NULL if there is none
@@ -215,6 +234,19 @@ bool fault_is_ours(struct thread *t); // deals with it if so
 // scratch.c: buffers that the kernel fills while the thread does not hold the token.
 void *scratch_take(struct thread *t, size_t size); // NULL if there is no memory
 void scratch_release(struct thread *t, bool everything);
+
+// twin.c
+extern int twin; // until it has been reaped
+void twin_fork(void);
+void twin_reap(void);
+
+// unfinished.c
+void unfinished_adopt(struct thread *t);                     // from the recorder
+bool unfinished_resume(struct thread *t, struct call *call); // false if that has finished it
+bool unfinished_by_us(struct thread *t, long number); // for a call that has failed with EINTR
+void unfinished_note(struct thread *t, long number);  // after an attempt at any call
+void unfinished_interrupt(struct thread *t, const struct signal_action *action); // for its handler
+void unfinished_hand_over(struct thread *t, bool recorder_helps); // before it goes native
 
 // calls.c
 void exit_syscall(struct thread *t);

@@ -129,6 +129,25 @@ function clone_into_runtime
     call thread_born
     jmp runtime_enter_cache
 
+// Runs natively, on the program's stack. rbx points to a struct way_back.
+function finish_call_natively
+    syscall
+    cmp qword ptr [rbx], 0
+    je 2f
+    test rax, rax
+    jns 1f
+    xor eax, eax
+1:  add rax, [rbx]
+2:  mov rdi, [rbx + 8]
+    mov rsi, [rbx + 16]
+    mov rdx, [rbx + 24]
+    mov r10, [rbx + 32]
+    mov rcx, [rbx + 48]
+    mov r11, [rbx + 56]
+    mov rbx, [rbx + 40]
+    lock dec dword ptr [r11]
+    jmp rcx
+
 function return_through_frame
     mov rsp, rdi
     jmp runtime_signal_return

@@ -21,8 +21,23 @@ struct thread_start {
     uint64_t signal_mask;
     uint64_t rseq_address; // 0 if there is none
     uint32_t rseq_size, rseq_signature;
-    bool restart; // it was in a timed wait, which restart_syscall continues
+    // These concern the call at cpu.pc, if we have interrupted it. See unfinished.c.
+    bool waiting;
+    bool restart; // restart_syscall continues it
+    uint64_t waited_ns, transferred;
 };
+
+// The last bytes of the home's private part. From them, any recorder can tell whether what an
+// earlier one left in a process is still in use, so their layout must never change.
+struct presence {
+    uint64_t magic;
+    uint64_t thread_blocks, thread_blocks_size;
+    uint64_t recorder_alive; // the address of control.alive
+    atomic_uint kickable;    // the signal handlers are the runtime's
+    atomic_uint lingering;   // threads that are finishing a call in the runtime's code
+};
+#define HOME_PRESENCE (HOME_SEEDS - 64)
+#define PRESENCE_MAGIC 0x74736163646e6968 // "hindcast"
 
 enum record_request {
     REQUEST_START = REQUEST_FIRST_OWN, // every thread waits: take the image
@@ -31,9 +46,12 @@ enum record_request {
     REQUEST_CAREFUL, // pc, whether it is wanted; answers whether that was news
     REQUEST_EXEC,    // thread id; answers whether the new program will be recorded
     REQUEST_EXEC_FAILED,
-    REQUEST_ENDED,    // enum end_reason, detail: the threads are about to run natively
-    REQUEST_KEYFRAME, // `volatile_ranges` is up to date; answers the bytes of log until the next
-    REQUEST_WRITTEN,  // stream, address, size: the program has written this
+    REQUEST_ENDED,      // enum end_reason, detail: the threads are about to run natively
+    REQUEST_KEYFRAME,   // `volatile_ranges` is up to date; answers the bytes of log until the next
+    REQUEST_WRITTEN,    // stream, address, size: the program has written this
+    REQUEST_LEAVING,    // struct thread. Follows REQUEST_ENDED; answers whether the recorder helps
+    REQUEST_FORKED,     // the child's id. It waits until `forks_served` moves on.
+    REQUEST_CHILD_EXEC, // the id of a vfork child
 };
 
 enum mapped_answer {
@@ -89,12 +107,17 @@ struct record_control {
 
     uint64_t caught_at[32]; // by signal, on the time-stamp counter
 
+    atomic_uint forks_served;
+    int twin; // its id in the process's namespace, or 0
+    atomic_uint twin_released;
+
     // Set before the start.
     int memory_fd;
     uint64_t thread_blocks;
     uint32_t thread_count;
     uint32_t cpu_level;
-    bool chaos, attached;
+    bool chaos, children, twin_wanted;
+    bool attached; // the program has run natively, so it knows what the kernel really offers
     uint64_t seed;
     uint64_t vdso_clock_gettime; // or 0
     uint32_t volatile_count;

@@ -74,6 +74,7 @@ static void on_signal(int number, siginfo_t *info, void *raw_context)
         // The kernel keeps the others until this one has been delivered.
         context->uc_sigmask.__val[0] = ~NEVER_BLOCKED;
     }
+    t->kicked |= is_kick;
     t->attention = 1;
     if ((size_t)number < COUNT_OF(SHARED->caught_at))
         SHARED->caught_at[number] = __builtin_ia32_rdtsc();

@@ -1,0 +1,164 @@
+// Starts recording a process that is already running, or refuses before it has been changed.
+#include <dirent.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/strings.h"
+#include "record/crew.h"
+#include "record/leftovers.h"
+#include "target/live.h"
+
+enum {
+    MOST_ATTEMPTS = 100,
+    MOST_ATTEMPTS_WHILE_STUCK = 3,
+    RETRY_US = 20000,
+};
+
+static struct error *uses_ring(const char *kind, const char *remedy)
+{
+    return error_remedy(
+        error_new("it uses %s, through which the kernel writes to its memory unseen", kind),
+        "start it under `hindcast record`, which tells it that there is none%s", remedy);
+}
+
+static struct error *uses_io_uring(void)
+{
+    return uses_ring("io_uring",
+                     ", or turn that off in the program (for Node.js: UV_USE_IO_URING=0)");
+}
+
+static struct error *check_descriptors(int dir)
+{
+    int fd = proc_open_file(dir, 0, "fd", O_RDONLY | O_DIRECTORY);
+    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+    bool found = false;
+    for (struct dirent *entry; folder && !found && (entry = readdir(folder));) {
+        char link[32] = "";
+        (void)!readlinkat(fd, entry->d_name, link, sizeof link - 1);
+        found = string_equal(link, "anon_inode:[io_uring]");
+    }
+    if (folder)
+        closedir(folder);
+    return found ? uses_io_uring() : NULL;
+}
+
+static struct error *check_mappings(int dir, pid_t pid)
+{
+    DEFER(mappings_deinit) struct mappings mappings = {0};
+    SCOPED(error_free) struct error *unreadable = mappings_init(&mappings, dir, pid);
+    if (unreadable)
+        return live_refusal(dir, pid, 0, unreadable->number);
+    if (mappings_labelled(&mappings, "anon_inode:[io_uring]"))
+        return uses_io_uring();
+    if (mappings_labelled(&mappings, "/[aio]") || mappings_labelled(&mappings, "/[aio] (deleted)"))
+        return uses_ring("asynchronous I/O (io_setup)", "");
+    if (!mappings.all.count)
+        return error_remedy(error_new("its main thread has exited"),
+                            "start it under `hindcast record`");
+    return NULL;
+}
+
+static struct error *check_shadow_stack(int dir)
+{
+    DEFER(buffer_deinit) struct buffer status = {0};
+    proc_read(dir, 0, "status", &status);
+    if (!strstr(buffer_text(&status), "\nx86_Thread_features:\tshstk"))
+        return NULL;
+    return error_remedy(error_new("it runs with a shadow stack"),
+                        "start it under `hindcast record`, or without glibc.cpu.hwcaps=SHSTK");
+}
+
+static struct error *already_recorded(pid_t pid)
+{
+    return error_remedy(error_new("it is already being recorded"),
+                        "end that recording with `hindcast stop %d`", pid);
+}
+
+static struct error *check_program(int dir, pid_t pid)
+{
+    TRY(check_mappings(dir, pid));
+    TRY(check_descriptors(dir));
+    TRY(check_shadow_stack(dir));
+    return leftovers_are_recorded(dir, pid) ? already_recorded(pid) : NULL;
+}
+
+struct error *attach_check(pid_t pid)
+{
+    SCOPED(close) int dir = proc_open(pid);
+    struct proc_status status;
+    if (live_is_32_bit(dir))
+        return error_remedy(error_new("cannot record process %d: it is a 32-bit program", pid),
+                            "record its x86-64 build");
+    TRY(live_check(dir, pid));
+    if (proc_read_status(dir, 0, &status) && status.pid != pid)
+        return error_remedy(
+            error_new("%d is a thread, and only a whole process can be recorded", pid),
+            "attach to %d", (int)status.pid);
+    SCOPED(close) int memory = proc_open_file(dir, 0, "mem", O_RDWR);
+    if (memory < 0 && !status.is_zombie)
+        return live_refusal(dir, pid, 0, errno);
+    return error_wrap(check_program(dir, pid), "cannot record process %d", pid);
+}
+
+// A filter must be known before the first call that is made in the process's name.
+static struct error *check_held(struct recorder *recorder, enum leftovers *left)
+{
+    struct held_process *hold = &recorder->hold;
+    TRY(check_mappings(recorder->dir, recorder->pid));
+    TRY(inject_check_filters(recorder, hold->threads.items, hold->threads.count));
+    *left = leftovers_remove(hold);
+    return *left == LEFTOVERS_RECORDED ? already_recorded(recorder->pid) : NULL;
+}
+
+static struct error *hold_idle_process(struct recorder *recorder)
+{
+    for (int attempt = 1;; attempt++) {
+        enum leftovers left = LEFTOVERS_NONE;
+        recorder->paused_at = monotonic_ns();
+        struct error *err = hold_capture(&recorder->hold);
+        if (!err && !(err = check_held(recorder, &left)) && left != LEFTOVERS_ORPHANED)
+            return NULL;
+        hold_release(&recorder->hold);
+        if (err && (err->number != EAGAIN || attempt >= MOST_ATTEMPTS_WHILE_STUCK))
+            return err;
+        error_free(err);
+        if (attempt == MOST_ATTEMPTS)
+            return error_remedy(error_new("it has not yet left an earlier recording"),
+                                "if it is stopped, let it continue first");
+        usleep(RETRY_US);
+    }
+}
+
+struct error *attach_start(struct recorder *recorder)
+{
+    struct held_process *hold = &recorder->hold;
+    TRY(hold_idle_process(recorder));
+    recorder->ran_natively = true;
+    struct error *err = inject_runtime(recorder, hold->threads.items, hold->threads.count);
+    hold_forget(hold);
+    return err;
+}
+
+struct error *record_attach(const struct record_options *options, pid_t pid,
+                            struct record_result *out)
+{
+    TRY(attach_check(pid));
+    DEFER(crew_deinit) struct crew crew;
+    crew_init(&crew, options);
+    crew_catch_interrupts();
+    DEFER(recorder_deinit) struct recorder recorder;
+    TRY(recorder_init(&recorder, &crew,
+                      &(struct subject){pid, .mode = "attach", .is_first = true}));
+    facts_write_start(&recorder);
+    struct error *err = attach_start(&recorder);
+    if (err) {
+        recorder_discard(&recorder);
+        return error_wrap(err, "cannot record process %d", pid);
+    }
+    while (recorder_serve(&recorder))
+        continue;
+    recorder_conclude(&recorder);
+    *out = (struct record_result){.trace_failed = !crew_wait(&crew)};
+    return NULL;
+}

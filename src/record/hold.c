@@ -1,0 +1,248 @@
+#include "record/hold.h"
+
+#include <signal.h>
+#include <string.h>
+#include <sys/ptrace.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "record/waits.h"
+#include "runtime/record/call_kinds.h"
+#include "target/live.h"
+
+enum {
+    POLL_US = 50,
+    REAP_EVERY_NS = 20 * NS_PER_MS,
+    // How long the others stand still for one thread that is in uninterruptible sleep.
+    STUCK_PATIENCE_NS = 50 * NS_PER_MS,
+    PATIENCE_SECONDS = 10,
+};
+
+static char state_of(const struct held_process *hold, pid_t tid)
+{
+    struct proc_stat stat;
+    return proc_read_stat(hold->dir, tid, &stat) ? stat.state : (char)'X';
+}
+
+static bool has_exited(char state)
+{
+    return state == 'Z' || state == 'X';
+}
+
+// An exec, or the end of the main thread, waits until we collect the other threads, while we may
+// be waiting for just that.
+static void *reap(void *argument)
+{
+    struct held_process *hold = argument;
+    DEFER(vec_deinit) u64_vec tids = {0};
+    for (futex_sleep(&hold->reaping, 1, REAP_EVERY_NS); hold->reaping;
+         futex_sleep(&hold->reaping, 1, REAP_EVERY_NS)) {
+        if (!has_exited(state_of(hold, hold->pid)))
+            continue;
+        proc_list_threads(hold->dir, &tids);
+        vec_each (tid, &tids)
+            if ((pid_t)*tid != hold->pid && has_exited(state_of(hold, (pid_t)*tid)))
+                waitid(P_PID, (id_t)*tid, &(siginfo_t){0}, WEXITED | WNOHANG | __WALL);
+    }
+    return NULL;
+}
+
+static void drop(struct held_process *hold, size_t index)
+{
+    hold->threads.items[index] = hold->threads.items[--hold->threads.count];
+}
+
+// Says whether there were any.
+static struct error *seize_new(struct held_process *hold, bool *found)
+{
+    if (!atomic_exchange(&hold->reaping, 1) && pthread_create(&hold->reaper, NULL, reap, hold)) {
+        hold->reaping = 0;
+        return error_remedy(error_new("cannot start a thread"), "raise `ulimit -u`");
+    }
+    DEFER(vec_deinit) u64_vec tids = {0};
+    proc_list_threads(hold->dir, &tids);
+    *found = false;
+    vec_each (tid, &tids) {
+        if (map_slot(&hold->seen, *tid)->number++)
+            continue;
+        *found = true;
+        SCOPED(error_free) struct error *err = tracee_seize((pid_t)*tid);
+        if (!err)
+            vec_push(&hold->threads, (struct tracee){.tid = (pid_t)*tid});
+        else if (!has_exited(state_of(hold, (pid_t)*tid)))
+            return live_refusal(hold->dir, hold->pid, (int64_t)*tid, err->number);
+    }
+    return NULL;
+}
+
+// A thread that was about to take a signal takes it, and stops at the start of the handler.
+// Returns one that still runs, or 0.
+static pid_t collect_stops(struct held_process *hold, bool look_closely, bool *execed)
+{
+    pid_t running = 0;
+    for (size_t i = hold->threads.count; i-- > 0;) {
+        struct tracee *thread = &hold->threads.items[i];
+        if (thread->stopped)
+            continue;
+        enum tracee_event event = tracee_look(thread, false);
+        if (event == TRACEE_GONE ||
+            (event == TRACEE_RUNS && look_closely && has_exited(state_of(hold, thread->tid)))) {
+            tracee_look(thread, false);
+            drop(hold, i);
+            continue;
+        }
+        *execed |= event == TRACEE_EXECED;
+        if (event == TRACEE_SIGNALLED || event == TRACEE_HALTED)
+            tracee_repair_call(thread);
+        if (event == TRACEE_SIGNALLED) {
+            ptrace(PTRACE_INTERRUPT, thread->tid, 0, 0);
+            tracee_continue(thread, false);
+        }
+        if (!thread->stopped)
+            running = thread->tid;
+    }
+    return running;
+}
+
+static struct error *await_stops(struct held_process *hold, uint64_t stuck_patience_ns)
+{
+    vec_each (thread, &hold->threads)
+        if (!thread->stopped)
+            ptrace(PTRACE_INTERRUPT, thread->tid, 0, 0);
+    uint64_t began = monotonic_ns(), waited = 0;
+    bool execed = false;
+    for (pid_t running; (running = collect_stops(hold, waited > NS_PER_MS, &execed));) {
+        usleep(POLL_US);
+        waited = monotonic_ns() - began;
+        if (waited / NS_PER_SECOND < PATIENCE_SECONDS &&
+            (waited < stuck_patience_ns || state_of(hold, running) != 'D'))
+            continue;
+        struct error *err = error_remedy(
+            error_new("thread %d does not stop: it is in uninterruptible sleep, or frozen",
+                      running),
+            "try again later; `hindcast why %d` says what it waits for", hold->pid);
+        err->number = EAGAIN;
+        return err;
+    }
+    return execed || !hold->threads.count ? live_ended(hold->pid) : NULL;
+}
+
+// Those that have stopped go first. The rest cannot be detached until they stop, or we end.
+void hold_release(struct held_process *hold)
+{
+    for (int round = 0; round < 2; round++) {
+        for (size_t i = hold->threads.count; i-- > 0;) {
+            if (hold->threads.items[i].stopped) {
+                tracee_release(&hold->threads.items[i]);
+                drop(hold, i);
+            }
+        }
+        if (!round && hold->threads.count)
+            error_free(await_stops(hold, UINT64_MAX));
+    }
+    hold_forget(hold);
+}
+
+void hold_forget(struct held_process *hold)
+{
+    if (atomic_exchange(&hold->reaping, 0)) {
+        futex_wake_all(&hold->reaping);
+        pthread_join(hold->reaper, NULL);
+    }
+    vec_deinit(&hold->threads);
+    map_deinit(&hold->seen);
+    *hold = (struct held_process){.dir = hold->dir, .pid = hold->pid};
+}
+
+static struct error *stop_all(struct held_process *hold, uint64_t stuck_patience_ns)
+{
+    bool found;
+    TRY(seize_new(hold, &found));
+    do {
+        TRY(await_stops(hold, stuck_patience_ns));
+        TRY(seize_new(hold, &found));
+    } while (found);
+    return NULL;
+}
+
+struct error *hold_stop(struct held_process *hold)
+{
+    struct error *err = stop_all(hold, UINT64_MAX);
+    if (err)
+        hold_release(hold);
+    return err;
+}
+
+struct sleeper {
+    pid_t tid;
+    uint64_t since, sleeps;
+};
+typedef VEC(struct sleeper) sleeper_vec;
+
+static uint64_t sleeps_of(const struct held_process *hold, pid_t tid)
+{
+    static const char label[] = "\nvoluntary_ctxt_switches:";
+    DEFER(buffer_deinit) struct buffer text = {0};
+    const char *at = proc_read(hold->dir, tid, "status", &text) ? strstr(text.data, label) : NULL;
+    return at ? strtoull(at + strlen(label), NULL, 10) : 0;
+}
+
+static void find_sleepers(const struct held_process *hold, sleeper_vec *out)
+{
+    DEFER(vec_deinit) u64_vec tids = {0};
+    DEFER(map_deinit) struct map clocks = {0};
+    proc_list_threads(hold->dir, &tids);
+    vec_each (id, &tids) {
+        struct sleeper sleeper = {(pid_t)*id, .sleeps = sleeps_of(hold, (pid_t)*id)};
+        struct proc_syscall now;
+        struct cpu_state cpu = {0};
+        if (!proc_read_syscall(hold->dir, sleeper.tid, &now) || !now.call.known)
+            continue;
+        for (unsigned i = 0; i < COUNT_OF(now.call.args); i++)
+            cpu.gpr[argument_register(i)] = now.call.args[i];
+        if (now.call.number != SYS_restart_syscall && !timeout_of(now.call.number, &cpu).form)
+            continue;
+        sleeper.since = wait_find_start(hold->dir, sleeper.tid, &clocks);
+        vec_push(out, sleeper);
+    }
+}
+
+// The stop counts as one sleep. A thread that has had more since the survey is in a new wait.
+struct error *hold_capture(struct held_process *hold)
+{
+    DEFER(vec_deinit) sleeper_vec sleepers = {0};
+    DEFER(map_deinit) struct map since = {0};
+    find_sleepers(hold, &sleepers);
+    struct error *err = stop_all(hold, STUCK_PATIENCE_NS);
+    uint64_t stopped = monotonic_ns();
+    vec_each (sleeper, &sleepers)
+        if (sleeps_of(hold, sleeper->tid) <= sleeper->sleeps + 1)
+            map_slot(&since, (uint64_t)sleeper->tid)->number = sleeper->since;
+    vec_each (thread, &hold->threads) {
+        if (!thread->stopped)
+            continue;
+        struct error *failure = tracee_capture(thread);
+        uint64_t known = map_slot(&since, (uint64_t)thread->tid)->number;
+        thread->wait_began = !thread->start.waiting ? 0 : known ? known : stopped;
+        if (err)
+            error_free(failure);
+        else
+            err = failure;
+    }
+    if (err)
+        hold_release(hold);
+    return err;
+}
+
+void hold_escort(struct held_process *hold)
+{
+    bool found;
+    error_free(seize_new(hold, &found));
+    for (size_t i = hold->threads.count; i-- > 0;) {
+        enum tracee_event event = tracee_look(&hold->threads.items[i], false);
+        if (event == TRACEE_GONE)
+            drop(hold, i);
+        else if (event != TRACEE_RUNS)
+            tracee_continue(&hold->threads.items[i], false);
+    }
+}

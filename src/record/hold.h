@@ -1,0 +1,30 @@
+// All the threads of a process under ptrace at once.
+#pragma once
+
+#include <pthread.h>
+
+#include "base/map.h"
+#include "base/vec.h"
+#include "record/tracee.h"
+
+// Give `dir` and `pid`, and zeroes for the rest.
+struct held_process {
+    int dir;
+    pid_t pid;
+    VEC(struct tracee) threads;
+    struct map seen; // thread ids
+    pthread_t reaper;
+    atomic_uint reaping;
+};
+
+// Stops every thread, without capturing it. On failure, they have all been let go.
+struct error *hold_stop(struct held_process *hold);
+// The same for a process that runs natively. It also captures the threads.
+struct error *hold_capture(struct held_process *hold);
+// Lets the threads run although job control has stopped the process, until they are let go.
+// Call it again and again meanwhile.
+void hold_escort(struct held_process *hold);
+// Lets every thread go on as it was, and makes the hold ready for use again.
+void hold_release(struct held_process *hold);
+// The same, if the threads have been let go one by one.
+void hold_forget(struct held_process *hold);

@@ -1,0 +1,24 @@
+// A process's seccomp filters. They stay in force, so the recorder must know beforehand that they
+// let its own system calls through: many kill the process for one that they forbid.
+#pragma once
+
+#include "base/buffer.h"
+#include "base/vec.h"
+#include "record/tracee.h"
+
+struct filters {
+    VEC(struct buffer) programs; // of all the threads, each once
+    bool unread;                 // there are others
+};
+
+void filters_deinit(struct filters *filters);
+// The threads are stopped. Fails if there is a filter that cannot be read.
+struct error *filters_read(struct filters *filters, int dir, const struct tracee *threads,
+                           size_t count);
+// Whether the process's filters are in all likelihood the very ones that we run under ourselves.
+bool filters_are_ours(int dir);
+// Fails if a filter blocks a call without which there is no recording.
+struct error *filters_check(const struct filters *filters, const struct tracee *thread);
+bool filters_allow(const struct filters *filters, long number, const uint64_t args[6]);
+#define FILTERS_ALLOW(filters, name, ...)                                                          \
+    filters_allow(filters, SYS_##name, (const uint64_t[6]){__VA_ARGS__})

@@ -1,0 +1,186 @@
+// Each thread makes one blocking call, and reports "NAME RESULT ERRNO MILLISECONDS" when it is
+// over. Those with a time-out wait for argv[1] milliseconds; the rest until a line comes on
+// standard input.
+#define _GNU_SOURCE
+#include <errno.h>
+#include <linux/futex.h>
+#include <poll.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/select.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    LARGE = 4 << 20
+};
+
+static int milliseconds, quiet[2], late[2], full[2], full_vectors[2], full_socket[2], halves[2];
+static struct timespec timeout;
+static unsigned char pattern[LARGE];
+static sem_t gate;
+static pid_t child;
+
+static long in_nanosleep(void)
+{
+    return nanosleep(&timeout, NULL);
+}
+
+static long in_sleep_loop(void)
+{
+    struct timespec left = timeout;
+    return nanosleep(&left, &left);
+}
+
+static long in_poll(void)
+{
+    return poll(&(struct pollfd){quiet[0], POLLIN, 0}, 1, milliseconds);
+}
+
+static long in_ppoll(void)
+{
+    return ppoll(&(struct pollfd){quiet[0], POLLIN, 0}, 1, &timeout, NULL);
+}
+
+static long in_select(void)
+{
+    return select(0, NULL, NULL, NULL, &(struct timeval){timeout.tv_sec, timeout.tv_nsec / 1000});
+}
+
+static long in_epoll(void)
+{
+    struct epoll_event event;
+    return epoll_wait(epoll_create1(0), &event, 1, milliseconds);
+}
+
+static long in_futex(void)
+{
+    int word = 0;
+    return syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, 0, &timeout, NULL, 0);
+}
+
+static long in_sigtimedwait(void)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGUSR2);
+    return sigtimedwait(&set, NULL, &timeout);
+}
+
+static long in_read(void)
+{
+    char byte;
+    return read(late[0], &byte, 1);
+}
+
+static long in_semaphore(void)
+{
+    return sem_wait(&gate);
+}
+
+static long in_waitpid(void)
+{
+    return waitpid(child, NULL, 0) == child;
+}
+
+static long in_write(void)
+{
+    return write(full[1], pattern, LARGE);
+}
+
+static long in_writev(void)
+{
+    struct iovec parts[] = {
+        {pattern, 1000}, {pattern + 1000, LARGE - 2000}, {pattern + LARGE - 1000, 1000}};
+    return writev(full_vectors[1], parts, 3);
+}
+
+static long in_send(void)
+{
+    return send(full_socket[1], pattern, LARGE, 0);
+}
+
+static long in_waitall(void)
+{
+    char bytes[8];
+    long size = recv(halves[0], bytes, sizeof bytes, MSG_WAITALL);
+    return memcmp(bytes, "12345678", sizeof bytes) ? -1 : size;
+}
+
+static const struct wait {
+    const char *name;
+    long (*call)(void);
+} waits[] = {
+    {"nanosleep", in_nanosleep}, {"sleep", in_sleep_loop},
+    {"poll", in_poll},           {"ppoll", in_ppoll},
+    {"select", in_select},       {"epoll", in_epoll},
+    {"futex", in_futex},         {"sigtimedwait", in_sigtimedwait},
+    {"read", in_read},           {"semaphore", in_semaphore},
+    {"waitpid", in_waitpid},     {"write", in_write},
+    {"writev", in_writev},       {"send", in_send},
+    {"waitall", in_waitall},
+};
+#define WAIT_COUNT (sizeof waits / sizeof *waits)
+
+static long now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000 + time.tv_nsec / 1000000;
+}
+
+static void *run(void *argument)
+{
+    const struct wait *wait = argument;
+    long began = now(), result = wait->call();
+    printf("%s %ld %d %ld\n", wait->name, result, result < 0 ? errno : 0, now() - began);
+    return NULL;
+}
+
+static void drain(int fd)
+{
+    static unsigned char bytes[LARGE];
+    for (long got = 0, size = 1; got < LARGE && size > 0; got += size)
+        size = read(fd, bytes + got, LARGE - got);
+    if (memcmp(bytes, pattern, LARGE) != 0)
+        exit(1);
+}
+
+int main(int argc, char **argv)
+{
+    milliseconds = argc > 1 ? (int)strtol(argv[1], NULL, 10) : 1000;
+    timeout = (struct timespec){milliseconds / 1000, milliseconds % 1000 * 1000000L};
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    for (long i = 0; i < LARGE; i++)
+        pattern[i] = (unsigned char)(i % 251);
+    if (pipe(quiet) || pipe(late) || pipe(full) || pipe(full_vectors) || sem_init(&gate, 0, 0) ||
+        socketpair(AF_UNIX, SOCK_STREAM, 0, full_socket) ||
+        socketpair(AF_UNIX, SOCK_STREAM, 0, halves) || write(halves[1], "1234", 4) != 4)
+        return 1;
+    if (!(child = fork()))
+        return pause();
+    pthread_t threads[WAIT_COUNT];
+    for (size_t i = 0; i < WAIT_COUNT; i++)
+        pthread_create(&threads[i], NULL, run, (void *)&waits[i]);
+    puts("ready");
+    getchar();
+    if (write(late[1], "", 1) != 1 || write(halves[1], "5678", 4) != 4)
+        return 1;
+    sem_post(&gate);
+    kill(child, SIGKILL);
+    drain(full[0]);
+    drain(full_vectors[0]);
+    drain(full_socket[0]);
+    for (size_t i = 0; i < WAIT_COUNT; i++)
+        pthread_join(threads[i], NULL);
+    return 0;
+}
