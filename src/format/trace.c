@@ -113,7 +113,8 @@ static struct error *add_chunk(struct trace *trace, const struct chunk *chunk)
         vec_push(&trace->records, *chunk);
         return NULL;
     case CHUNK_RING:
-        trace->ring_limit = chunk->key;
+        if (chunk->offset == TRACE_HEADER_SIZE + CHUNK_HEADER_SIZE)
+            trace->ring_limit = chunk->key;
         return NULL;
     default: // added by a later release that kept the version, so it is not needed
         return NULL;

@@ -283,6 +283,10 @@ static struct error *serve(struct engine *engine)
     case REQUEST_OUTPUT:
     case REQUEST_HITS:
         break;
+    case REQUEST_TOUCHED:
+        word[0] =
+            engine->options.touched && engine->options.touched(engine->options.context, word[0]);
+        break;
     case REQUEST_STOPPED:
         engine->reason = (enum stop_reason)MIN(word[0], STOPPED_ON_REQUEST);
         engine->stopped = true;

@@ -12,6 +12,8 @@ struct engine_options {
     bool checkpoints; // let the puppet copy itself, as checkpoints and keyframes need
     // Gets what the program wrote to its standard output (1) and error (2); may be NULL.
     struct error *(*output)(unsigned stream, const void *bytes, size_t size);
+    bool (*touched)(void *context, uint64_t address); // answers REQUEST_TOUCHED; may be NULL
+    void *context;
 };
 
 struct engine_listener {

@@ -2,6 +2,7 @@
 // image. Changed pages are found by their hashes, which needs no help from the kernel.
 #pragma once
 
+#include "format/trace_output.h"
 #include "replay/index.h"
 
 enum {
@@ -39,6 +40,6 @@ void keyframe_draft_deinit(struct keyframe_draft *draft);
 struct error *keyframe_restore(const struct trace_history *history, const struct trace_index *index,
                                size_t number, struct engine *engine);
 
-// Appends a record.
-void records_put(struct buffer *out, enum record_kind kind, size_t count, const uint64_t *fields,
-                 const void *data, size_t size);
+// Appends the records that start a thread of a stopped puppet, and make it the running one.
+void keyframe_put_thread(pid_t puppet, const struct process_state *state, size_t slot,
+                         struct buffer *out);

@@ -36,14 +36,6 @@ struct slice {
     bool failed;
 };
 
-void records_put(struct buffer *out, enum record_kind kind, size_t count, const uint64_t *fields,
-                 const void *data, size_t size)
-{
-    uint8_t head[RECORD_MAX_HEAD];
-    buffer_append(out, head, record_put_head(head, kind, count, fields, size) - head);
-    buffer_append(out, data, size);
-}
-
 static void put_blob(ZSTD_CCtx *compressor, const void *data, size_t size, struct buffer *out)
 {
     size_t at = out->size, room = ZSTD_compressBound(size);
@@ -129,19 +121,19 @@ static struct error *list_pages(const struct checkpoint *checkpoint, struct slic
     return NULL;
 }
 
-static void put_thread(const struct checkpoint *checkpoint, size_t slot, struct buffer *out)
+void keyframe_put_thread(pid_t puppet, const struct process_state *state, size_t slot,
+                         struct buffer *out)
 {
     struct puppet_thread thread = {0};
     struct xsave_layout layout;
     struct packed_vectors vectors;
-    puppet_read(checkpoint->pid, checkpoint->state.home + HOME_SPARE + slot * sizeof thread,
-                &thread, sizeof thread);
+    puppet_read(puppet, state->home + HOME_SPARE + slot * sizeof thread, &thread, sizeof thread);
     xsave_layout_read(&layout);
     vectors_pack(&layout, &thread.vectors, &vectors);
-    records_put(out, RECORD_THREAD_START, FIELDS(slot, checkpoint->state.threads.items[slot].id),
-                &thread.cpu, sizeof thread.cpu);
-    records_put(out, RECORD_SWITCH, FIELDS(slot), NULL, 0);
-    records_put(out, RECORD_VECTORS, NO_FIELDS, &vectors, sizeof vectors);
+    record_append(out, RECORD_THREAD_START, FIELDS(slot, state->threads.items[slot].id),
+                  &thread.cpu, sizeof thread.cpu);
+    record_append(out, RECORD_SWITCH, FIELDS(slot), NULL, 0);
+    record_append(out, RECORD_VECTORS, NO_FIELDS, &vectors, sizeof vectors);
 }
 
 static void put_threads(const struct checkpoint *checkpoint, ZSTD_CCtx *compressor,
@@ -151,8 +143,8 @@ static void put_threads(const struct checkpoint *checkpoint, ZSTD_CCtx *compress
     DEFER(buffer_deinit) struct buffer records = {0};
     for (size_t slot = 0; slot < state->threads.count; slot++)
         if (state->threads.items[slot].live || slot == state->running)
-            put_thread(checkpoint, slot, &records);
-    records_put(&records, RECORD_SWITCH, FIELDS(state->running), NULL, 0);
+            keyframe_put_thread(checkpoint->pid, state, slot, &records);
+    record_append(&records, RECORD_SWITCH, FIELDS(state->running), NULL, 0);
     put_blob(compressor, records.data, records.size, out);
 }
 

@@ -70,13 +70,13 @@ static void put_mappings(struct rebuilder *rebuilder, struct buffer *out)
 {
     const struct process_state *state = &rebuilder->state;
     if (!rebuilder->taken)
-        records_put(out, RECORD_IMAGE, FIELDS(state->clock), NULL, 0);
+        record_append(out, RECORD_IMAGE, FIELDS(state->clock), NULL, 0);
     while (rebuilder->taken < state->mappings.count && out->size < BATCH_SIZE) {
         const struct traced_mapping *mapping = &state->mappings.items[rebuilder->taken++];
-        records_put(out, RECORD_MAP,
-                    FIELDS(mapping->start, mapping->end - mapping->start, mapping->flags,
-                           mapping->file, mapping->offset),
-                    NULL, 0);
+        record_append(out, RECORD_MAP,
+                      FIELDS(mapping->start, mapping->end - mapping->start, mapping->flags,
+                             mapping->file, mapping->offset),
+                      NULL, 0);
     }
     if (rebuilder->taken == state->mappings.count) {
         rebuilder->taken = 0;
@@ -96,8 +96,8 @@ static struct error *put_page(struct rebuilder *rebuilder, struct buffer *out)
         TRY(read_blob(rebuilder, rebuilder->pages_blob = blob, &rebuilder->pages));
     if (at + GUEST_PAGE > rebuilder->pages.size)
         return damaged();
-    records_put(out, RECORD_WRITE, FIELDS(entry.address, WRITE_OF_IMAGE),
-                rebuilder->pages.data + at, GUEST_PAGE);
+    record_append(out, RECORD_WRITE, FIELDS(entry.address, WRITE_OF_IMAGE),
+                  rebuilder->pages.data + at, GUEST_PAGE);
     return NULL;
 }
 
@@ -145,7 +145,8 @@ static struct error *put_from_image(struct rebuilder *rebuilder, struct buffer *
         uint64_t address = record.field[0] + at;
         part = MIN(record.size - at, GUEST_PAGE - address % GUEST_PAGE);
         if (!map_find(&rebuilder->done, page_down(address)))
-            records_put(out, RECORD_WRITE, FIELDS(address, WRITE_OF_IMAGE), record.data + at, part);
+            record_append(out, RECORD_WRITE, FIELDS(address, WRITE_OF_IMAGE), record.data + at,
+                          part);
     }
     return NULL;
 }
@@ -166,7 +167,7 @@ static struct error *next_records(void *context, struct buffer *out)
         else if (record_is_stop(record.kind) || record.size > RECORD_MAX_DATA)
             return damaged();
         else
-            records_put(out, record.kind, 2, record.field, record.data, record.size);
+            record_append(out, record.kind, 2, record.field, record.data, record.size);
     }
     return NULL;
 }

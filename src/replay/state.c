@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/strings.h"
+#include "replay/missing.h"
 
 enum {
     MOST_SLOTS = 1 << 16
@@ -14,6 +15,7 @@ void process_state_deinit(struct process_state *state)
     vec_deinit(&state->mappings);
     vec_deinit(&state->threads);
     vec_deinit(&state->vdso);
+    vec_deinit(&state->missing);
 }
 
 void process_state_copy(struct process_state *to, const struct process_state *from)
@@ -23,13 +25,16 @@ void process_state_copy(struct process_state *to, const struct process_state *fr
     copy.mappings = to->mappings;
     copy.threads = to->threads;
     copy.vdso = to->vdso;
-    copy.mappings.count = copy.threads.count = copy.vdso.count = 0;
+    copy.missing = to->missing;
+    copy.missing.count = copy.mappings.count = copy.threads.count = copy.vdso.count = 0;
     vec_each (mapping, &from->mappings)
         vec_push(&copy.mappings, *mapping);
     vec_each (thread, &from->threads)
         vec_push(&copy.threads, *thread);
     vec_each (function, &from->vdso)
         vec_push(&copy.vdso, *function);
+    vec_each (range, &from->missing)
+        vec_push(&copy.missing, *range);
     *to = copy;
 }
 
@@ -209,6 +214,8 @@ void process_state_apply(struct process_state *state, const struct record *recor
     const uint64_t *field = record->field;
     if (record_is_stop(record->kind))
         state->clock += field[STOP_TICKS] + 1;
+    else
+        missing_apply(state, record);
     switch (record->kind) {
     case RECORD_MAP:
         apply_map(state, record);

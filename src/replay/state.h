@@ -28,6 +28,10 @@ struct traced_vdso_function {
     uint64_t address, number;
 };
 
+struct missing_range {
+    uint64_t start, end;
+};
+
 struct process_state {
     const struct trace *trace;
     struct string_map *strings; // the owner's; keeps labels and the auxiliary vector
@@ -40,7 +44,8 @@ struct process_state {
     VEC(struct traced_mapping) mappings; // sorted
     VEC(struct traced_thread) threads;   // by slot
     VEC(struct traced_vdso_function) vdso;
-    size_t running; // slot
+    VEC(struct missing_range) missing; // sorted; see missing.h
+    size_t running;                    // slot
     uint64_t threads_started;
     uint64_t code_changes;      // grows when executable memory is mapped, changed or unmapped
     struct traced_signal fatal; // its number is 0 unless one has ended the process

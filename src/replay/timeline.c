@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 
+#include "replay/missing.h"
 #include "target/pagemap.h"
 
 enum {
@@ -162,6 +163,7 @@ size_t timeline_read(struct timeline *timeline, uint64_t address, void *out, siz
 {
     SCOPED(error_free) struct error *err = come_back(timeline);
     struct engine *engine = timeline->traveller.engine;
+    size = missing_known_part(&engine->state, address, size);
     uint64_t end = address, wanted = address + MIN(size, UINT64_MAX - address);
     for (bool whole = !err; whole && end < wanted;) {
         const struct traced_mapping *mapping = process_state_mapping(&engine->state, end);

@@ -51,7 +51,8 @@ static int unpack_file(const struct trace *trace, uint64_t file)
     for (uint64_t at = 0; at < trace->files.items[file].size; at += FILE_BLOCK_SIZE) {
         const struct chunk *block = trace_file_block(trace, file, at / FILE_BLOCK_SIZE);
         SCOPED(error_free) struct error *err = block ? trace_read_chunk(trace, block, &data) : NULL;
-        if (!block || err || !fd_write_all(fd, data.data, data.size))
+        if (!block || block->type == CHUNK_FILE_PART || err ||
+            !fd_write_all(fd, data.data, data.size))
             return -1;
     }
     return fcntl(fd, F_DUPFD_CLOEXEC, 3);
@@ -291,6 +292,9 @@ static struct error *open_trace(struct target_source *source, const struct targe
     TRY(timeline_seek(timeline, position));
     TRY(trace_target_view(timeline, out));
     trace_target_of(*out)->owns_timeline = TAKE(timeline);
+    if (string_equal(trace_fact(trace, "ring"), "trimmed"))
+        target_note(*out, "the ring was smaller than the program, so memory that its window does "
+                          "not touch is unavailable");
     if (trace->cut_off)
         target_note(*out, "the trace was cut off, so it ends before the recording did");
     return NULL;

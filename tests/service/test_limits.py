@@ -1,11 +1,14 @@
 """What ends a recording early: a size limit, a full disk, a trigger. And `save`, which does not."""
 
+import os
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from support import HINDCAST, hindcast, require
+from support import HINDCAST, hindcast, hindcast_json, require, wait_until
 from support.record import OWN_FAILURE, needs_recorder, record, replay
 from support.ring import MB, assert_window, live_recording, ring_flags, rounds, service
 
@@ -114,3 +117,18 @@ def test_saving_a_plain_recording(tmp_path):
         hindcast("save", live.pid, status=2)
         live.finish()
         assert replay(live.trace).stdout == live.written()
+
+
+@pytest.mark.parametrize("flags", [[], ring_flags(8)], ids=["plain", "ring"])
+def test_a_saved_or_killed_hang_reaches_the_call_that_waits(tmp_path, flags):
+    script = "echo $$; i=0; while [ $i -lt 5 ]; do i=$((i + 1)); done; read line"
+    command = [HINDCAST, "record", "-o", tmp_path / "t.hct", *flags, "--", "sh", "-c", script]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([str(word) for word in command], **pipes) as recorder:
+        pid = int(recorder.stdout.readline())
+        wait_until(lambda: Path(f"/proc/{pid}/syscall").read_text().startswith("0 0x0 "), "read")
+        hindcast("save", pid, "-o", tmp_path / "saved.hct")
+        os.kill(pid, signal.SIGKILL)
+    for name in ("saved.hct", "t.hct"):
+        thread = hindcast_json("threads", tmp_path / name)["threads"][0]
+        assert "read" in thread["frames"][0]["function"]

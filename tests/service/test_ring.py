@@ -11,21 +11,10 @@ from pathlib import Path
 import pytest
 
 from support import compile_program, hindcast, wait_until
-from support.record import needs_recorder, record, replay
-from support.ring import MB, assert_window, live_recording, ring_flags, rounds, service
+from support.record import needs_recorder, replay
+from support.ring import MB, assert_window, live_recording, record_ring, ring_flags, rounds, service
 
 pytestmark = needs_recorder
-
-
-def record_ring(folder, megabytes, *command, status=7):
-    trace = folder / "ring.hct"
-    run = record(
-        trace, *command, flags=ring_flags(megabytes), status=status, whole=False, cwd=folder
-    )
-    assert len(run.messages.splitlines()) == 1, run.messages
-    assert trace.stat().st_size <= megabytes * MB
-    assert not (folder / "ring.hct.ring").exists()
-    return run
 
 
 def disk_use(live):

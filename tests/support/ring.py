@@ -5,7 +5,7 @@ import re
 import subprocess
 
 from support import HINDCAST, compile_program, wait_until
-from support.record import replay
+from support.record import record, replay
 
 MB = 1 << 20
 
@@ -16,6 +16,17 @@ def service(name):
 
 def ring_flags(megabytes):
     return ["--ring", "--max-file", megabytes]
+
+
+def record_ring(folder, megabytes, *command, status=7):
+    trace = folder / "ring.hct"
+    run = record(
+        trace, *command, flags=ring_flags(megabytes), status=status, whole=False, cwd=folder
+    )
+    assert len(run.messages.splitlines()) == 1, run.messages
+    assert trace.stat().st_size <= megabytes * MB
+    assert not (folder / "ring.hct.ring").exists()
+    return run
 
 
 def rounds(output):

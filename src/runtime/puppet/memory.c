@@ -42,7 +42,8 @@ static void map(const struct record *record)
     }
     if (stored < size)
         map_zeroes(start + stored, size - stored);
-    long result = stored ? SYS(mmap, start, stored, ALL_ACCESS, ANONYMOUS & ~MAP_ANONYMOUS,
+    int access = SHARED->reports_touches ? PROT_NONE : ALL_ACCESS;
+    long result = stored ? SYS(mmap, start, stored, access, ANONYMOUS & ~MAP_ANONYMOUS,
                                PUPPET_FILES_FD, offset)
                          : 0;
     if (sys_failed(result))
@@ -99,4 +100,18 @@ void apply_to_memory(const struct record *record)
         else if (record->kind == RECORD_DISCARD)
             SYS(madvise, start, size, MADV_DONTNEED);
     }
+}
+
+void apply_protections(void)
+{
+    for (uint32_t i = 0; i < SHARED->protection_count; i++) {
+        const struct protection *range = &SHARED->protections[i];
+        long result = SYS(mprotect, range->start, range->end - range->start,
+                          range->open ? ALL_ACCESS : PROT_NONE);
+        if (result) {
+            SHARED->protection_count = 0;
+            diverge(DIVERGED_MEMORY, range->start, -result);
+        }
+    }
+    SHARED->protection_count = 0;
 }

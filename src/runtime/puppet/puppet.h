@@ -39,6 +39,7 @@ int32_t running_thread_id(void);
 
 // memory.c
 void apply_to_memory(const struct record *record);
+void apply_protections(void);
 
 // checkpoint.c. These return in each copy that is woken; leaving one also returns at once.
 void checkpoint_sleep(uint64_t slot);

@@ -28,6 +28,7 @@ void request(uint32_t kind)
     note_progress();
     if (!ask(kind))
         SYS(exit_group, 1);
+    apply_protections();
 }
 
 void diverge(enum divergence what, uint64_t expected, uint64_t found)

@@ -13,6 +13,7 @@ enum {
     CHECKPOINT_SLOTS = 64,
     MAX_WATCHES = 64,
     RETURN_SITE_SLOTS = 8192,
+    MAX_PROTECTIONS = 4096,
     HIT_BUFFER_SIZE = 256 * 1024,
 };
 
@@ -37,6 +38,7 @@ enum replay_request {
     REQUEST_DIVERGED, // enum divergence, pc, what was expected, what was found
     REQUEST_HITS,     // only so that they are taken
     REQUEST_COPIED,   // the id of the process that was asked for, or -errno
+    REQUEST_TOUCHED,  // an address in closed memory; answers whether it has been opened
 };
 
 enum order {
@@ -75,6 +77,11 @@ struct puppet_search {
     _Alignas(8) uint8_t buffer[HIT_BUFFER_SIZE];
 };
 
+struct protection {
+    uint64_t start, end;
+    bool open;
+};
+
 struct replay_control {
     // From the engine.
     struct position goal;
@@ -85,6 +92,9 @@ struct replay_control {
     uint64_t ticks_to_keyframe; // from the last stop before it
     atomic_uint wakes[CHECKPOINT_SLOTS];
     struct puppet_search search;
+    bool reports_touches;      // see replay/page_use.h. Files are then mapped closed
+    uint32_t protection_count; // to be set, in order, after the answer
+    struct protection protections[MAX_PROTECTIONS];
 
     // From the puppet, with each request.
     struct position position; // its steps are exact where they are counted, and at a goal

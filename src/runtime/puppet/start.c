@@ -17,6 +17,12 @@ static char signal_stack[32768];
 static void on_fault(int number, siginfo_t *info, void *raw_context)
 {
     greg_t *pc = &((ucontext_t *)raw_context)->uc_mcontext.gregs[REG_RIP];
+    if (SHARED->reports_touches && number == SIGSEGV && info->si_code == SEGV_ACCERR) {
+        CONTROL->word[0] = (uint64_t)info->si_addr;
+        request(REQUEST_TOUCHED);
+        if (CONTROL->word[0])
+            return;
+    }
     if (*pc >= (greg_t)peek && *pc < (greg_t)peek_end) {
         *pc = (greg_t)peek_failed;
         return;
