@@ -158,6 +158,7 @@ static int run(const struct command *command, int argc, char **argv)
         {"--force", .help = "replace FILE if it exists", .on = &console.output.force},
         EVIDENCE_FLAGS(&evidence),
         DAC_FLAG(&evidence),
+        KERNEL_FLAGS(&evidence),
         {0},
     };
     struct operands operands = {.least = 1, .most = 1};

@@ -25,6 +25,7 @@ struct error *evidence_open(struct evidence *evidence, const char *name)
         TRY(check_folder("--sysroot", evidence->target_options.sysroot));
     evidence->target_options.progress = progress_show;
     evidence->target_options.cancelled = session_interrupted;
+    evidence->target_options.kernel.folders = &evidence->symbol_options.folders;
     TRY(target_open(name, &evidence->target_options, &evidence->target));
     evidence->symbol_options.sysroot = evidence->target_options.sysroot;
     evidence->symbols = symbols_create(evidence->target, &evidence->symbol_options);
@@ -38,4 +39,5 @@ void evidence_close(struct evidence *evidence)
     symbols_destroy(TAKE(evidence->symbols));
     target_destroy(TAKE(evidence->target));
     vec_deinit(&evidence->symbol_options.folders);
+    vec_deinit(&evidence->target_options.kernel.pieces);
 }

@@ -26,6 +26,15 @@ struct evidence {
 #define DAC_FLAG(evidence)                                                                         \
     {"--dac", .value = "FILE", .help = "read .NET with FILE, the runtime's libmscordaccore.so",    \
      .text = &(evidence)->symbol_options.dac}
+#define KERNEL_FLAGS(evidence)                                                                     \
+    {"--vmlinux", .value = "FILE", .help = "take a dumped kernel's lines and types from FILE",     \
+     .text = &(evidence)->target_options.kernel.vmlinux},                                          \
+    {"--ram-base", .value = "ADDR", .help = "the physical address at which raw RAM begins",        \
+     .text = &(evidence)->target_options.kernel.ram_base},                                         \
+    {"--ram", .value = "FILE[@ADDR]", .help = "a further piece of raw RAM; may be repeated",       \
+     .list = &(evidence)->target_options.kernel.pieces},                                           \
+    {"--ignore-registers", .help = "recover a kernel's running tasks from their stacks alone",     \
+     .on = &(evidence)->target_options.kernel.ignore_registers}
 // clang-format on
 
 struct error *evidence_open(struct evidence *evidence, const char *name);

@@ -118,6 +118,7 @@ static int run(const struct command *command, int argc, char **argv, bool with_s
          .on = &request.fail_on_finding},
         EVIDENCE_FLAGS(&request.evidence),
         DAC_FLAG(&request.evidence),
+        KERNEL_FLAGS(&request.evidence),
         OUTPUT_FLAGS(&request.output),
         {0},
     };

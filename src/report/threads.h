@@ -20,6 +20,7 @@ void threads_text_rest(struct text *text, const struct threads_layout *layout);
 struct thread_json_extra {
     void (*write)(struct json *json, size_t thread, void *context);
     void *context;
+    const bool *chosen; // which threads to list; NULL for all
 };
 
 // Writes the report's members into the open object. `extra` may be NULL.

@@ -117,6 +117,8 @@ void threads_json(struct json *json, const struct triage *triage,
     json_strings(json, "notes", &triage->target->notes);
     json_begin_array(json, "threads");
     for (size_t i = 0; i < triage->threads.count; i++) {
+        if (extra && extra->chosen && !extra->chosen[i])
+            continue;
         json_begin_object(json, NULL);
         write_thread(json, triage, &triage->threads.items[i]);
         if (extra)

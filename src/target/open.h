@@ -5,6 +5,18 @@
 #include "base/registry.h"
 #include "target/target.h"
 
+// Of a kernel's dump.
+struct kernel_options {
+    const char *vmlinux;       // or NULL
+    const string_vec *folders; // in which to look for it otherwise; or NULL
+    const char *ram_base;      // of raw RAM, as typed; or NULL
+    string_vec pieces;         // the rest of a split image, each FILE or FILE@ADDRESS
+    bool ignore_registers;
+    bool raw_stacks;   // keep each stack's words
+    bool expected;     // a file of no other kind is raw RAM, and an error says what it lacks
+    bool log_suffices; // open it even if no task can be read
+};
+
 struct target_options {
     const char *sysroot; // where the target's files are found; NULL for its own root
     uint64_t sample_ns;  // of a live process: watch its CPU use this long first; 0 not to
@@ -15,6 +27,7 @@ struct target_options {
     bool starts_at_beginning; // rather than at its end, if no position is given
     void (*progress)(const char *what, double done);
     bool (*cancelled)(void);
+    struct kernel_options kernel;
 };
 
 // What the user named.

@@ -103,7 +103,7 @@ static void tell_thread(struct triage *triage, const struct triaged_thread *thre
 static void detect(struct triage *triage)
 {
     const struct crash *crash = &triage->target->crash;
-    if (!crash->happened)
+    if (!crash->happened || triage->target->os == OS_LINUX_KERNEL) // see find_kernel.c
         return;
     struct finding *finding = triage_add_finding(triage, "crash", RANK_CRASH);
     DEFER(buffer_deinit) struct buffer text = {0};

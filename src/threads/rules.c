@@ -157,8 +157,10 @@ static bool frames_fit(const struct subject *subject, const struct rule *rule)
     bool locked = subject->thread->wait.kind != WAIT_NONE;
     bool parks_on_lock = false; // the rule expects that lock
     for (size_t i = 0; i < subject->stack->count; i++) {
+        if (subject->stack->frames[i].stale)
+            continue;
         if (waits && (!locked || parks_on_lock) && frame_is(subject, i, rule->from) &&
-            !subject->stack->frames[i].stale && outer_frames_fit(subject, rule, i + 1))
+            outer_frames_fit(subject, rule, i + 1))
             return true;
         bool expected = frame_is(subject, i, rule->in ? rule->in : SET_WAIT);
         if (frame_is(subject, i, SET_WORK) ||
@@ -226,6 +228,9 @@ static enum reading_top read_top(const struct subject *subject, size_t first_fra
     const struct thread *thread = subject->thread;
     if (thread->wait.kind != WAIT_NONE || count_frames(subject, 0, first_frame, SET_LOCK))
         return READING_LOCK;
+    // A kernel's runnable task is in the scheduler only because it waits for a CPU.
+    if (subject->target->os == OS_LINUX_KERNEL && thread->state == THREAD_RUNNING)
+        return READING_NO_WAIT;
     bool asleep = thread->state == THREAD_SLEEPING || thread->state == THREAD_UNINTERRUPTIBLE ||
                   (thread->call.known && thread->state != THREAD_RUNNING);
     return asleep || count_frames(subject, 0, first_frame, SET_WAIT) ? READING_WAIT

@@ -54,7 +54,7 @@ def _libraries(program):
     return re.findall(r"(/\S+) \(0x", listing)
 
 
-def _write_archive(path, files):
+def write_archive(path, files):
     """The kernel's "newc" cpio format."""
     folders = {str(folder) for name in files for folder in Path(name).parents} - {"/"}
     folders |= {"/proc", "/sys", "/dev", "/tmp"}
@@ -90,7 +90,7 @@ def run_steps(steps, kernel="6.1", programs=(), files=None, timeout=500, cpus=2,
     content |= {f"/steps/{number:03}": script for number, script in enumerate(steps.values())}
     with tempfile.TemporaryDirectory() as folder:
         initrd, console, results = (Path(folder) / name for name in ("initrd", "console", "out"))
-        _write_archive(initrd, content)
+        write_archive(initrd, content)
         # With a thread for each CPU, QEMU 7.2 hangs while the kernel patches its own code.
         command = [qemu, "-accel", "tcg,thread=single", "-smp", str(cpus), "-m", "1024"]
         command += ["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"]
