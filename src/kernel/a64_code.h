@@ -1,0 +1,69 @@
+// What a kernel's ARM64 code says about the frame records that it leaves on a stack.
+#pragma once
+
+#include "kernel/names.h"
+
+struct a64_code {
+    struct kernel *kernel;
+    struct map bodies, flows; // by address
+    struct arena arena;
+};
+
+void a64_code_deinit(struct a64_code *code);
+
+// Without its signature.
+uint64_t a64_code_address(const struct kernel *kernel, uint64_t signed_address);
+
+enum a64_op {
+    A64_OTHER,
+    A64_CALL,
+    A64_CALL_INDIRECT,
+    A64_JUMP,
+    A64_JUMP_IF,
+    A64_JUMP_INDIRECT,
+    A64_RETURN,
+    A64_TRAP,
+    A64_STORE_RECORD,
+};
+
+struct a64_step {
+    enum a64_op op;
+    uint64_t target;
+};
+
+struct a64_step a64_decode(uint32_t word, uint64_t address);
+// The instruction before a return address. A module's call through its PLT gets the final target.
+struct a64_step a64_call_before(struct a64_code *code, uint64_t return_address);
+
+struct a64_body {
+    struct function function;
+    const uint32_t *words;
+    size_t count;
+    // Its frame, around the record.
+    bool has_record;
+    bool varies;           // the stack pointer moves by amounts that are not constant
+    uint32_t above, below; // to the caller's stack pointer, and to its own
+    uint64_t saved;        // a bit for each word from the record up that the prologue always writes
+    // Where it goes on instead of returning.
+    const uint64_t *tails;
+    size_t tail_count;
+    bool has_indirect_tail;
+};
+
+const struct a64_body *a64_body_at(struct a64_code *code, uint64_t address); // NULL outside code
+
+// Visits the function that holds `target` and those that it reaches by tail calls, until `visit`
+// returns true. Also true if an indirect jump may lead further, and `*unsure` is then set.
+bool a64_any_reached(struct a64_code *code, uint64_t target,
+                     bool (*visit)(const struct a64_body *body, void *context), void *context,
+                     bool *unsure);
+// Whether the call can have led to the function that holds `address`.
+bool a64_call_leads_to(struct a64_code *code, struct a64_step call, uint64_t address);
+
+// What happens from an address on, until the next frame record is written.
+struct a64_flow {
+    double cost;    // about how many instructions run meanwhile
+    double returns; // the chance that the function returns first
+};
+
+struct a64_flow a64_flow_from(struct a64_code *code, uint64_t address);

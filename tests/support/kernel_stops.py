@@ -1,0 +1,72 @@
+"""Many stops of a busy ARM64 guest, each with the frame records that were truly live.
+
+They are cached as the pages that changed from one stop to the next, so that going through them
+again needs no guest.
+"""
+
+import mmap
+import pickle
+import random
+import tempfile
+import time
+import zlib
+from pathlib import Path
+
+from support import CACHE, exclusive
+from support.machine import MODELS, Machine
+
+MEGABYTES, PAGE, BLOCK = 128, 4096, 65536
+# The recovery's rules were shaped on the first list alone.
+TUNING = ["read-zero", "mixed", "page-faults", "ping-pong", "paths"]
+HELD_OUT = ["read-random", "file-copy", "datagrams", "forks", "polls", "tunnel"]
+# Guest time follows the instruction count, so a loaded host does not crowd stops into interrupts.
+STEADY_CLOCK = ["-icount", "shift=1,sleep=off"]
+
+
+def _changes(ram, before):
+    changed = {}
+    for block in range(0, len(before), BLOCK):
+        now = ram[block : block + BLOCK]
+        if not before.startswith(now, block):
+            for at in range(0, BLOCK, PAGE):
+                if not before.startswith(now[at : at + PAGE], block + at):
+                    changed[block + at] = zlib.compress(now[at : at + PAGE], 1)
+            before[block : block + BLOCK] = now
+    return changed
+
+
+def _collect(model, workloads, each, out):
+    before, chance = bytearray(MEGABYTES << 20), random.Random(1)
+    with tempfile.TemporaryDirectory() as folder:
+        with Machine(model, Path(folder), MEGABYTES, cpus=1, options=STEADY_CLOCK) as machine:
+            with open(machine.ram, "rb") as file:
+                ram = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+            for workload in workloads:
+                machine.tell(f"run {workload} 0")
+                for _ in range(each):
+                    time.sleep(chance.uniform(0.01, 0.03))
+                    machine.qmp("stop")
+                    registers = machine.registers(0)
+                    records = machine.live_records(0) if registers["in_kernel"] else None
+                    stop = {"workload": workload, "registers": registers, "records": records}
+                    pickle.dump((stop, _changes(ram, before)), out)
+                    machine.qmp("cont")
+                machine.tell("end")
+
+
+def stops(name, workloads, each, image):
+    """Yields `each` stops for every workload, with the file `image` holding the RAM of each."""
+    path = CACHE / "kernel-stops" / MODELS[name].key(workloads, each)
+    with exclusive(path):
+        if not path.exists():
+            with open(f"{path}.part", "wb") as out:
+                _collect(MODELS[name], workloads, each, out)
+            Path(f"{path}.part").rename(path)
+    with open(path, "rb") as source, open(image, "wb", buffering=0) as ram:
+        ram.truncate(MEGABYTES << 20)
+        for _ in range(len(workloads) * each):
+            stop, changed = pickle.load(source)
+            for offset, page in changed.items():
+                ram.seek(offset)
+                ram.write(zlib.decompress(page))
+            yield stop
