@@ -1,0 +1,285 @@
+// Memory that a live second process writes.
+#include "cases.h"
+
+#include <immintrin.h>
+#include <semaphore.h>
+#include <sys/shm.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+#include <x86intrin.h>
+
+struct shared {
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    sem_t posted;
+    atomic_ulong count, bits[4], stop;
+    _Alignas(64) volatile uint64_t noise[1500];
+};
+
+static struct shared *s;
+
+static void share(void)
+{
+    s = map(sizeof *s, RW, MAP_SHARED, -1);
+}
+
+static pid_t start_noise(void)
+{
+    pid_t child = start_child();
+    if (child) {
+        while (!s->count)
+            usleep(100);
+        return child;
+    }
+    for (; !s->stop; s->count++, usleep(50))
+        for (int i = 0; i < 1500; i++)
+            s->noise[i] = __rdtsc() | 0x0101010101010101;
+    _exit(0);
+}
+
+static void stop_noise(pid_t child)
+{
+    s->stop = 1;
+    CHECK(!status_of(child));
+}
+
+static void watch_noise(void)
+{
+    pid_t child = start_noise();
+    for (unsigned long last = 0, i = 0; i < 4; i++, last = s->count) {
+        while (s->count == last)
+            usleep(10);
+        SHOW_BYTES(s->noise);
+    }
+    stop_noise(child);
+}
+
+CASE(system_v)
+{
+    struct shmid_ds state;
+    int id = shmget(IPC_PRIVATE, sizeof *s, 0600);
+    NEEDS(id >= 0);
+    s = shmat(id, NULL, 0);
+    const struct shared *again = shmat(id, NULL, SHM_RDONLY);
+    CHECK(!shmctl(id, IPC_STAT, &state) && !shmctl(id, IPC_RMID, NULL) && state.shm_nattch == 2);
+    watch_noise();
+    CHECK(again->stop && !shmdt(s) && !shmdt(again));
+}
+
+CASE(posix)
+{
+    char name[32];
+    snprintf(name, sizeof name, "/case-%lx", random_word());
+    int fd = shm_open(name, O_RDWR | O_CREAT | O_EXCL, 0600);
+    NEEDS(fd >= 0);
+    CHECK(!shm_unlink(name) && !ftruncate(fd, sizeof *s));
+    s = mremap(map(PAGE, RW, MAP_SHARED, fd), PAGE, sizeof *s, MREMAP_MAYMOVE);
+    watch_noise();
+    sem_t *named = sem_open(name, O_CREAT, 0600, 1);
+    CHECK(named != SEM_FAILED && !sem_unlink(name) && !sem_wait(named) && !sem_close(named));
+}
+
+static void make_locks(void)
+{
+    pthread_mutexattr_t mutex;
+    pthread_condattr_t condition;
+    share();
+    pthread_mutexattr_init(&mutex);
+    pthread_mutexattr_setpshared(&mutex, PTHREAD_PROCESS_SHARED);
+    pthread_mutexattr_setrobust(&mutex, PTHREAD_MUTEX_ROBUST);
+    pthread_condattr_init(&condition);
+    pthread_condattr_setpshared(&condition, PTHREAD_PROCESS_SHARED);
+    CHECK(!pthread_mutex_init(&s->mutex, &mutex) && !pthread_cond_init(&s->changed, &condition));
+    CHECK(!sem_init(&s->posted, 1, 0));
+}
+
+CASE(locks)
+{
+    make_locks();
+    pid_t child = start_child();
+    for (int i = 0; i < 100; i++) {
+        CHECK(!pthread_mutex_lock(&s->mutex));
+        while (s->noise[0] % 2 == !child)
+            pthread_cond_wait(&s->changed, &s->mutex);
+        s->noise[0]++;
+        pthread_cond_signal(&s->changed);
+        pthread_mutex_unlock(&s->mutex);
+    }
+    if (!child)
+        _exit(sem_wait(&s->posted) || pthread_mutex_lock(&s->mutex));
+    CHECK(!sem_post(&s->posted) && !status_of(child) && s->noise[0] == 200);
+    CHECK(pthread_mutex_lock(&s->mutex) == EOWNERDEAD);
+}
+
+static void *count_atomically(void *unused)
+{
+    for (int i = 0; i < 3000; i++) {
+        s->count++;
+        unsigned long old = s->count;
+        while (!atomic_compare_exchange_weak(&s->count, &old, old + 1))
+            ;
+        bool held = true;
+        while (held) // bit 130 guards noise[0]
+            __asm__ volatile("lock btsq %2, %1" : "=@ccc"(held), "+m"(s->bits) : "r"(130L));
+        s->noise[0]++;
+        __asm__ volatile("lock btrq %1, %0" : "+m"(s->bits) : "r"(130L) : "memory");
+    }
+    return unused;
+}
+
+CASE(atomics_lose_nothing)
+{
+    share();
+    pid_t child = start_child();
+    pthread_t thread = start_thread(count_atomically, NULL);
+    count_atomically(NULL);
+    join(thread);
+    if (!child)
+        _exit(0);
+    SHOW(s->count);
+    CHECK(!status_of(child) && s->count == 24000 && s->noise[0] == 12000);
+}
+
+CASE(library_functions)
+{
+    static char copy[sizeof s->noise];
+    share();
+    pid_t child = start_noise();
+    char *noise = (char *)s->noise, *own = map(8 * PAGE, RW, MAP_SHARED, -1);
+    for (volatile size_t size = 1; size < sizeof copy; size = size * 2 + 1) {
+        memcpy(copy, noise + 1, size);
+        memmove(memcpy(own, noise, size) + 3, own, size);
+        SHOW(memcmp(copy, own, size) + strlen(noise) + (memchr(noise, 7, size) != NULL));
+        SHOW(strlen(memset(own, 'x', size)));
+    }
+    SHOW_BYTES(copy);
+    stop_noise(child);
+}
+
+CASE(string_instructions)
+{
+    static char copy[sizeof s->noise];
+    share();
+    pid_t child = start_noise();
+    for (int kind = 0; kind < 6; kind++) {
+        char *from = (char *)s->noise, *to = copy;
+        unsigned long left = 9000, value = 0;
+#define STRING(code) __asm__ volatile(code : "+S"(from), "+D"(to), "+c"(left), "+a"(value)::"memory")
+        if (kind == 0)
+            STRING("rep movsb");
+        else if (kind == 1)
+            STRING("repe cmpsb");
+        else if (kind == 2)
+            STRING("mov %%rsi, %%rdi; repne scasb");
+        else if (kind == 3)
+            STRING("lodsq; mov %%rsi, %%rbx; xlat; xchg %%rsi, %%rbx");
+        else if (kind == 4)
+            STRING("add %%rcx, %%rsi; add %%rcx, %%rdi; std; rep movsb; cld");
+        else
+            STRING("lea 1(%%rsi), %%rdi; rep movsb");
+        SHOW(left + value);
+        SHOW_BYTES(copy);
+    }
+    stop_noise(child);
+}
+
+__attribute__((target("avx2"))) static void use_vectors(void)
+{
+    __m256i places = _mm256_setr_epi32(0, 2500, 7, 1100, 3, 2999, 1, 90);
+    __m256i got = _mm256_i32gather_epi32((const int *)s->noise, places, 4);
+    _mm256_maskstore_epi32((int *)s->bits, _mm256_slli_epi32(places, 31), got);
+    _mm_maskmoveu_si128(_mm_set1_epi8(1), _mm_set1_epi16(0x80), (char *)s->bits);
+    SHOW_BYTES(got);
+    SHOW_BYTES(s->bits);
+    _fxsave64((void *)s->noise);
+    _fxsave64((void *)s->noise);
+}
+
+CASE(vectors)
+{
+    NEEDS(__builtin_cpu_supports("avx2"));
+    share();
+    pid_t child = start_noise();
+    use_vectors();
+    stop_noise(child);
+}
+
+CASE(across_the_edge)
+{
+    char *area = map(3 * PAGE, RW, MAP_PRIVATE, -1);
+    int fd = random_file("data", PAGE);
+    for (int i = 1; i < 3; i++) // a ring buffer, after a private page
+        CHECK(mmap(area + i * PAGE, PAGE, RW, MAP_SHARED | MAP_FIXED, fd, 0) != MAP_FAILED);
+    for (int i = 1; i < 3; i++) {
+        volatile uint64_t *word = (uint64_t *)(area + i * PAGE - 3);
+        SHOW(*word);
+        *word = ~*word;
+    }
+    volatile size_t size = 3000;
+    memset(area + 2 * PAGE - 1000, 7, size);
+    CHECK(area[PAGE + 1999] == 7 && pread(fd, area + PAGE - 8, 16, 0) == 16);
+    int ends[2];
+    CHECK(!pipe(ends) && write(ends[1], area + 2 * PAGE - 8, 16) == 16);
+    CHECK(write(1, area + PAGE - 8, 2 * PAGE) == 2 * PAGE);
+    show_bytes("all", area, 3 * PAGE);
+}
+
+static ucontext_t outer, inner;
+
+static void ignore(int number, siginfo_t *info, void *context)
+{
+    (void)number, (void)info, (void)context;
+}
+
+static void on_shared_stack(void)
+{
+    raise(SIGUSR1);
+    SHOW(random_word());
+}
+
+CASE(as_a_stack)
+{
+    handle(SIGUSR1, ignore, 0);
+    getcontext(&inner);
+    inner.uc_stack = (stack_t){map(16 * PAGE, RW, MAP_SHARED, -1), 0, 16 * PAGE};
+    inner.uc_link = &outer;
+    makecontext(&inner, on_shared_stack, 0);
+    CHECK(!swapcontext(&outer, &inner));
+}
+
+CASE(in_system_calls)
+{
+    int pair[2];
+    share();
+    pid_t child = start_noise();
+    char *own = map(PAGE, RW, MAP_SHARED, -1), *noise = (char *)s->noise;
+    CHECK(!socketpair(AF_UNIX, SOCK_DGRAM, 0, pair));
+    struct iovec *parts = (struct iovec *)(own + 512);
+    parts[0] = (struct iovec){noise, 64};
+    parts[1] = (struct iovec){own, 64};
+    struct mmsghdr message = {.msg_hdr = {.msg_iov = parts, .msg_iovlen = 1}};
+    CHECK(sendmmsg(pair[0], &message, 1, 0) == 1 && readv(pair[1], parts + 1, 1) == 64);
+    CHECK(write(1, noise, 4000) == 4000 && writev(1, parts, 2) == 128);
+    CHECK(getcwd(own, 500) && !access(own, F_OK) && !msync(own, PAGE, MS_SYNC));
+    CHECK(!clock_gettime(CLOCK_REALTIME, (struct timespec *)own));
+    show_bytes("own", own, PAGE);
+    stop_noise(child);
+}
+
+static volatile int faults;
+
+static void allow(int number, siginfo_t *info, void *context)
+{
+    CHECK(number == SIGSEGV && info->si_addr == &s->count && info->si_code == SEGV_ACCERR);
+    CHECK(!(REGISTERS(context)[REG_ERR] & 2) == !faults);
+    mprotect(s, PAGE, faults++ ? RW : PROT_READ);
+}
+
+CASE(protected)
+{
+    share();
+    handle(SIGSEGV, allow, 0);
+    CHECK(!mprotect(s, PAGE, PROT_NONE));
+    CHECK(s->count == 0 && faults == 1);
+    CHECK(++s->count == 1 && faults == 2);
+}
