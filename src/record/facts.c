@@ -149,10 +149,6 @@ char *describe_end(enum end_reason reason, uint64_t detail)
         return xasprintf("the instruction at 0x%" PRIx64 " is a 32-bit system call (int 0x80) or "
                          "changes the code segment",
                          detail);
-    case END_SHARED_ACCESS:
-        return xasprintf("the instruction at 0x%" PRIx64 " uses shared memory in a way that cannot "
-                         "be recorded",
-                         detail);
     case END_HOME_TAKEN:
         return xasprintf("the program maps over the recorder's memory at 0x%" PRIx64, detail);
     default:

@@ -2,7 +2,9 @@
 
 #include <elf.h>
 #include <endian.h>
+#include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -12,8 +14,8 @@
 
 enum {
     SETTLED_SECONDS = 3600,
-    FRESH_SECONDS = 10,
-    LARGEST_FRESH_VOLATILE = 256 * 1024,
+    FRESH_SECONDS = 60,
+    LARGEST_FRESH_VOLATILE = 4 << 20,
     LARGEST_READ_AT_ONCE = 64 << 20,
 };
 
@@ -42,6 +44,27 @@ static bool is_installed(const char *path, const struct stat *status)
            string_starts(path, "/opt/") || !(status->st_mode & 0222);
 }
 
+static bool is_program(int fd)
+{
+    char magic[2]; // .NET's assemblies begin as Windows programs do
+    return is_elf(fd) || (fd_pread_all(fd, magic, sizeof magic, 0) && !memcmp(magic, "MZ", 2));
+}
+
+bool file_is_data(int fd, const char *path)
+{
+    struct stat status;
+    return !fstat(fd, &status) && !is_installed(path, &status) && !is_program(fd);
+}
+
+// The kernel refuses a lease on a file that anyone has open or mapped for writing.
+static bool has_writer(int fd)
+{
+    SCOPED(free) char *link = xasprintf("/proc/self/fd/%d", fd);
+    SCOPED(close) int own = open(link, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    return own >= 0 && !fcntl(own, F_SETSIG, SIGURG) && fcntl(own, F_SETLEASE, F_RDLCK) &&
+           errno == EAGAIN;
+}
+
 // Every access to a volatile mapping is slow, so those that are very unlikely to change count as
 // fixed. If one changes after all, the replay reports a divergence.
 bool file_is_volatile(int fd, const char *path, unsigned flags)
@@ -52,8 +75,8 @@ bool file_is_volatile(int fd, const char *path, unsigned flags)
         return true;
     if (flags & MAP_FLAG_SHARED)
         return flags & MAP_FLAG_WRITE || !is_installed(path, &status);
-    return age_of(&status) < FRESH_SECONDS && status.st_size <= LARGEST_FRESH_VOLATILE &&
-           !is_elf(fd);
+    bool fresh = age_of(&status) < FRESH_SECONDS && status.st_size <= LARGEST_FRESH_VOLATILE;
+    return file_is_data(fd, path) && (fresh || has_writer(fd));
 }
 
 static uint64_t take_id(struct files *files, struct known_file file)
@@ -126,7 +149,7 @@ uint64_t files_add(struct files *files, int fd, const char *path, uint64_t offse
         offset = 0;
         end = status.st_size;
     }
-    bool settled = age_of(&status) > SETTLED_SECONDS || is_installed(path, &status);
+    bool settled = is_installed(path, &status) || (age_of(&status) > SETTLED_SECONDS && is_program(fd));
     uint64_t end_block = (end + FILE_BLOCK_SIZE - 1) / FILE_BLOCK_SIZE;
     for (uint64_t first = offset / FILE_BLOCK_SIZE, next; first < end_block; first = next + 1) {
         for (next = first;

@@ -20,6 +20,7 @@ void files_deinit(struct files *files);
 
 // Whether anything but the program's own stores may change what the mapping shows.
 bool file_is_volatile(int fd, const char *path, unsigned flags);
+bool file_is_data(int fd, const char *path); // neither code nor part of an installation
 
 // Returns the file's id. With `content`, stores the part that is mapped, or all of an ELF file,
 // for its symbols.

@@ -196,7 +196,23 @@ static void serve_mapped(struct recorder *recorder, uint64_t *word)
     (void)!readlink(link, path, sizeof path - 1);
     bool changes = file_is_volatile(fd, path, flags);
     word[0] = files_add(&recorder->files, fd, path, offset, size, !changes);
-    word[1] = changes ? MAPPED_VOLATILE : MAPPED_STORED;
+    word[1] = changes ? MAPPED_VOLATILE : file_is_data(fd, path) ? MAPPED_QUIET : MAPPED_STORED;
+}
+
+static void serve_find_mapping(struct mappings *mappings, uint64_t *word)
+{
+    uint64_t inode = word[0], address = word[1];
+    word[1] = 0;
+    mappings_refresh(mappings);
+    vec_each (mapping, &mappings->all) {
+        const struct region *region = &mapping->region;
+        if (mapping->inode != inode || region->start < address || region->flags & REGION_SHARED)
+            continue;
+        word[0] = region->start;
+        word[1] = region->end - region->start;
+        word[2] = region->flags & MAP_FLAG_ACCESS;
+        return;
+    }
 }
 
 static void serve_translator(struct recorder *recorder)
@@ -222,6 +238,9 @@ static void serve_request(struct recorder *recorder)
         break;
     case REQUEST_MAPPED:
         serve_mapped(recorder, word);
+        break;
+    case REQUEST_FIND_MAPPING:
+        serve_find_mapping(&image->mappings, word);
         break;
     case REQUEST_CAREFUL:
         word[0] =

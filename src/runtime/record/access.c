@@ -22,6 +22,7 @@ static struct {
 } store;
 
 static uint16_t quiet_runs[SITE_BUCKETS];
+static uint64_t awkward_sites[256]; // careful already, and faulting all the same
 
 static bool all_zero(const uint64_t *words, size_t count)
 {
@@ -73,6 +74,7 @@ bool volatile_refresh(struct thread *t, uint64_t start, uint64_t end, bool stopp
 
 static bool set_careful(struct thread *t, bool wanted)
 {
+    awkward_sites[t->cpu.pc % COUNT_OF(awkward_sites)] = 0;
     CONTROL->word[0] = t->cpu.pc;
     CONTROL->word[1] = wanted;
     return ask_or_end(t, REQUEST_CAREFUL) && CONTROL->word[0];
@@ -86,9 +88,11 @@ bool fault_is_ours(struct thread *t)
         return false;
     if (!volatile_at(address))
         return guards_open(address, address + 1);
-    if (!set_careful(t, true))
-        end_recording(t, END_SHARED_ACCESS, t->cpu.pc);
-    return true;
+    uint64_t *known = &awkward_sites[t->cpu.pc % COUNT_OF(awkward_sites)];
+    if (*known != t->cpu.pc && (set_careful(t, true) || ending))
+        return true;
+    *known = t->cpu.pc;
+    return window_open(t, address);
 }
 
 // Raises the fault that an access to the alias has just had.
@@ -100,29 +104,21 @@ static void pass_fault_on(struct thread *t, uint64_t address, int64_t alias)
     deliver_fault(t);
 }
 
-// Checks that the bytes are one run of volatile memory that allows the access, and refreshes
-// them if it reads. Otherwise, a fault has been raised or the recording has ended.
+// Whether the bytes are one run of volatile memory that allows the access, and are refreshed if it
+// reads. Otherwise the instruction runs as it is, and faults into a window or a signal.
 static bool prepare_run(struct thread *t, const struct volatile_range *first, uint64_t start,
                         uint64_t end, unsigned flags)
 {
     int needed = flags & OPERAND_WRITE ? PROT_WRITE : PROT_READ | PROT_WRITE | PROT_EXEC;
     for (uint64_t at = start; at < end;) {
         const struct volatile_range *range = volatile_at(at);
-        if (!range || range->alias != first->alias || range->shadow != first->shadow) {
-            end_recording(t, END_SHARED_ACCESS, t->cpu.pc);
+        if (!range || range->alias != first->alias || range->shadow != first->shadow ||
+            !(range->access & needed))
             return false;
-        }
-        if (!(range->access & needed)) {
-            raise_fault(t, SIGSEGV, SEGV_ACCERR, at);
-            return false;
-        }
         at = range->end;
     }
-    if (flags & (OPERAND_READ | OPERAND_MASKED) && !volatile_refresh(t, start, end, false)) {
-        pass_fault_on(t, start, first->alias);
-        return false;
-    }
-    return true;
+    return !window_count &&
+           (!(flags & (OPERAND_READ | OPERAND_MASKED)) || volatile_refresh(t, start, end, false));
 }
 
 static void run_as_it_is(struct thread *t, const struct exit_record *record)
@@ -153,10 +149,9 @@ void exit_access(struct thread *t, const struct exit_record *record)
         if (!last || last->alias != range->alias || !last->access)
             end = MIN(end, range->end);
     }
-    if (operand->flags & OPERAND_WRITE && operand->size > LARGEST_ACCESS)
-        end_recording(t, END_SHARED_ACCESS, t->cpu.pc);
-    if (ending || !prepare_run(t, range, start, end, operand->flags)) {
-        thread_continue(t);
+    if ((operand->flags & OPERAND_WRITE && operand->size > LARGEST_ACCESS) ||
+        !prepare_run(t, range, start, end, operand->flags)) {
+        go_on_at(exit_link(record));
         return;
     }
     if (operand->flags & OPERAND_WRITE) {
@@ -212,8 +207,8 @@ static bool fill(uint8_t *to, const uint64_t *value, size_t width, size_t size)
     return safe_copy(to, value, width) && safe_copy(to + width, to, size - width);
 }
 
-// A forward movs or stos, all at once.
-static void run_string(struct thread *t, const struct exit_record *record, uint64_t size)
+// A forward movs or stos, all at once. False if it must run as it is after all.
+static bool run_string(struct thread *t, const struct exit_record *record, uint64_t size)
 {
     uint64_t *gpr = t->cpu.gpr, from = gpr[RSI], to = gpr[RDI];
     bool copies = (record->detail & ~1) == OPCODE_MOVS;
@@ -221,19 +216,18 @@ static void run_string(struct thread *t, const struct exit_record *record, uint6
     const struct volatile_range *target = volatile_next(to, to + size);
     if ((source && !prepare_run(t, source, from, from + size, OPERAND_READ)) ||
         (target && !prepare_run(t, target, to, to + size, OPERAND_WRITE)))
-        return;
+        return false;
     uint8_t *logical = (uint8_t *)(to + (target ? target->shadow : 0));
     bool done = copies ? safe_copy(logical, (void *)(from + (source ? source->shadow : 0)), size)
                        : fill(logical, &gpr[RAX], record->operand[0].size, size);
-    if (!done || (target && !safe_copy((void *)(to + target->alias), logical, size))) {
-        end_recording(t, END_SHARED_ACCESS, t->cpu.pc);
-        return;
-    }
+    if (!done || (target && !safe_copy((void *)(to + target->alias), logical, size)))
+        return false;
     gpr[RDI] += size;
     gpr[RSI] += copies ? size : 0;
     if (record->operand[0].flags & OPERAND_REPEATED)
         gpr[RCX] = 0;
     t->cpu.pc += record->length;
+    return true;
 }
 
 void exit_string(struct thread *t, const struct exit_record *record)
@@ -248,11 +242,13 @@ void exit_string(struct thread *t, const struct exit_record *record)
         uint64_t start = operand_address(&record->operand[i], &t->cpu);
         touches |= volatile_next(start, start + size) != NULL;
     }
-    if (!touches || !simple) { // the others fault, which ends the recording
+    if (!touches) {
         run_as_it_is(t, record);
         return;
     }
     quiet_runs[record->pc % SITE_BUCKETS] = 0;
-    run_string(t, record, size);
-    thread_continue(t);
+    if (simple && run_string(t, record, size))
+        thread_continue(t);
+    else
+        go_on_at(exit_link(record));
 }

@@ -29,12 +29,16 @@ enum {
     SYS_FUTEX_REQUEUE,
     SYS_STATMOUNT,
     SYS_LISTMOUNT,
-    SYS_MSEAL = 462,
+    SYS_LSM_GET_SELF_ATTR,
+    SYS_LSM_SET_SELF_ATTR,
+    SYS_LSM_LIST_MODULES,
+    SYS_MSEAL,
 };
 
 // clang-format off
 #define CALL(name, blocking, ...) [SYS_##name] = {blocking, {__VA_ARGS__}}
 #define PLAIN(name) [SYS_##name] = {.blocking = QUICK}
+#define ABSENT(name) [SYS_##name] = {.blocking = REFUSED}
 #define SLOW(name) [SYS_##name] = {.blocking = MAY_BLOCK}
 
 static const struct call_rule rules[] = {
@@ -119,7 +123,7 @@ static const struct call_rule rules[] = {
 
     // Signals.
     PLAIN(kill), PLAIN(tkill), PLAIN(tgkill), PLAIN(rt_sigqueueinfo), PLAIN(rt_tgsigqueueinfo),
-    PLAIN(pidfd_send_signal), CALL(rt_sigpending, QUICK, ARRAY(0, 1, 1)),
+    PLAIN(pidfd_send_signal),
     [SYS_rt_sigsuspend] = {.blocking = WAITS}, CALL(rt_sigtimedwait, WAITS, FIXED(1, SIGINFO)),
 
     // Identity, limits and scheduling.
@@ -160,13 +164,28 @@ static const struct call_rule rules[] = {
     PLAIN(sethostname), PLAIN(setdomainname), PLAIN(open_tree), PLAIN(move_mount), PLAIN(fsopen),
     PLAIN(fsconfig), PLAIN(fsmount), PLAIN(fspick), PLAIN(mount_setattr), PLAIN(vhangup),
     PLAIN(landlock_create_ruleset), PLAIN(landlock_add_rule), PLAIN(landlock_restrict_self),
+    SLOW(swapon), SLOW(swapoff), PLAIN(acct), PLAIN(reboot), SLOW(init_module), SLOW(finit_module),
+    SLOW(delete_module), SLOW(kexec_load), SLOW(kexec_file_load), PLAIN(process_mrelease),
+    CALL(ustat, QUICK, FIXED(1, 32)),
     PLAIN(add_key), SLOW(request_key), CALL(syslog, MAY_BLOCK, BYTES(1, 2)),
 
     // The kernel would change memory behind our back.
-    [SYS_rseq] = {.blocking = REFUSED}, [SYS_io_setup] = {.blocking = REFUSED}, [SYS_io_uring_setup] = {.blocking = REFUSED},
-    [SYS_userfaultfd] = {.blocking = REFUSED}, [SYS_perf_event_open] = {.blocking = REFUSED}, [SYS_pkey_alloc] = {.blocking = REFUSED},
-    [SYS_pkey_free] = {.blocking = REFUSED}, [SYS_memfd_secret] = {.blocking = REFUSED},
+    ABSENT(rseq), ABSENT(io_setup), ABSENT(io_uring_setup),
+    ABSENT(userfaultfd), ABSENT(perf_event_open), ABSENT(pkey_alloc),
+    ABSENT(pkey_free), ABSENT(memfd_secret),
     [SYS_MAP_SHADOW_STACK] = {.blocking = REFUSED}, [SYS_MSEAL] = {.blocking = REFUSED},
+    ABSENT(process_madvise), ABSENT(remap_file_pages),
+
+    // Optional in a kernel's configuration, and seldom missed.
+    ABSENT(sysfs), ABSENT(uselib), ABSENT(quotactl), ABSENT(quotactl_fd), ABSENT(iopl), ABSENT(ioperm),
+    [SYS_LSM_GET_SELF_ATTR ... SYS_LSM_LIST_MODULES] = {.blocking = REFUSED},
+
+    // Numbers that no x86-64 kernel of ours serves.
+    ABSENT(_sysctl), ABSENT(create_module), ABSENT(get_kernel_syms), ABSENT(query_module),
+    ABSENT(nfsservctl), ABSENT(getpmsg), ABSENT(putpmsg), ABSENT(afs_syscall), ABSENT(tuxcall),
+    ABSENT(security), ABSENT(set_thread_area), ABSENT(get_thread_area), ABSENT(lookup_dcookie),
+    ABSENT(epoll_ctl_old), ABSENT(epoll_wait_old), ABSENT(vserver),
+    [SYS_rseq + 1 ... SYS_pidfd_send_signal - 1] = {.blocking = REFUSED},
 };
 // clang-format on
 

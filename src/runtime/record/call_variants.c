@@ -2,10 +2,14 @@
 #include <asm/ioctls.h>
 #include <asm/prctl.h>
 #include <fcntl.h>
+#include <linux/fiemap.h>
+#include <linux/fs.h>
+#include <linux/keyctl.h>
 #include <linux/sockios.h>
 #include <sys/prctl.h>
 #include <sys/sem.h>
 #include <sys/shm.h>
+#include <sys/socket.h>
 
 #include "runtime/record/calls.h"
 
@@ -88,11 +92,9 @@ static struct call_rule socket_rule(unsigned request)
 static bool is_flat(unsigned request)
 {
     enum {
-        FILE_EXTENTS = 11,
-        DEDUPLICATE = 54,
-        SET_FILTER = 213,
         CLONE = 9,
-        CLONE_RANGE = 13
+        CLONE_RANGE = 13,
+        GET_LABEL = 49,
     };
     unsigned number = _IOC_NR(request);
     switch (_IOC_TYPE(request)) {
@@ -108,7 +110,7 @@ static bool is_flat(unsigned request)
     case 0x12:
         return number >= 112 && number <= 114;
     case 0x94:
-        return number == CLONE || number == CLONE_RANGE;
+        return number == CLONE || number == CLONE_RANGE || number == GET_LABEL;
     case 0xb7:
         return true;
     default:
@@ -116,17 +118,34 @@ static bool is_flat(unsigned request)
     }
 }
 
-static struct call_rule ioctl_rule(unsigned request)
+static struct call_rule extents_rule(uint64_t address)
 {
-    enum {
-        BLOCK_SECTORS = 0x1260,
-        BLOCK_SECTOR_SIZE = 0x1268,
-        FILE_BLOCK_SIZE = 2
-    };
-    if (request == BLOCK_SECTORS)
+    struct fiemap head = {0};
+    guest_read(&head, address, sizeof head);
+    uint64_t size = MIN(head.fm_extent_count, 1U << 24) * sizeof(struct fiemap_extent) + sizeof head;
+    return RULE(MAY_BLOCK, {UPDATED(2, (uint32_t)size)});
+}
+
+static struct call_rule ioctl_rule(unsigned request, uint64_t argument)
+{
+    switch (request) {
+    case BLKGETSIZE:
+    case BLKRAGET:
         return RULE(QUICK, {FIXED(2, 8)});
-    if (request == BLOCK_SECTOR_SIZE || request == FILE_BLOCK_SIZE)
+    case BLKSSZGET:
+    case BLKROGET:
+    case BLKIOMIN:
+    case BLKIOOPT:
+    case BLKALIGNOFF:
+    case BLKPBSZGET:
+    case BLKDISCARDZEROES:
+    case FIGETBSZ:
         return RULE(QUICK, {FIXED(2, 4)});
+    case FS_IOC_FIEMAP:
+        return extents_rule(argument);
+    default:
+        break;
+    }
     if (is_flat(request))
         return _IOC_DIR(request) & _IOC_READ ? RULE(MAY_BLOCK, {UPDATED(2, _IOC_SIZE(request))})
                                              : RULE(MAY_BLOCK);
@@ -190,16 +209,37 @@ static struct call_rule semaphore_rule(const struct call *call)
     return RULE(QUICK, {FIXED(3, (uint32_t)state.sem_nsems * 2)});
 }
 
+static struct call_rule key_rule(int command)
+{
+    switch (command) {
+    case KEYCTL_DESCRIBE:
+    case KEYCTL_READ:
+    case KEYCTL_GET_SECURITY:
+        return RULE(MAY_BLOCK, {ARRAY(2, 3, 1)});
+    case KEYCTL_CAPABILITIES:
+        return RULE(QUICK, {ARRAY(1, 2, 1)});
+    case KEYCTL_DH_COMPUTE ... KEYCTL_PKEY_VERIFY:
+        return RULE(UNKNOWN_CALL);
+    default:
+        return RULE(MAY_BLOCK);
+    }
+}
+
 struct call_rule rule_of_call(const struct call *call)
 {
     const uint64_t *args = call->args;
     switch (call->number) {
     case SYS_ioctl:
-        return ioctl_rule((unsigned)args[1]);
+        return ioctl_rule((unsigned)args[1], args[2]);
     case SYS_fcntl:
         return fcntl_rule((int)args[1]);
     case SYS_prctl:
         return prctl_rule((int)args[0]);
+    case SYS_keyctl:
+        return key_rule((int)args[0]);
+    case SYS_recvfrom: // with this flag, TCP throws the bytes away and leaves the buffer alone
+        return args[3] & MSG_TRUNC ? RULE(MAY_BLOCK, {ARRAY(1, 2, 1), LENGTH_AT(4, 5)})
+                                   : rule_of_number(SYS_recvfrom);
     case SYS_mincore:
         return RULE(QUICK, {FIXED(2, (uint32_t)(page_up(args[1]) / GUEST_PAGE))});
     case SYS_msgrcv:

@@ -1,6 +1,7 @@
 // The course of a recorded system call.
 #include <linux/sockios.h>
 #include <net/if.h>
+#include <sys/socket.h>
 
 #include "runtime/record/calls.h"
 
@@ -35,7 +36,7 @@ long call_execute(struct thread *t, const struct call *call, enum blocking block
         token_acquire(t);
     } else {
         token_lend(t);
-        result = safe_syscall(&t->attention, call);
+        t->early_result = result = safe_syscall(&t->attention, call);
         token_reclaim(t);
     }
     if (result == -EFAULT && guards_open(0, UINT64_MAX)) // a write that no rule foresees
@@ -66,6 +67,8 @@ long call_record(struct thread *t, const struct call *call, struct call_rule rul
         outputs_finish(&plan, result);
     if (t->scratch)
         scratch_release(t, false);
+    if (quiet_file_count && rule.blocking != QUICK && result != INTERRUPTED)
+        quiet_files_check(t, rule.blocking == WAITS);
     return result;
 }
 
@@ -78,6 +81,19 @@ static void record_unknown_ioctl(struct thread *t, const struct call *call)
     if (!sys_failed(result))
         end_recording(t, END_IOCTL, (uint32_t)call->args[1]);
     call_finish(t, call, result);
+}
+
+// The call may send fewer than it was given. One is easier to take out of volatile memory.
+static void record_first_message(struct thread *t, const struct call *call)
+{
+    struct call single = {SYS_sendmsg, {call->args[0], call->args[1], call->args[3]}};
+    inputs_reach(t, &single);
+    long size = call_execute(t, &single, MAY_BLOCK);
+    scratch_release(t, false);
+    if (size != INTERRUPTED)
+        call_finish(t, call, size < 0 ? size : 1);
+    if (size >= 0)
+        guest_write(call->args[1] + offsetof(struct mmsghdr, msg_len), &size, sizeof(int));
 }
 
 static void record_interface_list(struct thread *t, const struct call *call)
@@ -102,12 +118,16 @@ static void record_by_rule(struct thread *t, const struct call *call)
     struct call_rule rule = rule_of_call(call);
     if (rule.blocking == REFUSED)
         record_refused(t, call);
+    else if (call->number == SYS_sendmmsg && volatile_count && (uint32_t)call->args[2])
+        record_first_message(t, call);
     else if (rule.blocking != UNKNOWN_CALL)
         call_record(t, call, rule);
     else if (call->number != SYS_ioctl)
         call_refuse(t, call);
     else if ((uint32_t)call->args[1] == SIOCGIFCONF)
         record_interface_list(t, call);
+    else if ((uint32_t)call->args[1] == SIOCETHTOOL)
+        call_finish(t, call, -EOPNOTSUPP); // as for a device without such settings
     else
         record_unknown_ioctl(t, call);
 }
@@ -123,7 +143,7 @@ static void record_any(struct thread *t, struct call *call)
     if (call->number == SYS_futex)
         record_futex(t, call);
     else if (!record_stream_call(t, call) && !record_memory_call(t, call) &&
-             !record_signal_call(t, call) && !record_process_call(t, call))
+             !record_signal_call(t, call) && !record_descriptor_call(t, call) && !record_debugging_call(t, call) && !record_process_call(t, call))
         record_by_rule(t, call);
 }
 

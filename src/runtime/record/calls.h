@@ -70,7 +70,8 @@ struct output_plan {
 long outputs_plan(struct thread *t, struct call *call, const struct call_rule *rule, bool copy_all,
                   struct output_plan *plan);
 void outputs_finish(const struct output_plan *plan, long result); // after the stop is logged
-// For calls that read through iovecs: points those past the cover of volatile memory.
+
+// inputs.c: points the call past the cover of volatile memory. It may take scratch memory.
 void inputs_reach(struct thread *t, struct call *call);
 
 // calls.c
@@ -86,10 +87,28 @@ bool record_memory_call(struct thread *t, struct call *call);
 bool record_signal_call(struct thread *t, struct call *call);
 bool record_process_call(struct thread *t, struct call *call);
 bool record_stream_call(struct thread *t, struct call *call);
+bool record_descriptor_call(struct thread *t, struct call *call);
+bool record_debugging_call(struct thread *t, struct call *call);
 void record_futex(struct thread *t, struct call *call);
 void robust_futexes_abandon(struct thread *t);
-void streams_await_writers(struct thread *t); // so that the trace has all the output
 void streams_forget_writer(const struct thread *t);
 void thread_born(struct thread *t);
+
+// calls_descriptor.c
+unsigned stream_of(const struct thread *t, uint64_t fd); // 1, 2, or 0 for any other
+extern int own_memory_fd; // where the program has /proc/self/mem open for writing, or 0
+
+// calls_memory.c
+bool prepare_change(struct thread *t, uint64_t start, uint64_t size); // false if the recording ends
+// Logs a mapping as volatile, and makes it so.
+void cover(struct thread *t, uint64_t start, uint64_t size, unsigned flags, uint64_t file, uint64_t offset);
+
+// quiet_files.c: privately mapped files that count as fixed until they show otherwise. These
+// come after a stop.
+extern size_t quiet_file_count;
+void quiet_file_add(int fd, uint64_t start, uint64_t size);
+void quiet_files_unmapped(uint64_t start, uint64_t size);
+void quiet_file_opened(struct thread *t, int fd);   // for writing
+void quiet_files_check(struct thread *t, bool all); // whether others have changed them
 
 #pragma GCC visibility pop

@@ -13,54 +13,90 @@ static void log_word(uint64_t address)
         log_memory(address, sizeof(uint32_t), WRITE_BY_KERNEL);
 }
 
-// The kernel would set the bit at some moment while the owner runs, and make its unlock fail.
-static void announce_waiter(struct thread *t, uint64_t address)
+// The kernel would change a priority-inheriting futex at moments of its own, so these are built
+// from plain waits. With one thread running at a time, there is no priority to inherit.
+static void wait_for_owner(struct thread *t, const struct call *call, uint32_t word)
+{
+    uint64_t operation = call->args[1];
+    bool by_wall_clock = operation & FUTEX_CLOCK_REALTIME || (operation & FUTEX_CMD_MASK) != LOCK_PI_2;
+    const struct call wait = {
+        SYS_futex,
+        {call->args[0], FUTEX_WAIT_BITSET | (by_wall_clock ? FUTEX_CLOCK_REALTIME : 0), word,
+         reachable(call->args[3]), 0, FUTEX_BITSET_MATCH_ANY}};
+    long result = call_execute(t, &wait, WAITS);
+    if (result == -ETIMEDOUT || result == -EINVAL || result == -EFAULT)
+        call_finish(t, call, result); // otherwise the program makes its call again
+}
+
+static void record_lock_pi(struct thread *t, const struct call *call, bool only_try)
+{
+    uint64_t address = call->args[0];
+    uint32_t word;
+    guest_read(&word, address, sizeof word);
+    uint32_t owner = word & FUTEX_TID_MASK;
+    if (!owner) {
+        call_finish(t, call, 0);
+        word |= (uint32_t)t->tid;
+        guest_write(address, &word, sizeof word);
+    } else if (owner == (uint32_t)t->tid || only_try) {
+        call_finish(t, call, owner == (uint32_t)t->tid ? -EDEADLK : -EAGAIN);
+    } else {
+        log_interrupt(t);
+        word |= FUTEX_WAITERS;
+        guest_write(address, &word, sizeof word);
+        wait_for_owner(t, call, word);
+    }
+}
+
+static void record_unlock_pi(struct thread *t, const struct call *call)
 {
     uint32_t word;
-    if (volatile_at(address) || !guest_read(&word, address, sizeof word) || !word ||
-        word & FUTEX_WAITERS)
-        return;
-    word |= FUTEX_WAITERS;
-    log_interrupt(t);
-    guest_write(address, &word, sizeof word);
+    guest_read(&word, call->args[0], sizeof word);
+    bool owns = (word & FUTEX_TID_MASK) == (uint32_t)t->tid;
+    call_finish(t, call, owns ? 0 : -EPERM);
+    if (owns && guest_write(call->args[0], &(uint32_t){0}, sizeof word))
+        SYS(futex, call->args[0], FUTEX_WAKE, INT32_MAX);
+}
+
+static void record_pi(struct thread *t, const struct call *call, unsigned command)
+{
+    uint64_t address = call->args[0];
+    if (volatile_at(address) || address % sizeof(uint32_t) || !guest_can_write(address))
+        call_record(t, call, RULE(WAITS));
+    else if (command == FUTEX_UNLOCK_PI)
+        record_unlock_pi(t, call);
+    else
+        record_lock_pi(t, call, command == FUTEX_TRYLOCK_PI);
 }
 
 void record_futex(struct thread *t, struct call *call)
 {
-    uint64_t first = call->args[0], second = call->args[4];
-    uint32_t word = 0;
-    switch (call->args[1] & FUTEX_CMD_MASK) {
+    unsigned command = (unsigned)call->args[1] & FUTEX_CMD_MASK;
+    switch (command) {
     case FUTEX_WAIT:
     case FUTEX_WAIT_BITSET:
         call_record(t, call, RULE(WAITS));
         break;
     case FUTEX_LOCK_PI:
     case LOCK_PI_2:
-        announce_waiter(t, first);
-        guest_read(&word, first, sizeof word);
-        if (call_record(t, call, RULE(word || volatile_at(first) ? WAITS : QUICK)) != INTERRUPTED)
-            log_word(first);
-        break;
     case FUTEX_TRYLOCK_PI:
     case FUTEX_UNLOCK_PI:
-        if (call_record(t, call, RULE(QUICK)) != INTERRUPTED)
-            log_word(first);
+        record_pi(t, call, command);
         break;
     case FUTEX_WAIT_REQUEUE_PI:
-        if (call_record(t, call, RULE(WAITS)) != INTERRUPTED)
-            log_word(second);
+    case FUTEX_CMP_REQUEUE_PI:
+        call_finish(t, call, -ENOSYS);
         break;
     case FUTEX_WAKE_OP:
-    case FUTEX_CMP_REQUEUE_PI:
         if (call_record(t, call, RULE(QUICK)) != INTERRUPTED)
-            log_word(second);
+            log_word(call->args[4]);
         break;
     default:
         call_record(t, call, RULE(QUICK));
     }
 }
 
-// `entry` is odd for a priority-inheriting futex, whose waiters the kernel wakes by itself.
+// `entry` is odd for a priority-inheriting futex. In shared memory, the kernel wakes its waiters.
 static void abandon(const struct thread *t, uint64_t entry, long offset)
 {
     uint64_t address = (entry & ~(uint64_t)1) + offset;
@@ -74,8 +110,8 @@ static void abandon(const struct thread *t, uint64_t entry, long offset)
     if (outcome <= 0)
         return;
     log_word(address);
-    if (!(entry & 1))
-        SYS(futex, reachable(address), FUTEX_WAKE, 1);
+    if (!(entry & 1) || !volatile_at(address))
+        SYS(futex, reachable(address), FUTEX_WAKE, INT32_MAX);
 }
 
 void robust_futexes_abandon(struct thread *t)

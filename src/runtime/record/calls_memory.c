@@ -1,11 +1,14 @@
 // Calls that change the address space.
 #include <sys/shm.h>
+#include <sys/stat.h>
 
 #include "runtime/record/calls.h"
 
 enum {
     ADVICE_DONTNEED_LOCKED = 24,
     ADVICE_GUARD_INSTALL = 102,
+    ZERO_DEVICE = 1 << 8 | 5,
+    MOST_GROWTH = 64 << 20, // of a mapping that grows down
 };
 
 static uint64_t known_break;
@@ -15,8 +18,7 @@ static bool overlaps(uint64_t start, uint64_t size, uint64_t other, uint64_t oth
     return start < other + other_size && other < start + size;
 }
 
-// False if the call must not be made under the recorder.
-static bool prepare_change(struct thread *t, uint64_t start, uint64_t size)
+bool prepare_change(struct thread *t, uint64_t start, uint64_t size)
 {
     guards_remove(t, start, start + size);
     if (overlaps(start, size, (uint64_t)home, HOME_SIZE) ||
@@ -40,7 +42,7 @@ static bool perform(struct thread *t, const struct call *call, long *result)
     return !sys_failed(*result);
 }
 
-static void cover(struct thread *t, uint64_t start, uint64_t size, unsigned flags, uint64_t file,
+void cover(struct thread *t, uint64_t start, uint64_t size, unsigned flags, uint64_t file,
                   uint64_t offset)
 {
     LOG_EFFECT(RECORD_MAP, start, size, flags | MAP_FLAG_VOLATILE, file, offset);
@@ -62,26 +64,43 @@ static void log_file_mapping(struct thread *t, uint64_t start, uint64_t size, un
     LOG_EFFECT(RECORD_MAP, start, size, flags, file, offset);
     if (answer == MAPPED_UNREAD)
         log_memory(start, size, WRITE_OF_IMAGE);
+    else if (answer == MAPPED_QUIET)
+        quiet_file_add((int)fd, start, size);
+}
+
+// A replay has the mapping at the size that it may grow to.
+static uint64_t free_room_below(uint64_t address)
+{
+    uint64_t size = MOST_GROWTH;
+    for (; size >= GUEST_PAGE; size /= 2)
+        if (!sys_failed(SYS(mmap, address - size, size, PROT_NONE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1)))
+            return SYS(munmap, address - size, size) ? 0 : size;
+    return 0;
+}
+
+static bool is_zero_device(uint64_t fd)
+{
+    struct stat status;
+    return !SYS(fstat, fd, &status) && S_ISCHR(status.st_mode) && status.st_rdev == ZERO_DEVICE;
 }
 
 static void record_mmap(struct thread *t, const struct call *call)
 {
     const uint64_t *args = call->args;
-    uint64_t size = page_up(args[1]);
+    uint64_t size = page_up(args[1]), room;
     long start;
-    if (args[3] & MAP_GROWSDOWN && !(args[3] & MAP_STACK)) {
-        call_refuse(t, call);
-        return;
-    }
     if ((args[3] & (MAP_FIXED | MAP_FIXED_NOREPLACE) && !prepare_change(t, args[0], size)) ||
         !perform(t, call, &start))
         return;
     volatile_forget(start, start + size);
     unsigned flags = (args[2] & MAP_FLAG_ACCESS) | (args[3] & MAP_SHARED ? MAP_FLAG_SHARED : 0);
-    if (!(args[3] & MAP_ANONYMOUS))
+    if (!(args[3] & MAP_ANONYMOUS) && !is_zero_device(args[4]))
         log_file_mapping(t, start, size, flags, args[4], args[5]);
     else if (flags & MAP_FLAG_SHARED)
         cover(t, start, size, flags, 0, 0);
+    else if ((room = args[3] & MAP_GROWSDOWN ? free_room_below(start) : 0))
+        LOG_EFFECT(RECORD_MAP, start - room, size + room, flags);
     else
         LOG_EFFECT(RECORD_MAP, start, size, flags);
 }
@@ -93,21 +112,35 @@ static void record_munmap(struct thread *t, const struct call *call)
     if (!prepare_change(t, start, size) || !perform(t, call, &result))
         return;
     volatile_forget(start, start + size);
+    quiet_files_unmapped(start, size);
     LOG_EFFECT(RECORD_UNMAP, start, size);
+}
+
+static uint64_t size_before_hole(uint64_t start, uint64_t size)
+{
+    uint64_t mapped = 0;
+    while (size - mapped > GUEST_PAGE) {
+        uint64_t middle = page_down(mapped + (size - mapped) / 2);
+        *(SYS(msync, start, middle, MS_ASYNC) ? &size : &mapped) = middle;
+    }
+    return SYS(msync, start, size, MS_ASYNC) ? mapped : 0; // without a hole, nothing has changed
 }
 
 static void record_mprotect(struct thread *t, const struct call *call)
 {
     uint64_t start = call->args[0], size = page_up(call->args[1]), access = call->args[2];
+    uint64_t below = access & PROT_GROWSDOWN ? MIN(start, MOST_GROWTH) : 0;
     long result;
-    if (!prepare_change(t, start, size))
+    if (!prepare_change(t, start - below, size + below))
         return;
     if (start % GUEST_PAGE == 0 && volatile_next(start, start + size))
         call_finish(t, call, result = volatile_protect(start, start + size, (int)access));
     else
         perform(t, call, &result);
-    if (!result && size)
-        LOG_EFFECT(RECORD_PROTECT, start, size, access & MAP_FLAG_ACCESS);
+    if (result)
+        size = result == -ENOMEM ? size_before_hole(start, size) : 0;
+    if (size)
+        LOG_EFFECT(RECORD_PROTECT, start - below, size + below, access & MAP_FLAG_ACCESS);
 }
 
 // A covered mapping comes back for the call, and starts afresh afterwards.

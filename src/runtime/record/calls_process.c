@@ -235,8 +235,6 @@ static void exit_thread(struct thread *t, const struct call *call)
 static void record_exit(struct thread *t, const struct call *call)
 {
     bool whole = call->number == SYS_exit_group || thread_count == 1;
-    if (whole && !t->is_vfork_child)
-        streams_await_writers(t);
     signals_block_all();
     if (t->attention || ending) {
         signals_restore_mask(t);
@@ -246,6 +244,7 @@ static void record_exit(struct thread *t, const struct call *call)
         t->finished = true;
     } else if (whole) {
         log_interrupt(t);
+        streams_flush();
         log_time();
         LOG_EFFECT(RECORD_EXIT, call->args[0] & 0xff);
         volatile_uncover(0, UINT64_MAX); // the kernel may have robust futexes to mark there
@@ -282,8 +281,8 @@ static bool announce_exec(struct thread *t, const struct call *call)
         end_recording(t, END_PRIVILEGED_EXEC, 0);
         return false;
     }
-    streams_await_writers(t);
     log_interrupt(t);
+    streams_flush();
     CONTROL->word[0] = t->tid;
     if (!ending && ask_or_end(t, REQUEST_EXEC) && !CONTROL->word[0])
         end_recording(t, END_UNTRACEABLE_EXEC, 0);
@@ -296,13 +295,15 @@ static void record_exec(struct thread *t, const struct call *call)
 {
     if ((!t->is_vfork_child || SHARED->children) && !announce_exec(t, call))
         return;
-    // The new program inherits the mask and what is ignored, and ours differ in two signals.
-    uint64_t blocked = t->mask & NEVER_BLOCKED;
-    SYS(rt_sigprocmask, SIG_BLOCK, &blocked, NULL, sizeof blocked);
+    struct call real = *call;
+    if (volatile_count)
+        inputs_reach(t, &real);
+    signals_prepare_exec(t, false);
     t->finished = true;
-    long result = safe_syscall(&t->attention, call);
+    long result = safe_syscall(&t->attention, &real);
     t->finished = false;
-    SYS(rt_sigprocmask, SIG_UNBLOCK, &blocked, NULL, sizeof blocked);
+    signals_prepare_exec(t, true);
+    scratch_release(t, false);
     if (!t->is_vfork_child)
         ask_or_end(t, REQUEST_EXEC_FAILED);
     if (result != INTERRUPTED)

@@ -11,8 +11,7 @@ enum {
 static void finish_with_old(struct thread *t, const struct call *call, long result,
                             uint64_t address, const void *old, size_t size)
 {
-    uint64_t probe[4];
-    if (!result && address && !guest_read(probe, address, size))
+    if (!result && address && !(guest_can_write(address) && guest_can_write(address + size - 1)))
         result = -EFAULT;
     call_finish(t, call, result);
     if (!result && address)
@@ -36,6 +35,8 @@ static void record_sigaction(struct thread *t, const struct call *call)
         wanted.flags &= UINT32_MAX;
         t->process->actions[number] = wanted;
         signal_install(number, &wanted);
+        if (wanted.handler == (uint64_t)SIG_IGN)
+            t->held &= ~SIGNAL_BIT(number);
     }
     finish_with_old(t, call, result, call->args[2], &old, sizeof old);
 }
@@ -68,6 +69,28 @@ static void record_sigaltstack(struct thread *t, const struct call *call)
         result = guest_read(&wanted, call->args[0], sizeof wanted) ? signal_stack_set(t, &wanted)
                                                                    : -EFAULT;
     finish_with_old(t, call, result, call->args[1], &old, sizeof old);
+}
+
+static void record_sigpending(struct thread *t, const struct call *call)
+{
+    uint64_t set = 0;
+    long result = SYS(rt_sigpending, &set, call->args[1]);
+    set |= t->held;
+    finish_with_old(t, call, result, call->args[1] ? call->args[0] : 0, &set, call->args[1]);
+}
+
+// A signal that we hold for the thread is not among those that the kernel could hand it.
+static bool take_held(struct thread *t, const struct call *call)
+{
+    uint64_t set;
+    if (!t->held || !guest_read(&set, call->args[0], sizeof set) || !(set &= t->held))
+        return false;
+    siginfo_t info = {.si_signo = __builtin_ctzll(set) + 1, .si_code = SI_USER};
+    t->held &= ~SIGNAL_BIT(info.si_signo);
+    call_finish(t, call, info.si_signo);
+    if (call->args[1])
+        guest_write(call->args[1], &info, sizeof info);
+    return true;
 }
 
 // Passes a copy of the set at *address that leaves out the signals that we need.
@@ -113,9 +136,15 @@ bool record_signal_call(struct thread *t, struct call *call)
     case SYS_rt_sigreturn:
         call_sigreturn(t);
         return true;
-    case SYS_rt_sigsuspend:
+    case SYS_rt_sigpending:
+        record_sigpending(t, call);
+        return true;
     case SYS_rt_sigtimedwait:
-        record_with_set(t, call, &call->args[0], call->number == SYS_rt_sigsuspend);
+        if (!take_held(t, call))
+            record_with_set(t, call, &call->args[0], false);
+        return true;
+    case SYS_rt_sigsuspend:
+        record_with_set(t, call, &call->args[0], true);
         return true;
     case SYS_signalfd:
     case SYS_signalfd4:

@@ -47,6 +47,12 @@ static bool must_end(void)
 
 void thread_continue(struct thread *t)
 {
+    if (window_is_new) {
+        window_is_new = false;
+        go_to(TABLE_STEP);
+        return;
+    }
+    windows_close(t);
     for (;;) {
         if (keyframe_is_due())
             keyframe_take(t);

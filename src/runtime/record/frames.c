@@ -10,6 +10,7 @@ enum {
     ALL_BUT_SEGMENTS = (1 << WORD_FS) - 1,
     TRAP_GENERAL_PROTECTION = 13,
     TRAP_PAGE_FAULT = 14,
+    TRAP_DEBUG = 1,
     TRAP_BREAKPOINT = 3,
     PAGE_FAULT_FROM_USER = 4,
     PAGE_FAULT_FETCH = 0x10,
@@ -34,6 +35,7 @@ static size_t save_vectors(struct saved_vectors *saved)
     uint32_t size = xsave_layout.size, trailer = XSTATE_MAGIC_2;
     memset(saved, 0, sizeof *saved);
     vectors_save(&xsave_layout, &saved->area);
+    saved->area.in_use |= 3; // as the kernel does, so that a handler's edits to these count
     saved->area.legacy.last_pc = saved->area.legacy.last_operand = 0;
     if (!xsave_layout.parts)
         return size;
@@ -90,8 +92,10 @@ static void log_signal(struct thread *t, const siginfo_t *info, bool fatal)
 _Noreturn static void die(struct thread *t, const siginfo_t *info)
 {
     uint64_t all = UINT64_MAX;
-    if (!t->is_vfork_child)
+    if (!t->is_vfork_child) {
+        streams_flush();
         log_signal(t, info, true);
+    }
     t->finished = true;
     SYS(rt_sigprocmask, SIG_SETMASK, &all, NULL, sizeof all);
     SYS(rt_sigaction, info->si_signo, &(struct signal_action){0}, NULL, sizeof all);
@@ -198,11 +202,13 @@ void deliver_pending(struct thread *t)
 void deliver_fault(struct thread *t)
 {
     int number = t->fault.info.si_signo;
+    windows_close(t);
     signals_block_all();
     if (t->has_pending) { // that one goes first, and the instruction faults again afterwards
         uint8_t last = 0;
         if (t->fault.trap == TRAP_BREAKPOINT && guest_read(&last, t->cpu.pc - 1, 1))
             t->cpu.pc -= last == 0xcc ? 1 : 2;
+        t->cpu.pc -= t->fault.trap == TRAP_DEBUG;
         return;
     }
     log_interrupt(t);

@@ -156,8 +156,7 @@ static long plan_buffer(struct thread *t, struct planned_output *output, bool co
         (!copy_all && !volatile_next(output->address, output->address + output->capacity)))
         return 0;
     // A bad pointer stays as it is, so that the kernel refuses it before anything is consumed.
-    char probe;
-    if (!guest_read(&probe, output->address, 1))
+    if (!guest_can_write(output->address))
         return 0;
     if (!(output->copy = scratch_take(t, output->capacity)))
         return -ENOMEM;
@@ -254,30 +253,3 @@ void outputs_finish(const struct output_plan *plan, long result)
     }
 }
 
-static struct iovec *reach_iovecs(struct thread *t, uint64_t address, uint64_t count)
-{
-    struct iovec *copy = count <= MOST_IOVECS ? scratch_take(t, count * sizeof *copy) : NULL;
-    if (!copy || !guest_read(copy, address, count * sizeof *copy))
-        return (struct iovec *)address;
-    for (size_t i = 0; i < count; i++)
-        copy[i].iov_base = (void *)reachable((uint64_t)copy[i].iov_base);
-    return copy;
-}
-
-void inputs_reach(struct thread *t, struct call *call)
-{
-    uint64_t *args = call->args;
-    long number = call->number;
-    if (number == SYS_writev || number == SYS_pwritev || number == SYS_pwritev2 ||
-        number == SYS_vmsplice) {
-        args[1] = (uint64_t)reach_iovecs(t, args[1], args[2]);
-    } else if (number == SYS_sendmsg) {
-        struct msghdr *message = scratch_take(t, sizeof *message);
-        if (message && guest_read(message, args[1], sizeof *message)) {
-            message->msg_iov = reach_iovecs(t, (uint64_t)message->msg_iov, message->msg_iovlen);
-            args[1] = (uint64_t)message;
-        }
-    }
-    for (unsigned i = 0; i < COUNT_OF(call->args); i++)
-        args[i] = reachable(args[i]);
-}

@@ -15,6 +15,7 @@
 
 enum {
     SIGNAL_LIMIT = 65,
+    STILL_IN_CALL = -513,
     INTERRUPTED = -512, // instead of a result: the call has not happened and must be made again
 };
 
@@ -74,6 +75,7 @@ struct thread {
     stack_t signal_stack; // as the program set it
 
     uint64_t wait_began; // on the monotonic clock, if the present call has a time-out; else 0
+    volatile long early_result; // of its call, before it has the token back; or STILL_IN_CALL
     struct scratch_block *scratch;
     char name[16];
     struct xsave_area vectors;
@@ -175,12 +177,15 @@ bool slice_is_over(void);
 void token_yield(struct thread *t);
 
 // signals.c
-#define NEVER_BLOCKED (SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS))
+// The kernel kills a process that faults while the fault's signal is blocked.
+#define NEVER_BLOCKED (SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGILL) | SIGNAL_BIT(SIGFPE) | SIGNAL_BIT(SIGTRAP))
 void signals_take_over(struct process *process);
 void signals_give_back(const struct process *process);
 void signal_install(int number, const struct signal_action *action);
 bool signal_is_fatal(int number);                          // by default
 bool signals_change_mask(struct thread *t, uint64_t mask); // false if a signal came first
+// A new program inherits the mask and what is ignored, and ours differ in NEVER_BLOCKED.
+void signals_prepare_exec(const struct thread *t, bool undo);
 void signals_block_all(void);
 void signals_restore_mask(struct thread *t);
 void signals_release_held(struct thread *t, uint64_t allowed);
@@ -213,6 +218,7 @@ void volatile_forget(uint64_t start, uint64_t end);  // the program has unmapped
 long volatile_protect(uint64_t start, uint64_t end, int access);
 uint64_t reachable(uint64_t address); // its alias, if it has one
 bool guest_read(void *to, uint64_t address, size_t size);
+bool guest_can_write(uint64_t address);
 bool guest_write(uint64_t address, const void *from, size_t size); // logs it
 
 // guards.c: write protection for hot code on writable pages.
@@ -231,6 +237,12 @@ void exit_commit(struct thread *t, const struct exit_record *record);
 void exit_string(struct thread *t, const struct exit_record *record);
 bool fault_is_ours(struct thread *t); // deals with it if so
 
+// windows.c: pages of volatile memory that are open for one instruction.
+extern unsigned window_count;
+extern bool window_is_new;                            // the instruction must run next, as a step
+bool window_open(struct thread *t, uint64_t address); // false if the fault is the program's
+void windows_close(struct thread *t);                 // before anything else happens
+
 // scratch.c: buffers that the kernel fills while the thread does not hold the token.
 void *scratch_take(struct thread *t, size_t size); // NULL if there is no memory
 void scratch_release(struct thread *t, bool everything);
@@ -247,6 +259,10 @@ bool unfinished_by_us(struct thread *t, long number); // for a call that has fai
 void unfinished_note(struct thread *t, long number);  // after an attempt at any call
 void unfinished_interrupt(struct thread *t, const struct signal_action *action); // for its handler
 void unfinished_hand_over(struct thread *t, bool recorder_helps); // before it goes native
+
+// calls_stream.c
+// After the last stop: logs output whose writers have not had the token back to do so.
+void streams_flush(void);
 
 // calls.c
 void exit_syscall(struct thread *t);

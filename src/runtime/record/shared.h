@@ -43,6 +43,7 @@ enum record_request {
     REQUEST_START = REQUEST_FIRST_OWN, // every thread waits: take the image
     REQUEST_MAPPED,  // start, size, descriptor, offset, enum map_flags; answers a file id and
                      // enum mapped_answer
+    REQUEST_FIND_MAPPING, // inode, address; answers the next private one's start, size or 0, access
     REQUEST_CAREFUL, // pc, whether it is wanted; answers whether that was news
     REQUEST_EXEC,    // thread id; answers whether the new program will be recorded
     REQUEST_EXEC_FAILED,
@@ -56,6 +57,7 @@ enum record_request {
 
 enum mapped_answer {
     MAPPED_STORED,   // the trace has the file's content
+    MAPPED_QUIET,    // the same, but it is worth watching for changes
     MAPPED_VOLATILE, // others may change it
     MAPPED_UNREAD,   // the runtime must log the content itself
 };
@@ -68,7 +70,6 @@ enum end_reason {
     END_IOCTL,       // its request
     END_INSTRUCTION, // its address
     END_32_BIT,
-    END_SHARED_ACCESS, // the instruction's address
     END_SINGLE_STEP,
     END_PRIVILEGED_EXEC,
     END_UNTRACEABLE_EXEC,

@@ -4,7 +4,6 @@
 
 #include "runtime/record/frames.h"
 
-#define FAULTS (NEVER_BLOCKED | SIGNAL_BIT(SIGILL) | SIGNAL_BIT(SIGFPE) | SIGNAL_BIT(SIGTRAP))
 #define HARMLESS_BY_DEFAULT                                                                        \
     (SIGNAL_BIT(SIGCHLD) | SIGNAL_BIT(SIGCONT) | SIGNAL_BIT(SIGURG) | SIGNAL_BIT(SIGWINCH) |       \
      SIGNAL_BIT(SIGTSTP) | SIGNAL_BIT(SIGTTIN) | SIGNAL_BIT(SIGTTOU))
@@ -60,7 +59,7 @@ static void on_signal(int number, siginfo_t *info, void *raw_context)
     greg_t *gregs = context->uc_mcontext.gregs;
     struct thread *t =
         (struct thread *)(((uint64_t)raw_context & -(uint64_t)THREAD_BLOCK_SIZE) + THREAD_OFFSET);
-    if (SIGNAL_BIT(number) & FAULTS && info->si_code > 0) {
+    if (SIGNAL_BIT(number) & NEVER_BLOCKED && info->si_code > 0) {
         on_fault(t, info, gregs);
         return;
     }
@@ -127,6 +126,18 @@ void signals_give_back(const struct process *process)
     for (int number = 1; number < SIGNAL_LIMIT; number++)
         if (is_caught(number, &process->actions[number]))
             set_action(number, &process->actions[number]);
+}
+
+void signals_prepare_exec(const struct thread *t, bool undo)
+{
+    uint64_t blocked = t->mask & NEVER_BLOCKED;
+    SYS(rt_sigprocmask, undo ? SIG_UNBLOCK : SIG_BLOCK, &blocked, NULL, sizeof blocked);
+    for (uint64_t left = NEVER_BLOCKED; left; left &= left - 1) {
+        int number = __builtin_ctzll(left) + 1;
+        const struct signal_action *action = &t->process->actions[number];
+        if (action->handler == (uint64_t)SIG_IGN)
+            (undo ? signal_install : set_action)(number, action);
+    }
 }
 
 static void set_real_mask(uint64_t mask)

@@ -163,6 +163,7 @@ bool slice_is_over(void)
 
 void token_yield(struct thread *t)
 {
+    windows_close(t);
     token_release(t);
     token_acquire(t);
 }

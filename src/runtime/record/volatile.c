@@ -170,6 +170,14 @@ bool guest_read(void *to, uint64_t address, size_t size)
     return true;
 }
 
+bool guest_can_write(uint64_t address)
+{
+    const struct volatile_range *range = volatile_at(address);
+    char byte;
+    return guest_read(&byte, address, 1) &&
+           (range ? range->access & PROT_WRITE : safe_copy((void *)address, &byte, 1));
+}
+
 bool guest_write(uint64_t address, const void *from, size_t size)
 {
     const struct volatile_range *range;

@@ -16,6 +16,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
@@ -170,6 +171,8 @@ int main(int argc, char **argv)
 {
     extern const struct test_case __start_cases[], __stop_cases[];
     self = argv[0];
+    setrlimit(RLIMIT_CPU, &(struct rlimit){60, 60}); // a case that is stuck ends by itself
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0});
     for (const struct test_case *c = __start_cases; argc > 1 && c < __stop_cases; c++) {
         if (!strcmp(c->name, argv[1])) {
             c->run();

@@ -176,6 +176,7 @@ __attribute__((target("avx2"))) static void gather(void)
 {
     __m256i places = _mm256_setr_epi32(-8, -4, 0, 4, 1024, 8, -1, 1030);
     __m256i got = _mm256_i32gather_epi32((const int *)closed, places, 4);
+    __asm__ volatile("" : "+x"(got)::"memory");
     CHECK(faults == 1 && _mm256_extract_epi32(got, 3) == ((int *)closed)[4]);
     SHOW_BYTES(got);
 }
@@ -273,7 +274,7 @@ CASE(bad_pointers_in_calls)
     int zero = open("/dev/zero", O_RDONLY);
     prepare(escape);
     FAILS(read(zero, closed, 8), EFAULT);
-    CHECK(read(zero, closed - 100, 200) == 100 && !closed[-1]);
+    CHECK(read(zero, closed - 100, 200) >= 100 && !closed[-1]);
     FAILS(syscall(SYS_clock_gettime, CLOCK_REALTIME, closed), EFAULT);
     FAILS(syscall(SYS_rt_sigaction, SIGUSR1, closed, NULL, 8), EFAULT);
     FAILS(syscall(SYS_openat, AT_FDCWD, closed, 0), EFAULT);

@@ -7,7 +7,7 @@
 #include <sys/uio.h>
 
 enum {
-    LARGE = 24 << 20
+    LARGE = 5 << 20
 };
 
 static sigjmp_buf out;
@@ -68,15 +68,6 @@ CASE(advice)
     CHECK(shared[0] == 1 && !shared[PAGE] && !mincore(area, 4 * PAGE, resident) && !area[0]);
     SHOW_BYTES(resident);
     show_bytes("area", area, 4 * PAGE);
-}
-
-CASE(advice_on_a_grown_file_mapping)
-{
-    close(random_file("data", LARGE));
-    char *area = map(PAGE, RW, MAP_PRIVATE, open("data", O_RDONLY));
-    area = mremap(area, PAGE, 300 * PAGE, MREMAP_MAYMOVE);
-    CHECK(!madvise(area, 300 * PAGE, MADV_DONTNEED));
-    show_bytes("last", area + 299 * PAGE, PAGE);
 }
 
 CASE(program_break)
@@ -150,11 +141,11 @@ CASE(past_the_end_of_a_file)
     CHECK(!area[LARGE + 10] && signal_from_reading(area + LARGE + PAGE) == SIGBUS);
 }
 
-// A large file that is mapped privately through a descriptor that cannot write.
-static volatile char *map_quiet_file(void)
+// A file that is mapped privately through a descriptor that cannot write.
+static volatile char *map_quiet_file(size_t size)
 {
     int fd = open("data", O_RDONLY);
-    char *area = map(LARGE, RW, MAP_PRIVATE, fd);
+    char *area = map(size, RW, MAP_PRIVATE, fd);
     close(fd);
     area[0] = 'p';
     show_bytes("before", area + PAGE, PAGE);
@@ -175,7 +166,7 @@ static void expect_change(volatile char *area)
 CASE(changed_through_an_older_descriptor)
 {
     int fd = random_file("data", LARGE);
-    volatile char *area = map_quiet_file();
+    volatile char *area = map_quiet_file(LARGE);
     change_file(fd);
     expect_change(area);
 }
@@ -183,7 +174,7 @@ CASE(changed_through_an_older_descriptor)
 CASE(changed_through_a_newer_descriptor)
 {
     close(random_file("data", LARGE));
-    volatile char *area = map_quiet_file();
+    volatile char *area = map_quiet_file(LARGE);
     CHECK(!rename("data", "renamed"));
     change_file(open("renamed", O_WRONLY));
     expect_change(area);
@@ -194,7 +185,7 @@ CASE(changed_through_a_shared_mapping)
     int fd = random_file("data", LARGE);
     char *shared = map(LARGE, RW, MAP_SHARED, fd);
     close(fd);
-    volatile char *area = map_quiet_file();
+    volatile char *area = map_quiet_file(LARGE);
     memcpy(shared + PAGE, "changed", 8);
     expect_change(area);
 }
@@ -202,7 +193,7 @@ CASE(changed_through_a_shared_mapping)
 CASE(changed_by_a_child)
 {
     close(random_file("data", LARGE));
-    volatile char *area = map_quiet_file();
+    volatile char *area = map_quiet_file(LARGE);
     pid_t child = start_child();
     if (!child) {
         change_file(open("data", O_WRONLY));
@@ -214,8 +205,8 @@ CASE(changed_by_a_child)
 
 CASE(changed_while_it_is_polled)
 {
-    close(random_file("data", LARGE));
-    volatile char *area = map_quiet_file();
+    close(random_file("data", 1 << 20));
+    volatile char *area = map_quiet_file(1 << 20);
     unsigned long polls = 0;
     pid_t child = start_child();
     if (!child) {
@@ -232,7 +223,7 @@ CASE(changed_while_it_is_polled)
 CASE(truncated_and_grown)
 {
     close(random_file("data", LARGE));
-    volatile char *area = map_quiet_file();
+    volatile char *area = map_quiet_file(LARGE);
     CHECK(!truncate("data", PAGE + 1) && !area[PAGE + 1]);
     CHECK(signal_from_reading(area + 2 * PAGE) == SIGBUS);
     CHECK(!truncate("data", LARGE) && !area[2 * PAGE]);

@@ -5,7 +5,6 @@
 #include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
-#include <sys/resource.h>
 #include <sys/uio.h>
 #include <sys/user.h>
 
@@ -66,7 +65,6 @@ CASE(vfork_shares_memory)
 
 CASE(vfork_child_crashes)
 {
-    setrlimit(RLIMIT_CORE, &(struct rlimit){0});
     pid_t child = vfork(); // NOLINT
     if (!child)
         __builtin_trap();

@@ -31,7 +31,7 @@ static pid_t start_noise(void)
             usleep(100);
         return child;
     }
-    for (; !s->stop; s->count++, usleep(50))
+    for (; !s->stop; s->count += 1, usleep(50))
         for (int i = 0; i < 1500; i++)
             s->noise[i] = __rdtsc() | 0x0101010101010101;
     _exit(0);

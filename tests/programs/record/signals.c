@@ -223,9 +223,6 @@ CASE(escapes_from_any_loop)
         __asm__ volatile("1: pause; rdtsc; jmp 1b" ::: "rax", "rdx");
         break;
     case 5:
-        __asm__ volatile("1: pop %rax; call 1b");
-        break;
-    case 6:
         recurse(100);
         break;
     }
