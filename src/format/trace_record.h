@@ -68,6 +68,7 @@ enum write_source {
     WRITE_BY_KERNEL,
     WRITE_BY_OTHERS, // shared memory, as the program was about to read it
     WRITE_OF_IMAGE,
+    WRITE_BY_FORCE, // through /proc/self/mem or the like, so perhaps over read-only code
 };
 
 enum map_flags {

@@ -149,7 +149,8 @@ uint64_t files_add(struct files *files, int fd, const char *path, uint64_t offse
         offset = 0;
         end = status.st_size;
     }
-    bool settled = is_installed(path, &status) || (age_of(&status) > SETTLED_SECONDS && is_program(fd));
+    bool settled =
+        is_installed(path, &status) || (age_of(&status) > SETTLED_SECONDS && is_program(fd));
     uint64_t end_block = (end + FILE_BLOCK_SIZE - 1) / FILE_BLOCK_SIZE;
     for (uint64_t first = offset / FILE_BLOCK_SIZE, next; first < end_block; first = next + 1) {
         for (next = first;

@@ -7,6 +7,7 @@
 #define LOWEST_LIBRARY ((uint64_t)0x7000 << 32)
 
 enum {
+    LARGEST_SELF_PATCHING = 128 * 1024,
     PLACES_TRIED = 16,
     MOST_COPIED_PAGES = 4096,
 };
@@ -182,6 +183,7 @@ static enum translate_answer fetch_more(struct translator *translator, struct un
         return answer;
     if (can_change(&mapping)) {
         source->compare_at[0] = source->pc;
+        source->may_patch_itself = mapping.end - mapping.start <= LARGEST_SELF_PATCHING;
         source->guardable |= !source->size && is_guardable(&mapping);
         size = translator->guest->read(translator->guest, address, bytes + source->size, size);
     } else {

@@ -39,8 +39,10 @@ static bool rewrites_what_follows(const struct builder *b, const struct instruct
 {
     struct operand operands[MAX_OPERANDS];
     uint64_t address;
-    return b->source->compare_at[0] && instruction_rip_operand(instruction, &address) &&
-           address - b->source->pc < b->source->size &&
+    if (!b->source->compare_at[0])
+        return false;
+    bool relative = instruction_rip_operand(instruction, &address);
+    return (relative ? address - b->source->pc < b->source->size : b->source->may_patch_itself) &&
            instruction_accesses(instruction, operands) && operands[0].flags & OPERAND_WRITE;
 }
 

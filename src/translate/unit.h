@@ -29,7 +29,8 @@ struct unit_source {
     // For code that can change unannounced: the places, else 0, where each block compares the
     // bytes from pc on before it runs.
     uint64_t compare_at[2];
-    bool guardable; // the page of `pc` is; see TICK_GUARDABLE
+    bool may_patch_itself; // through any pointer: too slow to assume of a real JIT's large mappings
+    bool guardable;        // the page of `pc` is; see TICK_GUARDABLE
 };
 
 // `table` is the one to enter the first label in, or TABLE_COUNT. Returns that label, or NULL if

@@ -21,5 +21,7 @@ def test_no_call_is_forgotten():
     calls = re.findall(r"__NR_(\w+) (\d+)", subprocess.check_output(command, text=True))
     names = {name for name, number in calls if int(number) <= LAST_WITH_A_RULE}
     source = "".join(path.read_text() for path in (ROOT / "src/runtime/record").glob("call*.c"))
-    handled = re.findall(r"(?:\b(?:CALL|PLAIN|SLOW|ABSENT)\(|\[SYS_|case SYS_|== SYS_)(\w+)", source)
+    handled = re.findall(
+        r"(?:\b(?:CALL|PLAIN|SLOW|ABSENT)\(|\[SYS_|case SYS_|== SYS_)(\w+)", source
+    )
     assert len(names) > 300 and names - set(handled) - {"uretprobe", "uprobe"} == END_THE_RECORDING

@@ -104,7 +104,9 @@ def test_redis_under_load(spawn, tmp_path):
     assert again.stdout.decode() == output and "DB saved" in output
 
 
-@pytest.mark.parametrize("flags", [[], pytest.param(["--chaos"], marks=FULL)], ids=["plain", "chaos"])
+@pytest.mark.parametrize(
+    "flags", [[], pytest.param(["--chaos"], marks=FULL)], ids=["plain", "chaos"]
+)
 class TestJitCompilers:
     def check(self, folder, command, flags, **options):
         run = round_trip(folder, *command, flags=flags, timeout=500, **options)

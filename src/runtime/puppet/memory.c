@@ -85,6 +85,8 @@ void apply_to_memory(const struct record *record)
     switch (record->kind) {
     case RECORD_WRITE:
         check_range(start, record->size);
+        if (record->field[1] == WRITE_BY_FORCE)
+            prepare_change(start, record->size);
         memcpy((void *)start, record->data, record->size);
         break;
     case RECORD_MAP:

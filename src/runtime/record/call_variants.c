@@ -122,7 +122,8 @@ static struct call_rule extents_rule(uint64_t address)
 {
     struct fiemap head = {0};
     guest_read(&head, address, sizeof head);
-    uint64_t size = MIN(head.fm_extent_count, 1U << 24) * sizeof(struct fiemap_extent) + sizeof head;
+    uint64_t size =
+        MIN(head.fm_extent_count, 1U << 24) * sizeof(struct fiemap_extent) + sizeof head;
     return RULE(MAY_BLOCK, {UPDATED(2, (uint32_t)size)});
 }
 

@@ -101,7 +101,8 @@ extern int own_memory_fd; // where the program has /proc/self/mem open for writi
 // calls_memory.c
 bool prepare_change(struct thread *t, uint64_t start, uint64_t size); // false if the recording ends
 // Logs a mapping as volatile, and makes it so.
-void cover(struct thread *t, uint64_t start, uint64_t size, unsigned flags, uint64_t file, uint64_t offset);
+void cover(struct thread *t, uint64_t start, uint64_t size, unsigned flags, uint64_t file,
+           uint64_t offset);
 
 // quiet_files.c: privately mapped files that count as fixed until they show otherwise. These
 // come after a stop.

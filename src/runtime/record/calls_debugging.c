@@ -9,12 +9,13 @@
 static void log_patch(struct thread *t, uint64_t address, uint64_t size)
 {
     if (prepare_change(t, page_down(address), page_up(address + size) - page_down(address)))
-        log_memory(address, size, WRITE_BY_KERNEL);
+        log_memory(address, size, WRITE_BY_FORCE);
 }
 
 static void record_write_to_memory(struct thread *t, const struct call *call)
 {
-    uint64_t address = call->number == SYS_write ? (uint64_t)SYS(lseek, own_memory_fd, 0, 1) : call->args[3];
+    uint64_t address =
+        call->number == SYS_write ? (uint64_t)SYS(lseek, own_memory_fd, 0, 1) : call->args[3];
     long size = call_record(t, call, RULE(QUICK));
     if (size > 0)
         log_patch(t, address, size);

@@ -18,11 +18,12 @@ static void log_word(uint64_t address)
 static void wait_for_owner(struct thread *t, const struct call *call, uint32_t word)
 {
     uint64_t operation = call->args[1];
-    bool by_wall_clock = operation & FUTEX_CLOCK_REALTIME || (operation & FUTEX_CMD_MASK) != LOCK_PI_2;
-    const struct call wait = {
-        SYS_futex,
-        {call->args[0], FUTEX_WAIT_BITSET | (by_wall_clock ? FUTEX_CLOCK_REALTIME : 0), word,
-         reachable(call->args[3]), 0, FUTEX_BITSET_MATCH_ANY}};
+    bool by_wall_clock =
+        operation & FUTEX_CLOCK_REALTIME || (operation & FUTEX_CMD_MASK) != LOCK_PI_2;
+    const struct call wait = {SYS_futex,
+                              {call->args[0],
+                               FUTEX_WAIT_BITSET | (by_wall_clock ? FUTEX_CLOCK_REALTIME : 0), word,
+                               reachable(call->args[3]), 0, FUTEX_BITSET_MATCH_ANY}};
     long result = call_execute(t, &wait, WAITS);
     if (result == -ETIMEDOUT || result == -EINVAL || result == -EFAULT)
         call_finish(t, call, result); // otherwise the program makes its call again

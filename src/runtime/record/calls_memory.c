@@ -43,7 +43,7 @@ static bool perform(struct thread *t, const struct call *call, long *result)
 }
 
 void cover(struct thread *t, uint64_t start, uint64_t size, unsigned flags, uint64_t file,
-                  uint64_t offset)
+           uint64_t offset)
 {
     LOG_EFFECT(RECORD_MAP, start, size, flags | MAP_FLAG_VOLATILE, file, offset);
     if (!volatile_cover(start, start + size, (int)(flags & MAP_FLAG_ACCESS)))

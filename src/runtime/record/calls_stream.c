@@ -173,7 +173,8 @@ static void log_outputs(struct thread *t, const struct call *call, unsigned stre
     struct iovec part;
     for (uint64_t i = 0, done = 0; done < size && buffer_of(call, i, &part); i++) {
         part.iov_len = MIN(part.iov_len, size - done);
-        log_output(t, stream, (uint64_t)part.iov_base, part.iov_len, snapshot ? snapshot + done : NULL);
+        log_output(t, stream, (uint64_t)part.iov_base, part.iov_len,
+                   snapshot ? snapshot + done : NULL);
         done += part.iov_len;
     }
 }

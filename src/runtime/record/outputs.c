@@ -252,4 +252,3 @@ void outputs_finish(const struct output_plan *plan, long result)
             finish_buffer(output, result);
     }
 }
-

@@ -91,7 +91,8 @@ static bool has_changed(struct quiet_file *file)
         file->path[0] = '\0';
         return false;
     }
-    return now.st_size != file->status.st_size || now.st_mtim.tv_sec != file->status.st_mtim.tv_sec ||
+    return now.st_size != file->status.st_size ||
+           now.st_mtim.tv_sec != file->status.st_mtim.tv_sec ||
            now.st_mtim.tv_nsec != file->status.st_mtim.tv_nsec;
 }
 

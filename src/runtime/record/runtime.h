@@ -178,7 +178,9 @@ void token_yield(struct thread *t);
 
 // signals.c
 // The kernel kills a process that faults while the fault's signal is blocked.
-#define NEVER_BLOCKED (SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGILL) | SIGNAL_BIT(SIGFPE) | SIGNAL_BIT(SIGTRAP))
+#define NEVER_BLOCKED                                                                              \
+    (SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGILL) | SIGNAL_BIT(SIGFPE) |          \
+     SIGNAL_BIT(SIGTRAP))
 void signals_take_over(struct process *process);
 void signals_give_back(const struct process *process);
 void signal_install(int number, const struct signal_action *action);

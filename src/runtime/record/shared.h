@@ -41,11 +41,11 @@ struct presence {
 
 enum record_request {
     REQUEST_START = REQUEST_FIRST_OWN, // every thread waits: take the image
-    REQUEST_MAPPED,  // start, size, descriptor, offset, enum map_flags; answers a file id and
-                     // enum mapped_answer
+    REQUEST_MAPPED,       // start, size, descriptor, offset, enum map_flags; answers a file id and
+                          // enum mapped_answer
     REQUEST_FIND_MAPPING, // inode, address; answers the next private one's start, size or 0, access
-    REQUEST_CAREFUL, // pc, whether it is wanted; answers whether that was news
-    REQUEST_EXEC,    // thread id; answers whether the new program will be recorded
+    REQUEST_CAREFUL,      // pc, whether it is wanted; answers whether that was news
+    REQUEST_EXEC,         // thread id; answers whether the new program will be recorded
     REQUEST_EXEC_FAILED,
     REQUEST_ENDED,      // enum end_reason, detail: the threads are about to run natively
     REQUEST_KEYFRAME,   // `volatile_ranges` is up to date; answers the bytes of log until the next

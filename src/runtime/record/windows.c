@@ -36,7 +36,8 @@ bool window_open(struct thread *t, uint64_t address)
         t->fault.info.si_addr = (void *)(t->fault.address = address);
         return false;
     }
-    if ((!before && !(before = own_memory(MOST_WINDOWS * sizeof *before, PROT_READ | PROT_WRITE))) ||
+    if ((!before &&
+         !(before = own_memory(MOST_WINDOWS * sizeof *before, PROT_READ | PROT_WRITE))) ||
         SYS(mprotect, page, GUEST_PAGE, PROT_READ | PROT_WRITE)) {
         end_recording(t, END_NO_MEMORY, 0);
         return true;

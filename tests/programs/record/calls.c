@@ -161,8 +161,9 @@ CASE_TWICE(control_messages)
     memcpy(CMSG_DATA(CMSG_FIRSTHDR(&sent)), &file, sizeof file);
     for (int i = 0; i < 4; i++)
         CHECK(sendmsg(pair[0], &sent, 0) == 8);
-    struct mmsghdr got[2] = {{.msg_hdr = {OUT, 99, &(struct iovec){OUT + 100, 3}, 1, OUT + 200, 200}},
-                             {.msg_hdr = {NULL, 0, &(struct iovec){OUT + 500, 9}, 1, OUT + 600, 20}}};
+    struct mmsghdr got[2] = {
+        {.msg_hdr = {OUT, 99, &(struct iovec){OUT + 100, 3}, 1, OUT + 200, 200}},
+        {.msg_hdr = {NULL, 0, &(struct iovec){OUT + 500, 9}, 1, OUT + 600, 20}}};
     PROBE(recvmsg(pair[1], &got[0].msg_hdr, MSG_PEEK | MSG_TRUNC));
     CHECK(got[0].msg_hdr.msg_flags & MSG_TRUNC && got[0].msg_hdr.msg_controllen > 60);
     PROBE(recvmmsg(pair[1], got, 2, 0, NULL));

@@ -104,7 +104,8 @@ CASE(growing_down)
 {
     char *place = map(2048 * PAGE, PROT_NONE, MAP_PRIVATE, -1), *top = place + 2047 * PAGE;
     CHECK(!munmap(place, 2048 * PAGE));
-    CHECK(mmap(top, PAGE, RW, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_GROWSDOWN, -1, 0) == top);
+    CHECK(mmap(top, PAGE, RW, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_GROWSDOWN, -1, 0) ==
+          top);
     for (int i = 1; i < 100; i++)
         ((volatile char *)top)[-i * PAGE] = (char)i;
     show_bytes("stack", top - 99 * PAGE, 100 * PAGE);

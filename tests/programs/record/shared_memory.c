@@ -118,7 +118,7 @@ static void *count_atomically(void *unused)
         unsigned long old = s->count;
         while (!atomic_compare_exchange_weak(&s->count, &old, old + 1))
             ;
-        bool held = true;
+        volatile bool held = true;
         while (held) // bit 130 guards noise[0]
             __asm__ volatile("lock btsq %2, %1" : "=@ccc"(held), "+m"(s->bits) : "r"(130L));
         s->noise[0]++;
@@ -164,7 +164,10 @@ CASE(string_instructions)
     for (int kind = 0; kind < 6; kind++) {
         char *from = (char *)s->noise, *to = copy;
         unsigned long left = 9000, value = 0;
-#define STRING(code) __asm__ volatile(code : "+S"(from), "+D"(to), "+c"(left), "+a"(value)::"memory")
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define STRING(code)                                                                               \
+    __asm__ volatile(code : "+S"(from), "+D"(to), "+c"(left), "+a"(value)::"memory")
+        // NOLINTEND(bugprone-macro-parentheses)
         if (kind == 0)
             STRING("rep movsb");
         else if (kind == 1)

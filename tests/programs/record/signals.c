@@ -365,7 +365,7 @@ CASE(from_children_and_pipes)
 CASE(stopped_and_continued)
 {
     pid_t parent = getpid(), child = start_child();
-    while (!child) {
+    for (int i = 0; !child && i < 20000; i++) {
         usleep(5000);
         kill(parent, SIGCONT);
     }

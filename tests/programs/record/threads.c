@@ -127,7 +127,8 @@ CASE(barriers_and_spin_locks)
 CASE(futex_operations)
 {
     uint32_t first = 0, second = 5;
-    CHECK(!syscall(SYS_futex, &first, FUTEX_WAKE_OP, 1, 1, &second, FUTEX_OP(FUTEX_OP_ADD, 2, 0, 0)));
+    CHECK(
+        !syscall(SYS_futex, &first, FUTEX_WAKE_OP, 1, 1, &second, FUTEX_OP(FUTEX_OP_ADD, 2, 0, 0)));
     CHECK(second == 7 && !syscall(SYS_futex, &first, FUTEX_LOCK_PI, 0, NULL));
     CHECK(first == (uint32_t)gettid() && !syscall(SYS_futex, &first, FUTEX_UNLOCK_PI) && !first);
     FAILS(syscall(SYS_futex, &first, FUTEX_WAIT, 0, &(struct timespec){0, 1000}), ETIMEDOUT);
