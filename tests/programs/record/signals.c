@@ -229,7 +229,7 @@ CASE(escapes_from_any_loop)
     while (hits < 12) {
         memset(big, (int)progress++, sizeof big);
         getppid();
-        SHOW(time(NULL) + big[progress % PAGE]);
+        trail += time(NULL) + big[progress % PAGE];
     }
     SHOW(trail);
 }
