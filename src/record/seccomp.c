@@ -109,6 +109,12 @@ static const struct need needs[] = {
     TRIED_FOR(splice, tee, SOME_FD, SOME_FD, SOME_SIZE),
     TRIED_FOR(splice, read, SOME_FD, SOME_ADDRESS, SOME_SIZE),
     TRIED_FOR(shmat, shmctl, 1, 2 /* IPC_STAT */, SOME_ADDRESS),
+    TRIED_FOR(splice, recvfrom, SOME_FD, SOME_ADDRESS, SOME_SIZE, MSG_PEEK | MSG_DONTWAIT),
+    TRIED_FOR(mmap, readlink, SOME_ADDRESS, SOME_ADDRESS, SOME_SIZE),
+    TRIED_FOR(mmap, newfstatat, (uint64_t)AT_FDCWD, SOME_ADDRESS, SOME_ADDRESS),
+    TRIED_FOR(mprotect, msync, SOME_ADDRESS, SOME_SIZE, MS_ASYNC),
+    TRIED_FOR(process_vm_writev, tgkill, 1, 1, 0),
+    NEEDED_FOR(sendmmsg, sendmsg, SOME_FD, SOME_ADDRESS),
 };
 
 void filters_deinit(struct filters *filters)

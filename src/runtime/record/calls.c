@@ -143,7 +143,8 @@ static void record_any(struct thread *t, struct call *call)
     if (call->number == SYS_futex)
         record_futex(t, call);
     else if (!record_stream_call(t, call) && !record_memory_call(t, call) &&
-             !record_signal_call(t, call) && !record_descriptor_call(t, call) && !record_debugging_call(t, call) && !record_process_call(t, call))
+             !record_signal_call(t, call) && !record_descriptor_call(t, call) &&
+             !record_debugging_call(t, call) && !record_process_call(t, call))
         record_by_rule(t, call);
 }
 

@@ -46,8 +46,9 @@ static bool is_own_memory(long fd)
 {
     struct stat opened, own;
     return !SYS(fstat, fd, &opened) &&
-           ((!SYS(stat, "/proc/self/mem", &own) && own.st_ino == opened.st_ino) ||
-            (!SYS(stat, "/proc/thread-self/mem", &own) && own.st_ino == opened.st_ino));
+           ((!SYS(newfstatat, AT_FDCWD, "/proc/self/mem", &own) && own.st_ino == opened.st_ino) ||
+            (!SYS(newfstatat, AT_FDCWD, "/proc/thread-self/mem", &own) &&
+             own.st_ino == opened.st_ino));
 }
 
 static void record_open(struct thread *t, const struct call *call, uint64_t name, uint64_t flags)

@@ -87,7 +87,8 @@ void quiet_file_opened(struct thread *t, int fd)
 static bool has_changed(struct quiet_file *file)
 {
     struct stat now;
-    if (!file->path[0] || SYS(stat, file->path, &now) || !is_same_file(&now, &file->status)) {
+    if (!file->path[0] || SYS(newfstatat, AT_FDCWD, file->path, &now) ||
+        !is_same_file(&now, &file->status)) {
         file->path[0] = '\0';
         return false;
     }
