@@ -1,6 +1,7 @@
 """`hindcast locks` beside bpftrace and `perf lock`: start-up, slowdown of memcached, and memory.
 
 Every tool uses only the contention and system call tracepoints, on processes started here.
+Start-up is timed with a launched program, and the rest attached to a running one.
 """
 
 import contextlib

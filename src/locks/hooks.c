@@ -5,9 +5,12 @@
 #include <bpf/libbpf.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/mount.h>
+#include <linux/perf_event.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/strings.h"
@@ -95,6 +98,35 @@ struct error *hooks_probe(const struct btf *types, enum hook_kind kind)
     if (load_empty_program(BPF_PROG_TYPE_TRACING, hook->attach_type, id))
         return NULL;
     return error_remedy(error_errno("this kernel refuses %s", hook->what), "%s", hook->if_refused);
+}
+
+// Where tracefs is not mounted, a mount that is attached nowhere serves, and ends with its use.
+static int open_in_tracefs(const char *path)
+{
+    SCOPED(close) int mounted = open("/sys/kernel/tracing", O_PATH | O_CLOEXEC);
+    int fd = openat(mounted, path, O_RDONLY | O_CLOEXEC);
+    if (fd >= 0)
+        return fd;
+    SCOPED(close) int context = (int)syscall(SYS_fsopen, "tracefs", FSOPEN_CLOEXEC);
+    if (context < 0 || syscall(SYS_fsconfig, context, FSCONFIG_CMD_CREATE, NULL, NULL, 0))
+        return -1;
+    SCOPED(close) int root = (int)syscall(SYS_fsmount, context, FSMOUNT_CLOEXEC, MOUNT_ATTR_RDONLY);
+    return openat(root, path, O_RDONLY | O_CLOEXEC);
+}
+
+int hooks_open_syscall_event(const char *name)
+{
+    SCOPED(free) char *path = xasprintf("events/syscalls/%s/id", name);
+    SCOPED(close) int fd = open_in_tracefs(path);
+    char id[16] = "";
+    if (fd < 0 || read(fd, id, sizeof id - 1) <= 0)
+        return -1;
+    struct perf_event_attr event = {.type = PERF_TYPE_TRACEPOINT,
+                                    .size = sizeof event,
+                                    .config = strtoull(id, NULL, 10),
+                                    .disabled = true};
+    // A BPF program that is attached to one CPU's event runs on all.
+    return (int)syscall(SYS_perf_event_open, &event, -1, 0, -1, PERF_FLAG_FD_CLOEXEC);
 }
 
 size_t hooks_count_programs(const char *name)

@@ -19,6 +19,9 @@ struct error *hooks_begin(struct btf **types);
 
 struct error *hooks_probe(const struct btf *types, enum hook_kind kind);
 
+// A disabled perf event for one system call's tracepoint, such as "sys_enter_futex"; or -1.
+int hooks_open_syscall_event(const char *name);
+
 // How many programs of this name are loaded, by anyone. It sees none without CAP_SYS_ADMIN.
 size_t hooks_count_programs(const char *name);
 // The programs that `hindcast dtrace` runs inside spinlock functions, and one of `hindcast locks`

@@ -24,7 +24,7 @@ DEFINE_SCOPED(btf__free, struct btf *)
 
 struct plan {
     const struct btf *types;
-    bool user, kernel, children, release_tracepoint;
+    bool user, kernel, children, release_tracepoint, futex_events;
 };
 
 void tracer_destroy(struct tracer *tracer)
@@ -33,6 +33,8 @@ void tracer_destroy(struct tracer *tracer)
         return;
     vec_each (link, &tracer->links)
         bpf_link__destroy(*link);
+    close_scoped(&tracer->futex_entry);
+    close_scoped(&tracer->futex_exit);
     ring_buffer__free(tracer->ring);
     if (tracer->control)
         munmap((void *)tracer->control, sizeof *tracer->control);
@@ -66,6 +68,13 @@ static struct error *make_plan(struct tracer *tracer, const struct btf *types,
         do_without(tracer, TAKE(calls), "only kernel locks are traced");
     if (contention)
         do_without(tracer, TAKE(contention), "only user-space locks are traced");
+    // Following children takes the tracepoints of all system calls anyway.
+    if (plan->user && !plan->children &&
+        btf__find_by_name_kind(types, "bpf_task_pt_regs", BTF_KIND_FUNC) > 0) {
+        tracer->futex_entry = hooks_open_syscall_event("sys_enter_futex");
+        tracer->futex_exit = hooks_open_syscall_event("sys_exit_futex");
+        plan->futex_events = tracer->futex_entry >= 0 && tracer->futex_exit >= 0;
+    }
     if (!plan->kernel)
         return NULL;
     SCOPED(error_free) struct error *releases = hooks_probe(types, HOOK_RELEASES);
@@ -96,7 +105,8 @@ static struct error *find_namespace(struct settings *settings)
 
 static bool is_function_hook(const struct bpf_program *program)
 {
-    return bpf_program__expected_attach_type(program) != BPF_TRACE_RAW_TP;
+    enum bpf_attach_type type = bpf_program__expected_attach_type(program);
+    return type == BPF_TRACE_FENTRY || type == BPF_TRACE_FEXIT;
 }
 
 // Which spinlock functions exist depends on the kernel's configuration.
@@ -124,7 +134,10 @@ static bool is_wanted(const struct tracer *tracer, const struct plan *plan,
         return plan->release_tracepoint;
     if (string_starts(section, "tp_btf/contention"))
         return plan->kernel;
-    return plan->user || (plan->children && string_ends(section, "sys_exit"));
+    if (string_starts(section, "tracepoint/"))
+        return plan->futex_events;
+    return (plan->user && !plan->futex_events) ||
+           (plan->children && string_ends(section, "sys_exit"));
 }
 
 // A map that cannot be made here is left to libbpf, which reports why.
@@ -230,6 +243,7 @@ struct error *tracer_load(const struct tracer_options *options, struct tracer **
     prepare_heap();
     TRY(hooks_begin(&types));
     SCOPED(tracer_destroy) struct tracer *tracer = xcalloc(1, sizeof *tracer);
+    tracer->futex_entry = tracer->futex_exit = -1;
     struct plan plan;
     TRY(make_plan(tracer, types, options, &plan));
     struct settings *settings = &tracer->settings;
@@ -268,6 +282,18 @@ static int pass_sample(void *context, void *data, size_t size)
     return (tracer->ring_allowance -= (int64_t)size) < 0 ? -1 : 0;
 }
 
+static struct bpf_link *attach(struct tracer *tracer, const struct bpf_program *program)
+{
+    if (bpf_program__type(program) != BPF_PROG_TYPE_TRACEPOINT)
+        return bpf_program__attach(program);
+    bool enters = string_ends(bpf_program__section_name(program), "sys_enter_futex");
+    int *event = enters ? &tracer->futex_entry : &tracer->futex_exit;
+    struct bpf_link *link = bpf_program__attach_perf_event(program, *event);
+    if (link)
+        *event = -1;
+    return link;
+}
+
 struct error *tracer_start(struct tracer *tracer, const struct tracer_sink *sink)
 {
     tracer->sink = *sink;
@@ -278,7 +304,7 @@ struct error *tracer_start(struct tracer *tracer, const struct tracer_sink *sink
          (program = bpf_object__next_program(tracer->object, program));) {
         if (!bpf_program__autoload(program))
             continue;
-        struct bpf_link *link = bpf_program__attach(program);
+        struct bpf_link *link = attach(tracer, program);
         if (!link)
             return error_remedy(
                 error_errno("cannot attach to %s", bpf_program__section_name(program)),

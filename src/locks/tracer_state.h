@@ -13,6 +13,7 @@ struct tracer {
     struct settings settings;
     volatile struct control *control; // shared with the programs
     int traced, waits, tallies[2], stack_nodes, kernel_stacks;
+    int futex_entry, futex_exit; // perf events, or -1; attaching hands them to the links
     uint64_t swept_at;
     string_vec limits;
     struct arena arena;

@@ -90,6 +90,16 @@ def test_hot_lock_and_its_holder_come_first(contended, case, name, kind, access)
     assert report["lost"] == 0
 
 
+@pytest.mark.parametrize("case", ["timed", "inherits", "writer", "reader"])
+def test_attaching_sees_what_launching_does(contended, spawn, case):
+    target = gated(spawn, contended, case, 60)
+    tracer = attach(spawn, target, "--json")
+    address, waited, _ = own_measure(target.communicate("\n\n")[0])
+    lock = json.loads(tracer.communicate()[0])["locks"][0]
+    assert (lock["address"], functions(lock["holders"][0])[0]) == (address, "hold_long")
+    assert lock["wait_ns"] == pytest.approx(waited, rel=0.05)
+
+
 def test_idle_waits_and_uncontended_locks_are_no_contention(contended):
     report, _ = trace(contended, "idle", 20)
     assert report["locks"] == []

@@ -211,15 +211,8 @@ static __always_inline void user_lock_released(const struct pt_regs *registers,
     tally_add(&hold, held, 0);
 }
 
-SEC("tp_btf/sys_enter")
-int on_call(__u64 *arguments)
+static __always_inline void futex_called(const struct pt_regs *registers, __u32 pid)
 {
-    if (arguments[1] != CALL_FUTEX)
-        return 0;
-    __u32 pid = current_pid();
-    if (!pid || !is_traced(pid))
-        return 0;
-    const struct pt_regs *registers = (void *)arguments[0];
     struct futex_call call = futex_call_of(registers, pid);
     struct cpu_state *cpu;
     if (call.operation == FUTEX_WAKE || call.operation == FUTEX_UNLOCK_PI) {
@@ -232,6 +225,43 @@ int on_call(__u64 *arguments)
         user_wait_begins(registers, &call, bpf_ktime_get_ns());
         leave(cpu);
     }
+}
+
+static __always_inline const struct pt_regs *own_registers(void)
+{
+    return (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
+}
+
+// These two cost other system calls a third of what on_call and on_return do.
+SEC("tracepoint/syscalls/sys_enter_futex")
+int on_futex(void)
+{
+    __u32 pid = current_pid();
+    if (pid && is_traced(pid))
+        futex_called(own_registers(), pid);
+    return 1; // 0 would hide the event from other tracers
+}
+
+SEC("tracepoint/syscalls/sys_exit_futex")
+int on_futex_return(const long *event)
+{
+    __u32 pid = current_pid();
+    if (!is_traced(pid))
+        return 1;
+    struct futex_call call = futex_call_of(own_registers(), pid);
+    if (may_wait_for_lock(&call))
+        user_wait_ends(&call, event[2]); // after the common fields and the call's number
+    return 1;
+}
+
+SEC("tp_btf/sys_enter")
+int on_call(__u64 *arguments)
+{
+    if (arguments[1] != CALL_FUTEX)
+        return 0;
+    __u32 pid = current_pid();
+    if (pid && is_traced(pid))
+        futex_called((void *)arguments[0], pid);
     return 0;
 }
 

@@ -194,7 +194,7 @@ int main(int argc, char **argv)
             hold_long();
         usleep(is("stuck") ? HOLD_US : 100);
     }
-    shared->done = true;
+    shared->done = !is("stuck");
     for (int i = 0; i < VICTIMS && !is("idle") && !is("stuck"); i++)
         is("shared") ? wait(NULL) : pthread_join(victims[i], NULL);
     printf("measure %p %ld %ld\n", mutex ? (void *)mutex : (void *)&hot_rwlock, shared->waited_ns,
