@@ -42,10 +42,12 @@ static struct error *open_process(struct heap_source *source)
     if (source->uses_eventpipe)
         return NULL;
     struct error *err = target_open(source->name, &source->options->target, &source->target);
-    if (!err || !has_socket(source->pid))
+    if ((!err && dotnet_present(source->target)) || !has_socket(source->pid))
         return err;
-    command_say("%s; using EventPipe instead", err->message);
+    command_say("%s; using EventPipe instead",
+                err ? err->message : "the runtime is built into this program, and has no DAC");
     error_free(err);
+    target_destroy(TAKE(source->target));
     source->uses_eventpipe = true;
     return NULL;
 }
@@ -143,7 +145,11 @@ static struct error *read_with_dac(struct heap_source *source, struct graph *gra
         if (!graph->totals_only && !source->options->force)
             TRY(check_own_memory(source, bound));
     }
-    return dotnet_read_graph(source->target, source->options->dac, graph);
+    struct error *err = dotnet_read_graph(source->target, source->options->dac, graph);
+    if (!err || !source->pid || clr_if_open(source->target) || !has_socket(source->pid))
+        return err;
+    SCOPED(free) char *remedy = TAKE(err->remedy);
+    return error_remedy(err, "%s; or add --eventpipe, which needs no DAC", remedy ? remedy : "");
 }
 
 static struct error *read_with_eventpipe(struct heap_source *source, struct graph *graph)

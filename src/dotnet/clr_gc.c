@@ -211,6 +211,30 @@ static void disguise(struct clr *clr, uint64_t address, uint32_t value)
     clr_forget_memory(clr);
 }
 
+static bool is_heap(struct clr *clr, uint64_t address)
+{
+    uint64_t fill[FILL_POINTERS];
+    bool is_sound =
+        address && DAC_CALL(clr->dac, clr->sos8, SOS8_SERVER_FINALIZATION, DAC_VALUE(address),
+                            DAC_VALUE(FILL_POINTERS), DAC_OUT(&fill), DAC_UNWANTED);
+    for (size_t i = 1; is_sound && i < FILL_POINTERS; i++)
+        is_sound = fill[i - 1] && fill[i - 1] <= fill[i];
+    return is_sound;
+}
+
+// For dumps without thread names. Retired heaps stay in the list, after those in use, and there
+// are fewer of them than threads.
+static uint32_t count_listed_heaps(struct clr *clr, uint64_t variable, uint32_t known)
+{
+    uint64_t heaps[HEAP_LIMIT];
+    uint32_t most = (uint32_t)MIN(clr->view->threads.count, (size_t)HEAP_LIMIT);
+    disguise(clr, variable, most);
+    DAC_CALL(clr->dac, clr->sos, SOS_SERVER_HEAPS, DAC_VALUE(most), DAC_OUT(&heaps), DAC_UNWANTED);
+    while (known < most && is_heap(clr, heaps[known]))
+        known++;
+    return known;
+}
+
 // Each of the server collector's heaps has a handle table, which stays in use when the collector
 // retires the heap. The DAC reads only as many tables as there are heaps now, so it is shown the
 // number that there can be: one for each of the collector's threads.
@@ -219,12 +243,15 @@ static void show_all_heaps(struct clr *clr, const struct clr_gc *gc)
     uint32_t most = 0;
     vec_each (thread, &clr->view->threads)
         most += string_equal(thread->name, ".NET Server GC");
-    if (!gc->is_server || most <= gc->heaps.count)
+    if (!gc->is_server || most == gc->heaps.count)
         return;
     struct dacp_gc state;
     disguise(clr, 0, 0);
     DAC_CALL(clr->dac, clr->sos, SOS_GC, DAC_OUT(&state));
-    disguise(clr, dac_last_word(clr->dac), most);
+    uint64_t variable = dac_last_word(clr->dac);
+    if (most < gc->heaps.count)
+        most = count_listed_heaps(clr, variable, (uint32_t)gc->heaps.count);
+    disguise(clr, variable, most);
     if (!DAC_CALL(clr->dac, clr->sos, SOS_GC, DAC_OUT(&state)) || state.heap_count != most)
         disguise(clr, 0, 0);
 }

@@ -8,7 +8,8 @@
 #include "dotnet/clr_roots.h"
 
 enum {
-    ATTEMPTS = 3 // a running process can be caught in the middle of rewriting an object
+    ATTEMPTS = 3, // a running process can be caught in the middle of rewriting an object
+    LEAST_COUNTED_HEAP = 32 << 20,
 };
 
 struct reading {
@@ -49,6 +50,24 @@ static struct error *check_heap_is_held(struct reading *reading)
                   missing > total / 2 ? "has no heap" : "lacks part of the heap", missing, total),
         "it is a mini dump or was cut short; take one with `hindcast dump PID -o FILE` or "
         "`createdump --withheap`");
+}
+
+// Page faults of ours would be half of the pause. So the objects are first counted in the running
+// process, which is good enough for making room.
+static void make_room(struct clr *clr, struct graph *graph)
+{
+    DEFER(clr_gc_deinit) struct clr_gc gc = {0};
+    SCOPED(error_free) struct error *err = clr_read_gc(clr, &gc);
+    uint64_t bytes = 0, objects = 0;
+    vec_each (segment, &gc.segments)
+        bytes += segment->end - segment->start;
+    if (err || bytes < LEAST_COUNTED_HEAP)
+        return;
+    DEFER(graph_deinit) struct graph totals = {.totals_only = true};
+    clr_walk_heap(clr, &gc, &(struct clr_walk){.graph = &totals});
+    vec_each (type, &totals.types)
+        objects += graph_type_total(type).count;
+    graph_reserve(graph, objects + objects / 32, objects + objects / 2);
 }
 
 static struct error *read_paused(struct reading *reading)
@@ -163,6 +182,8 @@ static struct error *attempt(struct clr *clr, struct graph *graph, struct clr_mo
         clr_refresh(clr);
     if (!graph->totals_only)
         clr_roots_prepare(clr, &reading.roots);
+    if (!graph->totals_only && clr->target->runs_on)
+        make_room(clr, graph);
     TRY(read_paused(&reading));
     uint64_t false_type = name_types(clr, graph);
     TRY(clr_check(clr));

@@ -106,6 +106,8 @@ static const char *collector_in(const struct region *region)
     };
     if (!region->path)
         return region->start >> GO_ARENAS_SHIFT == GO_ARENAS ? "Go" : NULL;
+    if (string_starts(region->path, DOUBLE_MAPPER))
+        return ".NET"; // also where it is built into the program
     for (size_t i = 0; i < COUNT_OF(runtimes); i++)
         if (wildcard_match(runtimes[i][0], path_basename(region->path), false))
             return runtimes[i][1];

@@ -173,4 +173,4 @@ def test_a_target_that_exits(spawn):
     child.kill()
     output, message = leak.communicate(timeout=120)
     assert leak.returncode == 1 and not output
-    assert "exited" in message or "no process" in message
+    assert any(words in message for words in ("exited", "ended", "no process", "no such process"))

@@ -4,8 +4,9 @@ import os
 import subprocess
 
 import pytest
-from support import HINDCAST, dotnet, hindcast, hindcast_json, observed
+from support import HINDCAST, dotnet, hindcast, hindcast_json, observed, read_until
 from support.dotnet import heap_types
+from support.targets import only_child, require_launcher
 
 HELD_ONCE = (
     "ChainEnd OnStack InThreadStatic InGenericStatic InGenericThreadStatic InStructStatic "
@@ -43,6 +44,12 @@ def test_counts_are_the_program_s(zoo, route):
     live = heap_types(zoo[route], "--live")
     assert counts(live) == ALIVE
     assert live["Zoo.Lion"]["bytes"] == 56 * 1000
+
+
+def test_no_route_loses_handles(zoo):
+    """The server collector retires heaps, whose handles stay; createdump names no threads."""
+    texts = [dotnet.sos(zoo[route], "gchandles -stat") for route in ("core", "createdump")]
+    assert texts[0].partition("Handles:")[2] == texts[1].partition("Handles:")[2] != ""
 
 
 def test_generations_and_runtime(zoo):
@@ -107,6 +114,20 @@ def test_eventpipe_takes_over_where_ptrace_is_denied(spawn):
     if not seized:
         pytest.skip("ptrace is not permitted here")
     assert "using EventPipe instead" in result.stderr and "1,000" in result.stdout
+
+
+def test_a_single_file_program(spawn, tmp_path):
+    child = spawn(dotnet.single_file("Zoo.cs", tmp_path), env=dotnet.environment())
+    read_until(child, "ready")
+    assert counts(heap_types(child.pid)) == ALIVE
+
+
+def test_a_process_in_a_container(spawn):
+    launcher = require_launcher("unshare", "--pid", "--mount-proc", "--fork")
+    child = spawn(*launcher, *dotnet.command("Zoo.cs"), env=dotnet.environment())
+    read_until(child, "ready")
+    for route in ("--live", "--eventpipe"):
+        assert counts(heap_types(only_child(child), route)) == ALIVE
 
 
 def test_the_dac_needs_no_socket(spawn):

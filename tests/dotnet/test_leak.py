@@ -78,7 +78,7 @@ OTHERS |= {
 HEALTHY = {
     "Leaks": "disposed,batches",
     "Variants": "channel,inflight,popular,expiring,large",
-    "Office": "garbage,window,rebuild,weak,weaklist,pooled,timeouts,finalized,quiet,"
+    "Office": "garbage,window,rebuild,weak,weaklist,pooled,timeouts,finalized,quiet,background,"
     "lazy fixed,notify fixed,lease fixed,drafts fixed,pictures fixed",
     "Hosted": "limited,scoped,flushed,ring",
 }

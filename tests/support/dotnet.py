@@ -12,6 +12,7 @@ import json
 import os
 import re
 import shutil
+import struct
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -193,3 +194,34 @@ def address_of(target, name):
     rows = [line.split() for line in sos(target, f"dumpheap -stat -type {name}").splitlines()]
     table = next(row[0] for row in rows if row[3:] == [name])
     return sos(target, f"dumpheap -short -mt {table}").split()[0]
+
+
+def single_file(source, folder):
+    """A program published as a single file, which has the runtime built in."""
+    found, assembly = runtime(), compile_program(source)
+    hosts = sorted(found.host.parent.glob(f"packs/*/{DEFAULT}.*/runtimes/*/native/singlefilehost"))
+    if not hosts:
+        pytest.skip("this SDK has no single-file host")
+    options = {"includedFrameworks": [{"name": CORE, "version": found.core.name}]}
+    configuration = folder / f"{assembly.stem}.runtimeconfig.json"
+    configuration.write_text(json.dumps({"runtimeOptions": options}))
+    libraries = [assembly, *found.core.glob("*.dll")]
+    target = {"app/1": {"runtime": {library.name: {} for library in libraries}}}
+    project = {"app/1": {"type": "project", "serviceable": False, "sha512": ""}}
+    needs = {"runtimeTarget": {"name": "any"}, "targets": {"any": target}, "libraries": project}
+    (folder / f"{assembly.stem}.deps.json").write_text(json.dumps(needs))
+    blank = hashlib.sha256(b"foobar").hexdigest().encode()  # where the SDK puts the name
+    name = assembly.name.encode().ljust(len(blank), b"\0")
+    data, entries = bytearray(hosts[-1].read_bytes().replace(blank, name)), b""
+    marker = data.index(bytes.fromhex("8b1202b96a612038"))  # after the address of the header
+    for library in libraries:
+        data += bytes(-len(data) % 4096)
+        entries += struct.pack("<3QBB", len(data), library.stat().st_size, 0, 1, len(library.name))
+        entries += library.name.encode()
+        data += library.read_bytes()
+    struct.pack_into("<Q", data, marker - 8, len(data))
+    data += struct.pack("<3I2p40x", 6, 0, len(libraries), b"x") + entries
+    host = folder / assembly.stem
+    host.write_bytes(data)
+    host.chmod(0o700)
+    return host

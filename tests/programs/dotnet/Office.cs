@@ -205,6 +205,12 @@ static class Program
                 break;
             case "timeouts": _ = Handle(new Ticket(), 6000); break;
             case "finalized": File.OpenRead("/dev/null").ReadByte(); break;
+            case "background":
+                for (int n = 0; n < 20; n++)
+                    Staff[Random.Shared.Next(Staff.Count)] = new Employee(n, new string('e', 10), new() { "new" });
+                if (i % 4 == 0) Published = new(Random.Shared.Next(11_000, 90_000));
+                if (i % 10 == 0) GC.Collect(2, GCCollectionMode.Forced, blocking: false);
+                break;
             case "quiet": break;
             default: throw new ArgumentException(name);
         }
