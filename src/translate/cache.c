@@ -162,6 +162,14 @@ struct label *cache_find(struct cache *cache, uint64_t pc, bool is_step)
     return label && label->unit ? label : NULL;
 }
 
+bool cache_has_jump(struct cache *cache, uint64_t pc, uint64_t start, uint64_t end)
+{
+    for (const struct link *link = label_at(cache, pc, false)->incoming; link; link = link->next)
+        if (link->from->labels && link->from->start >= start && link->from->start < end)
+            return true;
+    return false;
+}
+
 struct unit *cache_add_unit(struct cache *cache, uint64_t start, uint64_t end)
 {
     struct unit *unit = ARENA_NEW(&cache->arena, struct unit);
@@ -358,6 +366,12 @@ static bool drop_unit(struct cache *cache, struct unit *unit)
             return false;
     }
     return true;
+}
+
+void cache_drop_unit(struct cache *cache, struct unit *unit)
+{
+    if (!drop_unit(cache, unit))
+        cache_flush(cache);
 }
 
 static bool invalidate_page(struct cache *cache, struct code_page *page, uint64_t start,

@@ -57,6 +57,9 @@ void cache_make_room(struct cache *cache);
 
 // Only labels that have a translation.
 struct label *cache_find(struct cache *cache, uint64_t pc, bool is_step);
+// Whether a unit that begins in the range jumps to the pc.
+bool cache_has_jump(struct cache *cache, uint64_t pc, uint64_t start, uint64_t end);
+void cache_drop_unit(struct cache *cache, struct unit *unit);
 struct unit *cache_add_unit(struct cache *cache, uint64_t start, uint64_t end);
 struct label *cache_add_label(struct cache *cache, struct unit *unit, uint64_t pc, bool is_step);
 // Once the unit's labels have their addresses: aims the jumps that have been waiting for them.

@@ -3,13 +3,12 @@
 enum {
     LOOP_ALIGNMENT = 32,
     MOST_PADDING = 24,
+    LONGEST_JOINED_LOOP = 256,
 };
 
 struct slot {
     struct instruction instruction;
     bool starts_block, starts_loop, follows_call;
-    // A branch that a thread once resumed at. It is translated again, to stay with its cover.
-    bool is_translated;
     struct label *label;
 };
 
@@ -51,6 +50,20 @@ static bool in_vdso(const struct builder *b, uint64_t pc)
     return pc >= b->options->vdso_code.start && pc < b->options->vdso_code.end;
 }
 
+// False if the unit must end where another begins. A loop that was first entered in its middle would
+// then stay in pieces, at a jump each, so its head takes the later pieces over.
+static bool make_way(const struct builder *b, uint64_t pc)
+{
+    struct label *label = cache_find(b->cache, pc, false);
+    if (!label)
+        return true;
+    uint64_t head = b->source->pc;
+    if (label->unit->start != pc || !cache_has_jump(b->cache, head, pc, head + LONGEST_JOINED_LOOP))
+        return false;
+    cache_drop_unit(b->cache, label->unit);
+    return true;
+}
+
 // Reads on past branches and calls: most of that code will run, and a request costs more.
 static void plan_instructions(const struct builder *b, struct plan *plan)
 {
@@ -60,8 +73,7 @@ static void plan_instructions(const struct builder *b, struct plan *plan)
     while (plan->count < (b->is_step ? 1 : UNIT_MAX_INSTRUCTIONS)) {
         struct slot *slot = &plan->slots[plan->count];
         size_t offset = plan->end - source->pc;
-        slot->is_translated = plan->count && cache_find(b->cache, plan->end, false);
-        if ((slot->is_translated && slot[-1].instruction.shape.cover == COVER_NONE) ||
+        if ((plan->count && !make_way(b, plan->end)) ||
             (in_vdso(b, plan->end) && map_find(&b->options->vdso, plan->end)))
             return;
         if (!instruction_skim(&b->cache->shapes, plan->end, source->bytes + offset,
@@ -70,9 +82,6 @@ static void plan_instructions(const struct builder *b, struct plan *plan)
         slot->follows_call = plan->count && is_call(&slot[-1].instruction);
         slot->starts_block = !plan->count || slot->follows_call || probe_at(b, plan->end);
         slot->starts_loop = false;
-        if (slot->is_translated &&
-            (slot->starts_block || slot->instruction.kind != INSTRUCTION_BRANCH))
-            return;
         plan->end += slot->instruction.length;
         plan->count++;
         if (!instruction_falls_through(&slot->instruction) ||
@@ -88,7 +97,7 @@ static void plan_blocks(struct plan *plan)
         if (target < plan->slots[0].instruction.pc || target >= plan->end)
             continue;
         for (size_t j = 0; j < plan->count; j++) {
-            if (plan->slots[j].instruction.pc == target && !plan->slots[j].is_translated) {
+            if (plan->slots[j].instruction.pc == target) {
                 plan->slots[j].starts_block = true;
                 plan->slots[j].starts_loop |= j <= i;
             }
