@@ -88,6 +88,7 @@ enum table {
 
 struct tables {
     uint64_t slot[TABLE_COUNT][TABLE_SLOTS];
+    uint16_t first_return[TABLE_SLOTS]; // the next 16 bits of the target that heads each chain
     uint8_t unwatched[TABLE_SLOTS]; // 0 where an access with these low bits may hit a watchpoint
 };
 
@@ -135,9 +136,9 @@ enum exit_kind {
     EXIT_WATCH, // the instruction may touch watched memory
 };
 
-// The `detail` of a tick whose page is private and allows every access.
-enum {
-    TICK_GUARDABLE = 1
+enum tick_detail {
+    TICK_GUARDABLE = 1, // its page is private and allows every access
+    TICK_RETURN = 2,
 };
 
 enum probe {
@@ -190,6 +191,7 @@ struct __attribute__((packed)) exit_record {
 enum request_kind {
     REQUEST_TRANSLATE,  // struct translate_request; answers enum translate_answer, address
     REQUEST_INVALIDATE, // start, end: the code or the zones there are about to go
+    REQUEST_PROMOTE, // pc: a busy target of returns, to be checked first. Drops no code
     REQUEST_FIRST_OWN,  // recording and replay number their own from here
 };
 

@@ -18,7 +18,7 @@ struct link {
 
 // One check in a table slot's chain.
 struct entry {
-    uint64_t address;
+    uint64_t pc, address;
     struct emitter mismatch; // the operand of the jump to the next check
     struct entry *next;
 };
@@ -104,11 +104,18 @@ static bool is_full(const struct zone *zone)
                              zone->mark_count > MARK_LIMIT);
 }
 
-void cache_make_room(struct cache *cache)
+static bool any_is_full(const struct cache *cache)
 {
     for (size_t i = 0; i < ZONE_COUNT; i++)
         if (is_full(&cache->zones[i]))
-            cache_flush(cache);
+            return true;
+    return false;
+}
+
+void cache_make_room(struct cache *cache)
+{
+    if (any_is_full(cache))
+        cache_flush(cache);
 }
 
 static struct zone *zone_at(struct cache *cache, uint64_t address)
@@ -296,6 +303,25 @@ static void aim_along_chain(struct cache *cache, struct emitter operand, const s
     aim_anywhere(cache, operand, next ? next->address : zone->table_miss[table]);
 }
 
+static void set_first(struct cache *cache, enum table table, uint64_t pc, struct entry *first)
+{
+    struct tables *tables = cache->home->tables;
+    tables->slot[table][pc % TABLE_SLOTS] =
+        first ? first->address : home_table_miss(cache->home, table);
+    if (first && table == TABLE_RETURN)
+        tables->first_return[pc % TABLE_SLOTS] = (uint16_t)(first->pc / TABLE_SLOTS);
+}
+
+static void add_entry(struct cache *cache, struct label *label, enum table table,
+                      struct entry *entry)
+{
+    union map_value *head = map_slot(&cache->chains, chain_key(table, label->pc));
+    entry->next = head->pointer;
+    head->pointer = label->entry[table] = entry;
+    aim_along_chain(cache, entry->mismatch, entry->next, table);
+    set_first(cache, table, label->pc, entry);
+}
+
 // rcx = r11 - pc + bias
 static void emit_difference(struct emitter *e, uint64_t pc, unsigned bias)
 {
@@ -311,15 +337,12 @@ static void emit_difference(struct emitter *e, uint64_t pc, unsigned bias)
 void cache_emit_entry(struct cache *cache, struct zone *zone, struct label *label, enum table table)
 {
     struct emitter *e = &zone->hot;
-    union map_value *head = map_slot(&cache->chains, chain_key(table, label->pc));
     struct entry *entry = ARENA_NEW(&cache->arena, struct entry);
-    entry->next = head->pointer;
-    head->pointer = label->entry[table] = entry;
-
     uint64_t mismatch = e->address;
+    entry->pc = label->pc;
     entry->mismatch = emit_jump(e, CONDITION_ALWAYS);
-    aim_along_chain(cache, entry->mismatch, entry->next, table);
-    cache->home->tables->slot[table][label->pc % TABLE_SLOTS] = entry->address = e->address;
+    entry->address = e->address;
+    add_entry(cache, label, table, entry);
     emit_difference(e, label->pc, cache->loop_is_fast);
     if (cache->loop_is_fast) {
         aim_short(emit_short(e, OP_LOOP), mismatch);
@@ -339,8 +362,7 @@ static bool remove_entry(struct cache *cache, struct label *label, enum table ta
     union map_value *head = map_find(&cache->chains, chain_key(table, label->pc));
     if (head->pointer == gone) {
         head->pointer = gone->next;
-        cache->home->tables->slot[table][label->pc % TABLE_SLOTS] =
-            gone->next ? gone->next->address : home_table_miss(cache->home, table);
+        set_first(cache, table, label->pc, gone->next);
         return true;
     }
     struct entry *before = head->pointer;
@@ -351,6 +373,14 @@ static bool remove_entry(struct cache *cache, struct label *label, enum table ta
         return false;
     aim_along_chain(cache, before->mismatch, gone->next, table);
     return true;
+}
+
+void cache_promote(struct cache *cache, uint64_t pc)
+{
+    struct label *label = cache_find(cache, pc, false);
+    struct entry *entry = label ? label->entry[TABLE_RETURN] : NULL;
+    if (entry && !any_is_full(cache) && remove_entry(cache, label, TABLE_RETURN))
+        add_entry(cache, label, TABLE_RETURN, entry);
 }
 
 // False if the exits that take the place of its links do not fit.

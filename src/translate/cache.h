@@ -83,3 +83,4 @@ void cache_link(struct cache *cache, const struct unit *from, struct emitter ope
 // Emits the check that lets indirect branches reach the label. The label's code must follow.
 void cache_emit_entry(struct cache *cache, struct zone *zone, struct label *label,
                       enum table table);
+void cache_promote(struct cache *cache, uint64_t pc); // see REQUEST_PROMOTE

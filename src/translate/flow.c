@@ -87,7 +87,8 @@ static struct emitter build_tick_exit(struct builder *b, const struct instructio
                                       enum exit_kind kind)
 {
     bool guardable = b->source->guardable && page_down(instruction->pc) == page_down(b->source->pc);
-    return build_exit(b, b->cold, instruction, kind, guardable ? TICK_GUARDABLE : 0);
+    unsigned detail = instruction->kind == INSTRUCTION_RETURN ? TICK_RETURN : 0;
+    return build_exit(b, b->cold, instruction, kind, detail | (guardable ? TICK_GUARDABLE : 0));
 }
 
 // jrcxz reaches only 127 bytes, so it goes through a jump at the hot end.

@@ -316,6 +316,9 @@ struct error *translator_serve(struct translator *translator)
     const struct control *control = translator->cache.home->control;
     if (control->request == REQUEST_TRANSLATE)
         return serve_translation(translator);
-    translator_invalidate(translator, control->word[0], control->word[1]);
+    if (control->request == REQUEST_PROMOTE)
+        cache_promote(&translator->cache, control->word[0]);
+    else
+        translator_invalidate(translator, control->word[0], control->word[1]);
     return NULL;
 }

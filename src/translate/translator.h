@@ -30,7 +30,7 @@ struct translator {
 struct translator *translator_create(struct home *home, struct guest *guest, bool replay);
 void translator_destroy(struct translator *translator);
 
-// Puts the answer to a pending REQUEST_TRANSLATE or REQUEST_INVALIDATE in its place.
+// Puts the answer to a pending request of enum request_kind in its place.
 struct error *translator_serve(struct translator *translator);
 
 // Forgets the code in a range, and gives up any zone there.

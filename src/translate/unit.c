@@ -50,15 +50,17 @@ static bool in_vdso(const struct builder *b, uint64_t pc)
     return pc >= b->options->vdso_code.start && pc < b->options->vdso_code.end;
 }
 
-// False if the unit must end where another begins. A loop that was first entered in its middle would
-// then stay in pieces, at a jump each, so its head takes the later pieces over.
-static bool make_way(const struct builder *b, uint64_t pc)
+// False if the unit must end where another begins. That costs a jump, so it takes over two kinds:
+// one where a thread merely resumed, and the rest of a loop that was first entered in its middle.
+static bool make_way(const struct builder *b, const struct instruction *before, uint64_t pc)
 {
     struct label *label = cache_find(b->cache, pc, false);
     if (!label)
         return true;
     uint64_t head = b->source->pc;
-    if (label->unit->start != pc || !cache_has_jump(b->cache, head, pc, head + LONGEST_JOINED_LOOP))
+    bool was_resumed_at = !label->incoming && !is_call(before);
+    if (label->unit->start != pc ||
+        !(was_resumed_at || cache_has_jump(b->cache, head, pc, head + LONGEST_JOINED_LOOP)))
         return false;
     cache_drop_unit(b->cache, label->unit);
     return true;
@@ -73,7 +75,7 @@ static void plan_instructions(const struct builder *b, struct plan *plan)
     while (plan->count < (b->is_step ? 1 : UNIT_MAX_INSTRUCTIONS)) {
         struct slot *slot = &plan->slots[plan->count];
         size_t offset = plan->end - source->pc;
-        if ((plan->count && !make_way(b, plan->end)) ||
+        if ((plan->count && !make_way(b, &slot[-1].instruction, plan->end)) ||
             (in_vdso(b, plan->end) && map_find(&b->options->vdso, plan->end)))
             return;
         if (!instruction_skim(&b->cache->shapes, plan->end, source->bytes + offset,

@@ -7,6 +7,7 @@ enum {
     CHAOS_POLL_BITS = 12,
     MOST_STEPS_BEFORE_SWITCH = 24,
     POLL_TIME_CYCLES = 16000000,
+    PROMOTION_PAUSE_CYCLES = 4000, // for each one so far
     VOLATILE_CODE_AHEAD = 256,
 };
 
@@ -82,17 +83,34 @@ static void preempt(struct thread *t)
     thread_continue(t);
 }
 
+// New entries go to the front of their chains, and in a large program they bury the busy ones.
+// Two busy targets may share a slot for good, so the pause between requests grows.
+static void promote_return(struct thread *t)
+{
+    static uint64_t promotions, pause_end;
+    uint64_t target;
+    if (!guest_read(&target, t->cpu.gpr[RSP], sizeof target) ||
+        TABLES->first_return[target % TABLE_SLOTS] == (uint16_t)(target / TABLE_SLOTS) ||
+        __builtin_ia32_rdtsc() < pause_end)
+        return;
+    CONTROL->word[0] = target;
+    ask_or_end(t, REQUEST_PROMOTE);
+    pause_end = __builtin_ia32_rdtsc() + ++promotions * PROMOTION_PAUSE_CYCLES;
+}
+
 static void exit_tick(struct thread *t, const struct exit_record *record)
 {
     t->place = PLACE_TICK;
     clock_untake(record);
     refill(counter_for(record->pc));
+    if (record->detail & TICK_RETURN)
+        promote_return(t);
     if (time_is_due(POLL_TIME_CYCLES)) {
         log_interrupt(t);
         log_time();
     }
     if (t->attention || must_end() || keyframe_is_due() ||
-        (record->detail == TICK_GUARDABLE && guard_if_hot(t)))
+        (record->detail & TICK_GUARDABLE && guard_if_hot(t)))
         thread_continue(t);
     else if (slice_is_over())
         preempt(t);
