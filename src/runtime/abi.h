@@ -61,6 +61,7 @@ struct hot {
     uint64_t leave;   // address of the way into the runtime
     uint64_t scratch; // a register that stands in for a memory operand
     uint64_t address; // the value that it gets
+    uint64_t effort;  // left for comparing code, before the next EXIT_SAMPLE
     uint32_t steps;   // instructions since the last tick, in code that counts them
 };
 
@@ -117,7 +118,7 @@ enum exit_kind {
     EXIT_MISS = EXIT_MISS_NUMBER, // hot.target is not in the table `detail`
     EXIT_LINK,                    // a direct jump's target has no translation yet
     EXIT_STALE,                   // the guest's code has changed
-    EXIT_TICK,                    // a counter ran out; `link` tries the tick again
+    EXIT_TICK,                    // a counter ran out, at a return if `detail`; `link` tries again
     EXIT_TICK_TAKEN,              // the same, but the counter reads 0 and `link` is past the tick
     EXIT_STEP,                    // one instruction has run; `detail` is 1 if it ticks
     EXIT_STEP_INDIRECT,           // the same, and it went to hot.target
@@ -131,14 +132,10 @@ enum exit_kind {
     EXIT_ACCESS, // put the operand's address in hot.address, and go on at `link`
     EXIT_COMMIT, // that instruction has written
     EXIT_STRING, // a string instruction that may touch volatile memory; `link` runs it as it is
+    EXIT_SAMPLE, // of comparing: the operand is a private page that allows every access
     // Only in a replay. Both go on at `link`.
     EXIT_PROBE, // `detail` holds enum probe
     EXIT_WATCH, // the instruction may touch watched memory
-};
-
-enum tick_detail {
-    TICK_GUARDABLE = 1, // its page is private and allows every access
-    TICK_RETURN = 2,
 };
 
 enum probe {
@@ -191,7 +188,7 @@ struct __attribute__((packed)) exit_record {
 enum request_kind {
     REQUEST_TRANSLATE,  // struct translate_request; answers enum translate_answer, address
     REQUEST_INVALIDATE, // start, end: the code or the zones there are about to go
-    REQUEST_PROMOTE, // pc: a busy target of returns, to be checked first. Drops no code
+    REQUEST_PROMOTE,    // pc: a busy target of returns, to be checked first. Drops no code
     REQUEST_FIRST_OWN,  // recording and replay number their own from here
 };
 

@@ -177,6 +177,23 @@ static void restore_after_comparison(struct builder *b, struct emitter *e)
     emit_memory(e, OP_LOAD, true, R11, HOT_FIELD(b->cache, r11));
 }
 
+// Shows the runtime where comparing costs most. The flags have been saved.
+static void build_sample(struct builder *b, uint64_t pc, uint64_t size, uint64_t retry)
+{
+    enum {
+        SUBTRACT = 5,
+        FIXED_EFFORT = 32, // in bytes compared
+    };
+    struct operand page = memory_at(NO_REGISTER, (int64_t)b->source->guardable);
+    emit_memory(b->hot, OP_GROUP_ADD, true, SUBTRACT, HOT_FIELD(b->cache, effort));
+    emit_number(b->hot, FIXED_EFFORT + size, 4);
+    aim(emit_jump(b->hot, CONDITION_CARRY), b->cold->address);
+    restore_after_comparison(b, b->cold);
+    cache_resume_at(
+        exit_with_operands(b, b->cold, &(struct instruction){.pc = pc}, EXIT_SAMPLE, 0, &page, 1),
+        retry);
+}
+
 void build_comparison(struct builder *b, uint64_t start, uint64_t end)
 {
     enum {
@@ -186,6 +203,7 @@ void build_comparison(struct builder *b, uint64_t start, uint64_t end)
     };
     struct emitter *e = b->hot;
     uint64_t stale = b->cold->address, offset = start - b->source->pc, size = end - start;
+    uint64_t retry = e->address;
     restore_after_comparison(b, b->cold);
     build_exit(b, b->cold, &(struct instruction){.pc = start}, EXIT_STALE,
                b->is_step ? TABLE_STEP : TABLE_COUNT);
@@ -194,6 +212,8 @@ void build_comparison(struct builder *b, uint64_t start, uint64_t end)
     emit_memory(e, OP_STORE, true, R11, HOT_FIELD(b->cache, r11));
     emit_memory(e, OP_STORE, true, RCX, HOT_FIELD(b->cache, rcx));
     EMIT(e, 0x9f, 0x0f, 0x90, 0xc0); // lahf; seto al
+    if (b->source->guardable && !b->options->replay && !b->is_step)
+        build_sample(b, start, size, retry);
     build_mark(b, start, true, RAX);
     for (unsigned place = 0; place < 2 && b->source->compare_at[place]; place++) {
         emit_constant(e, R11, b->source->compare_at[place] + offset);

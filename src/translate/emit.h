@@ -13,6 +13,7 @@ struct emitter {
 };
 
 enum opcode {
+    OP_GROUP_ADD = 0x81,
     OP_STORE = 0x89,
     OP_LOAD = 0x8b,
     OP_LEA = 0x8d,
@@ -23,6 +24,7 @@ enum opcode {
 };
 
 enum condition {
+    CONDITION_CARRY = 2,
     CONDITION_ZERO = 4,
     CONDITION_NOT_ZERO = 5,
     CONDITION_ALWAYS = 16,

@@ -4,7 +4,6 @@
 #include "translate/builder.h"
 
 enum {
-    OP_GROUP_ADD = 0x81,
     OP_RETURN_AND_POP = 0xc2,
     OP_STORE_CONSTANT = 0xc7,
     OP_GROUP_FF = 0xff,
@@ -83,14 +82,6 @@ static struct emitter try_tick(struct builder *b, const struct instruction *inst
     return emit_short(b->hot, OP_JRCXZ);
 }
 
-static struct emitter build_tick_exit(struct builder *b, const struct instruction *instruction,
-                                      enum exit_kind kind)
-{
-    bool guardable = b->source->guardable && page_down(instruction->pc) == page_down(b->source->pc);
-    unsigned detail = instruction->kind == INSTRUCTION_RETURN ? TICK_RETURN : 0;
-    return build_exit(b, b->cold, instruction, kind, detail | (guardable ? TICK_GUARDABLE : 0));
-}
-
 // jrcxz reaches only 127 bytes, so it goes through a jump at the hot end.
 static void catch_expiry(struct builder *b, const struct instruction *instruction,
                          struct emitter expired, uint64_t retry, bool r11_spilled)
@@ -100,7 +91,8 @@ static void catch_expiry(struct builder *b, const struct instruction *instructio
     unspill(b, b->cold, RCX);
     if (r11_spilled)
         unspill(b, b->cold, R11);
-    cache_resume_at(build_tick_exit(b, instruction, EXIT_TICK), retry);
+    bool is_return = instruction->kind == INSTRUCTION_RETURN;
+    cache_resume_at(build_exit(b, b->cold, instruction, EXIT_TICK, is_return), retry);
 }
 
 static void push_return_address(struct builder *b, const struct instruction *call)
@@ -259,7 +251,7 @@ bool build_covered_branch(struct builder *b, const struct instruction *cover,
         emit_memory(b->hot, OP_GROUP_FF, true, FF_DECREMENT, counter_of(b, branch));
         aim(emit_jump(b->hot, CONDITION_ZERO), b->cold->address);
         build_copy(b, b->cold, cover);
-        struct emitter link = build_tick_exit(b, branch, EXIT_TICK_TAKEN);
+        struct emitter link = build_exit(b, b->cold, branch, EXIT_TICK_TAKEN, 0);
         build_copy(b, b->hot, cover);
         cache_resume_at(link, b->hot->address);
         restart_steps(b);

@@ -184,7 +184,8 @@ static enum translate_answer fetch_more(struct translator *translator, struct un
     if (can_change(&mapping)) {
         source->compare_at[0] = source->pc;
         source->may_patch_itself = mapping.end - mapping.start <= LARGEST_SELF_PATCHING;
-        source->guardable |= !source->size && is_guardable(&mapping);
+        if (!source->guardable && is_guardable(&mapping))
+            source->guardable = address - offset;
         size = translator->guest->read(translator->guest, address, bytes + source->size, size);
     } else {
         const uint8_t *page = fixed_page(translator, address - offset);

@@ -30,7 +30,7 @@ struct unit_source {
     // bytes from pc on before it runs.
     uint64_t compare_at[2];
     bool may_patch_itself; // through any pointer: too slow to assume of a real JIT's large mappings
-    bool guardable;        // the page of `pc` is; see TICK_GUARDABLE
+    uint64_t guardable;    // a page of them that the runtime could write-protect, or 0
 };
 
 // `table` is the one to enter the first label in, or TABLE_COUNT. Returns that label, or NULL if

@@ -103,14 +103,13 @@ static void exit_tick(struct thread *t, const struct exit_record *record)
     t->place = PLACE_TICK;
     clock_untake(record);
     refill(counter_for(record->pc));
-    if (record->detail & TICK_RETURN)
+    if (record->detail)
         promote_return(t);
     if (time_is_due(POLL_TIME_CYCLES)) {
         log_interrupt(t);
         log_time();
     }
-    if (t->attention || must_end() || keyframe_is_due() ||
-        (record->detail & TICK_GUARDABLE && guard_if_hot(t)))
+    if (t->attention || must_end() || keyframe_is_due())
         thread_continue(t);
     else if (slice_is_over())
         preempt(t);
@@ -231,6 +230,9 @@ void runtime_exit(const struct exit_record *record)
     case EXIT_STEP:
     case EXIT_STEP_INDIRECT:
         exit_step(t, record);
+        return;
+    case EXIT_SAMPLE:
+        exit_sample(t, record);
         return;
     case EXIT_ACCESS:
         exit_access(t, record);

@@ -6,8 +6,9 @@
 enum {
     MOST_GUARDS = 2048, // each can split a mapping in three, and the kernel limits their number
     HISTORY_SLOTS = 8192,
-    SAMPLES_BEFORE_GUARD = 2,
-    MOST_DOUBLINGS = 14,
+    SAMPLE_EFFORT = 1 << 18, // some tens of microseconds
+    SAMPLES_BEFORE_GUARD = 4,
+    MOST_DOUBLINGS = 7, // by then, translating again costs little beside the wait
     GUARDED = PROT_READ | PROT_EXEC,
     UNGUARDED = GUARDED | PROT_WRITE,
 };
@@ -53,9 +54,8 @@ static void publish(struct thread *t, uint64_t page, int access)
 }
 
 // Each change costs a new translation of the page, so each opening doubles the wait for the next.
-bool guard_if_hot(struct thread *t)
+static bool guard_if_hot(struct thread *t, uint64_t page)
 {
-    uint64_t page = page_down(t->cpu.pc);
     struct history *history = history_of(page);
     if (++history->samples < SAMPLES_BEFORE_GUARD << history->openings)
         return false;
@@ -69,6 +69,15 @@ bool guard_if_hot(struct thread *t)
     log_interrupt(t);
     publish(t, page, GUARDED);
     return true;
+}
+
+void exit_sample(struct thread *t, const struct exit_record *record)
+{
+    hot.effort = SAMPLE_EFFORT / 2 + random_below(SAMPLE_EFFORT);
+    if (guard_if_hot(t, (uint64_t)record->operand[0].displacement))
+        thread_continue(t);
+    else
+        go_on_at(exit_link(record));
 }
 
 // A whole run of pages at once, since that never needs one more mapping.

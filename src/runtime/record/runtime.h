@@ -225,7 +225,7 @@ bool guest_write(uint64_t address, const void *from, size_t size); // logs it
 
 // guards.c: write protection for hot code on writable pages.
 extern bool guards_unsettled;
-bool guard_if_hot(struct thread *t); // at a TICK_GUARDABLE; if true, the translation is gone
+void exit_sample(struct thread *t, const struct exit_record *record);
 // Lets writes through, and tells whether any was barred. Safe in the fault handler.
 bool guards_open(uint64_t start, uint64_t end);
 void guards_settle(struct thread *t); // makes a stop; due before the program runs again
