@@ -101,14 +101,15 @@ static double old_objects(const double *values)
     return size * (1 - or_else(values[COUNTER_FRAGMENTATION], 0));
 }
 
-static double total_of(const counter_sample_vec *samples, enum counter counter)
+static double total_of(const counter_sample_vec *samples, enum counter counter, size_t first)
 {
     double total = NAN, previous = NAN;
     vec_each (sample, samples) {
         double value = sample->values[counter];
         if (isnan(value))
             continue;
-        total = or_else(total, 0) + (value > previous ? value - previous : 0);
+        total = or_else(total, 0) +
+                (sample >= samples->items + first && value > previous ? value - previous : 0);
         previous = value;
     }
     return total;
@@ -146,8 +147,9 @@ void leak_add_counters(struct leak *leak, const counter_sample_vec *samples)
         leak->fragmentation = or_else(values[COUNTER_FRAGMENTATION], leak->fragmentation);
     }
     add_survivors(leak, samples);
-    leak->full_collections = total_of(samples, COUNTER_GEN2_COLLECTIONS);
-    leak->collections = fmax(total_of(samples, COUNTER_GEN0_COLLECTIONS), leak->full_collections);
+    leak->full_collections = total_of(samples, COUNTER_GEN2_COLLECTIONS, samples->count / 3);
+    leak->collections = fmax(total_of(samples, COUNTER_GEN0_COLLECTIONS, 0),
+                             total_of(samples, COUNTER_GEN2_COLLECTIONS, 0));
     leak->from_counters = leak->timed = true;
 }
 

@@ -92,8 +92,9 @@ struct leak {
     struct series series[METRIC_COUNT];
     const char *collector; // as in struct native_sample
     bool from_counters;
-    double collections, full_collections; // that the counters saw; NAN if they do not say
-    double fragmentation;                 // of the heap at the end, by the counters
+    double collections;      // that the counters saw; NAN if they do not say
+    double full_collections; // after the first third: an early one says nothing of later growth
+    double fragmentation;    // of the heap at the end, by the counters
 
     // The result.
     enum verdict verdict;

@@ -206,7 +206,9 @@ static void say_doubt(struct buffer *out, const struct leak *leak, const struct 
     else if (reason->cause == CAUSE_FILLING)
         buffer_puts(out, ", but within memory that was mapped before, which may be a fixed buffer");
     else if (reason->cause == CAUSE_NO_COLLECTION)
-        buffer_puts(out, ", but no full collection was seen, so it may be garbage waiting for GC");
+        buffer_puts(
+            out,
+            ", but no full collection was seen to follow, so it may be garbage waiting for GC");
     else if (reason->cause == CAUSE_UNREAD_HEAP)
         buffer_printf(out, ", but it may be garbage in a %s heap, which was not examined",
                       leak->collector ? leak->collector : "collected");

@@ -21,7 +21,7 @@ OTHERS = {
     "Leaks files": ("handle-leak", "descriptors"),
     "Leaks churn": ("no-leak", "churn"),
     "Leaks waiting": ("no-leak", "waiting-for-gc"),
-    "Leaks filling": ("no-leak", "levelled-off"),
+    "Leaks filling": ("no-leak", None),
     "Leaks full": ("no-leak", "bounded-cache"),
     "Leaks fragments": ("no-leak", "fragmentation"),
     "Service healthy": ("no-leak", None),
@@ -119,7 +119,10 @@ def test_the_rate_is_the_program_s(usual):
     assert report["conditions"]["samples"] >= 3 and "no GC" in report["conditions"]["method"]
 
 
-def test_garbage_is_not_called_a_cache(usual):
+def test_a_cache_is_named_and_garbage_is_not_called_one(usual):
+    for name in ("Leaks filling", "Leaks full"):
+        assert "Shop.Quote stays at about" in usual[name]["reason"]
+        assert "held by static Shop.Leaks.Recent" in usual[name]["reason"]
     assert "bounded-cache" not in usual["Leaks churn"]["reason_codes"]
 
 

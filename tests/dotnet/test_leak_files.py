@@ -81,6 +81,7 @@ def test_a_baseline_checks_a_fix(rounds, tmp_path):
 @pytest.mark.parametrize("tool", counter_logs.TOOLS)
 def test_counter_logs(tmp_path, tool, spelling):
     verdicts = {"managed": "managed-leak", "native": "native-leak", "none": "no-leak"}
+    verdicts["garbage"] = "inconclusive"
     if tool == "perfmon":
         verdicts["handles"] = "handle-leak"
     for kind, verdict in verdicts.items():

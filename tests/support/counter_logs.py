@@ -8,12 +8,14 @@ START = datetime(2026, 3, 14, 23, 58)
 
 
 def simulate(kind, count=60):
-    """A sample every 10 s, with a full collection every eighth. `kind` is what leaks, if any."""
+    """A sample every 10 s, with a full collection every eighth. `kind` is what leaks, if any.
+    With "garbage" the collections stop after the second."""
     noise = random.Random(1).random
     for i in range(count):
-        old = (40 + 3 * (i % 8) + (1.5 * i if kind == "managed" else 0)) * MB
+        since = i - 8 if kind == "garbage" and i >= 8 else i % 8
+        old = (40 + 3 * since + (1.5 * i if kind == "managed" else 0)) * MB
         heap = old + (8 + 20 * noise()) * MB
-        committed = (110 + (1.5 * i if kind == "managed" else 0)) * MB
+        committed = (110 + {"managed": 1.5, "garbage": 3}.get(kind, 0) * i) * MB
         yield {
             "time": START + timedelta(seconds=10 * i),
             "gen2": int(old),
@@ -22,8 +24,8 @@ def simulate(kind, count=60):
             "private": int(committed + (60 + noise() + (4 * i if kind == "native" else 0)) * MB),
             "handles": int(400 + 9 * noise() + (25 * i if kind == "handles" else 0)),
             "young": 5,
-            "full": int(i % 8 == 0),
-            "index": i,
+            "full": int(since == 0),
+            "all_full": (i - since) // 8,
         }
 
 
@@ -60,7 +62,7 @@ def perfmon(samples):
         rf"{clr}\# Bytes in all Heaps": lambda sample: sample["heap"],
         rf"{clr}\# Total committed Bytes": lambda sample: sample["committed"],
         rf"{clr}\Gen 2 heap size": lambda sample: sample["gen2"],
-        rf"{clr}\# Gen 2 Collections": lambda sample: sample["index"] // 8,
+        rf"{clr}\# Gen 2 Collections": lambda sample: sample["all_full"],
     }
     yield ["(PDH-CSV 4.0) (UTC)(0)", *columns]
     for sample in samples:
