@@ -185,7 +185,7 @@ def test_own_failures_run_nothing(tmp_path):
 def test_default_names(tmp_path):
     for _ in range(2):
         subprocess.run([HINDCAST, "record", "true"], cwd=tmp_path, check=True)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["true01.hct", "true02.hct"]
+    assert sorted(path.name for path in tmp_path.glob("*.hct")) == ["true01.hct", "true02.hct"]
 
 
 def test_doctor_tries_a_recording(tmp_path):

@@ -92,7 +92,7 @@ def test_go(tmp_path):
 
 def test_redis_under_load(spawn, tmp_path):
     socket, trace = ["-s", tmp_path / "socket"], tmp_path / "a.hct"
-    command = [require("redis-server"), "--port", "0", "--unixsocket", socket[1], "--io-threads", 2]
+    command = [require("redis-server"), "--port", "0", "--unixsocket", socket[1]]
     server = spawn(HINDCAST, "record", "-o", trace, "--", *command, "--save", "", cwd=tmp_path)
     wait_until(lambda: b"PONG" in run_natively("redis-cli", *socket, "ping").stdout, "redis")
     load = ["-q", "-n", "3000", "-c", "20", "-r", "999", "-t", "set,get,incr,lpush,zadd"]

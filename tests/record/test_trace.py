@@ -156,8 +156,9 @@ def test_replay_has_no_side_effects(tmp_path):
     (tmp_path / "made").unlink()
     (tmp_path / "folder").rmdir()
     (tmp_path / "kept").touch()
+    before = set(tmp_path.iterdir())
     assert_replays(run, cwd=tmp_path)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.hct", "kept"]
+    assert set(tmp_path.iterdir()) == before
 
 
 def test_replay_is_confined(spawn, tmp_path):

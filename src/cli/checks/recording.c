@@ -79,6 +79,8 @@ static void run_recording(struct check_result *result)
     }
     SCOPED(free) char *trace = xasprintf("%s/trial.hct", folder);
     try_recording(result, trace);
+    SCOPED(free) char *log = xasprintf("%s.log", trace);
+    unlink(log);
     unlink(trace);
     rmdir(folder);
 }

@@ -36,7 +36,7 @@ static void record_sigaction(struct thread *t, const struct call *call)
         t->process->actions[number] = wanted;
         signal_install(number, &wanted);
         if (wanted.handler == (uint64_t)SIG_IGN)
-            t->held &= ~SIGNAL_BIT(number);
+            signals_drop_held(t, number);
     }
     finish_with_old(t, call, result, call->args[2], &old, sizeof old);
 }
@@ -75,7 +75,7 @@ static void record_sigpending(struct thread *t, const struct call *call)
 {
     uint64_t set = 0;
     long result = SYS(rt_sigpending, &set, call->args[1]);
-    set |= t->held;
+    set |= t->held | signals_held_for_process;
     finish_with_old(t, call, result, call->args[1] ? call->args[0] : 0, &set, call->args[1]);
 }
 
@@ -83,10 +83,11 @@ static void record_sigpending(struct thread *t, const struct call *call)
 static bool take_held(struct thread *t, const struct call *call)
 {
     uint64_t set;
-    if (!t->held || !guest_read(&set, call->args[0], sizeof set) || !(set &= t->held))
+    if (!guest_read(&set, call->args[0], sizeof set) ||
+        !(set &= t->held | signals_held_for_process))
         return false;
     siginfo_t info = {.si_signo = __builtin_ctzll(set) + 1, .si_code = SI_USER};
-    t->held &= ~SIGNAL_BIT(info.si_signo);
+    signals_drop_held(t, info.si_signo);
     call_finish(t, call, info.si_signo);
     if (call->args[1])
         guest_write(call->args[1], &info, sizeof info);
@@ -140,8 +141,10 @@ bool record_signal_call(struct thread *t, struct call *call)
         record_sigpending(t, call);
         return true;
     case SYS_rt_sigtimedwait:
+        t->awaits_signal = true;
         if (!take_held(t, call))
             record_with_set(t, call, &call->args[0], false);
+        t->awaits_signal = false;
         return true;
     case SYS_rt_sigsuspend:
         record_with_set(t, call, &call->args[0], true);

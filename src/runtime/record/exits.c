@@ -285,7 +285,8 @@ void thread_faulted(void)
     t->place = at_repeated_string(t) ? PLACE_STRING : PLACE_ANYWHERE;
     if (t->fault.info.si_signo == SIGTRAP && t->fault.info.si_code == TRAP_TRACE) {
         t->cpu.flags |= FLAG_TRAP;
-        end_recording(t, END_SINGLE_STEP, t->cpu.pc);
+        // The trace ends at the stop before, because a replay must not run with that flag.
+        end_recording(NULL, END_SINGLE_STEP, t->cpu.pc);
     } else if (!fault_is_ours(t)) {
         deliver_fault(t);
     }

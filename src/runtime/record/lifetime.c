@@ -244,7 +244,7 @@ void leave(struct thread *t)
 // Of the home's shared parts, only the code and the control block are inherited.
 void leave_forked(struct thread *t, unsigned forks_served)
 {
-    t->held = 0;
+    signals_held_for_process = t->held = 0;
     volatile_uncover(0, UINT64_MAX);
     PRESENCE->kickable = false;
     signals_give_back(t->process);

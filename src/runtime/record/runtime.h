@@ -65,7 +65,8 @@ struct thread {
     // Written by the signal handler, in this thread.
     volatile uint32_t attention; // make no system call: a signal or the end of the recording waits
     volatile bool has_pending, kicked;
-    volatile uint64_t held; // signals that we cannot block, although the program did
+    volatile uint64_t held;      // signals that we cannot block, although the program did
+    volatile bool awaits_signal; // in sigtimedwait
     siginfo_t pending;
     struct fault fault;
 
@@ -191,6 +192,8 @@ void signals_prepare_exec(const struct thread *t, bool undo);
 void signals_block_all(void);
 void signals_restore_mask(struct thread *t);
 void signals_release_held(struct thread *t, uint64_t allowed);
+extern _Atomic uint64_t signals_held_for_process; // as `held`, for any thread; any thread's
+void signals_drop_held(struct thread *t, int number);
 void signal_requeue(const siginfo_t *info);
 void thread_kick(const struct thread *t);
 

@@ -8,6 +8,8 @@
     (SIGNAL_BIT(SIGCHLD) | SIGNAL_BIT(SIGCONT) | SIGNAL_BIT(SIGURG) | SIGNAL_BIT(SIGWINCH) |       \
      SIGNAL_BIT(SIGTSTP) | SIGNAL_BIT(SIGTTIN) | SIGNAL_BIT(SIGTTOU))
 
+_Atomic uint64_t signals_held_for_process;
+
 static bool within(greg_t address, const char *start, const char *end)
 {
     return (const char *)address >= start && (const char *)address < end;
@@ -53,6 +55,25 @@ static void on_fault(struct thread *t, const siginfo_t *info, greg_t *gregs)
         set_action(info->si_signo, &(struct signal_action){0});
 }
 
+// The kernel would have given a signal for the whole process to a thread that wants it.
+static void hold(struct thread *t, const siginfo_t *info)
+{
+    uint64_t bit = SIGNAL_BIT(info->si_signo);
+    if (info->si_code == SI_TKILL || !(t->mask & bit) || t->is_vfork_child) {
+        t->held |= bit;
+        return;
+    }
+    for (unsigned slot = 0; slot < slots_used; slot++) {
+        const struct thread *other = thread_at(slot);
+        if (other->live && !(other->mask & bit) && !SYS(tkill, other->tid, info->si_signo))
+            return;
+    }
+    signals_held_for_process |= bit;
+    for (unsigned slot = 0; slot < slots_used; slot++)
+        if (thread_at(slot)->awaits_signal)
+            thread_kick(thread_at(slot));
+}
+
 static void on_signal(int number, siginfo_t *info, void *raw_context)
 {
     ucontext_t *context = raw_context;
@@ -66,7 +87,7 @@ static void on_signal(int number, siginfo_t *info, void *raw_context)
     bool is_kick = number == SIGBUS && info->si_code == SI_QUEUE && info->si_int == KICK_VALUE;
     bool cannot_wait = SIGNAL_BIT(number) & NEVER_BLOCKED;
     if (!is_kick && cannot_wait && (t->has_pending || t->mask & SIGNAL_BIT(number))) {
-        t->held |= SIGNAL_BIT(number);
+        hold(t, info);
     } else if (!is_kick) {
         t->pending = *info;
         t->has_pending = true;
@@ -171,10 +192,18 @@ void signals_restore_mask(struct thread *t)
 
 void signals_release_held(struct thread *t, uint64_t allowed)
 {
+    if (signals_held_for_process && !t->is_vfork_child)
+        t->held |= atomic_fetch_and(&signals_held_for_process, ~allowed) & allowed;
     for (uint64_t ready = t->held & allowed; ready; ready &= ready - 1) {
         t->held &= ~(ready & -ready);
         SYS(tkill, t->tid, __builtin_ctzll(ready) + 1);
     }
+}
+
+void signals_drop_held(struct thread *t, int number)
+{
+    t->held &= ~SIGNAL_BIT(number);
+    signals_held_for_process &= ~SIGNAL_BIT(number);
 }
 
 void signal_requeue(const siginfo_t *info)

@@ -63,6 +63,26 @@ CASE(vfork_shares_memory)
     SHOW(counter);
 }
 
+static int ends[2];
+
+static void *feed(void *unused)
+{
+    usleep(5000);
+    CHECK(write(ends[1], "x", 1) == 1);
+    return unused;
+}
+
+CASE(vfork_child_waits_for_a_thread)
+{
+    char byte;
+    CHECK(!pipe(ends));
+    start_thread(feed, NULL);
+    pid_t child = vfork(); // NOLINT
+    if (!child)
+        _exit((int)read(ends[0], &byte, 1));
+    CHECK(status_of(child) == 1);
+}
+
 CASE(vfork_child_crashes)
 {
     pid_t child = vfork(); // NOLINT

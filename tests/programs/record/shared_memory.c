@@ -250,6 +250,64 @@ CASE(as_a_stack)
     CHECK(!swapcontext(&outer, &inner));
 }
 
+static void *scan_noise(void *unused)
+{
+    for (int i = 0; i < 200; i++) {
+        const volatile void *place = s->noise + i;
+        unsigned long left = 6000, word;
+        __asm__ volatile("repne scasb; push -8(%0); pop %2; btq %1, (%3)"
+                         : "+D"(place), "+c"(left), "=&r"(word)
+                         : "r"(s->bits), "a"(0x55)
+                         : "memory");
+        s->bits[3] += word + left;
+    }
+    return unused;
+}
+
+CASE(awkward_instructions_among_threads_and_signals)
+{
+    s = map(4 * sizeof *s, RW, MAP_SHARED, -1);
+    pid_t child = start_noise();
+    handle(SIGALRM, ignore, SA_RESTART);
+    alarm_every(500);
+    pthread_t thread = start_thread(scan_noise, NULL);
+    scan_noise(NULL);
+    join(thread);
+    SHOW_BYTES(s->bits);
+    stop_noise(child);
+}
+
+static sigjmp_buf out;
+
+static void escape(int number, siginfo_t *info, void *context)
+{
+    ignore(number, info, context);
+    siglongjmp(out, (int)((uintptr_t)info->si_addr - (uintptr_t)s) / PAGE * 100 + number);
+}
+
+CASE(truncated_under_a_copy)
+{
+    static char copy[16 * PAGE];
+    int fd = random_file("data", sizeof copy);
+    volatile size_t size = sizeof copy;
+    s = map(size, RW, MAP_SHARED, fd);
+    handle(SIGBUS, escape, 0);
+    CHECK(!ftruncate(fd, 9 * PAGE));
+    for (volatile int kind = 0; kind < 3; kind++) {
+        char *from = kind ? copy : (char *)s, *to = kind ? (char *)s : copy;
+        size_t left = size;
+        int outcome = sigsetjmp(out, 1);
+        if (!outcome && kind < 2)
+            __asm__ volatile("rep movsb" : "+S"(from), "+D"(to), "+c"(left)::"memory");
+        else if (!outcome)
+            ((volatile char *)s)[9 * PAGE] = 1;
+        CHECK(outcome == 900 + SIGBUS);
+        SHOW_BYTES(copy);
+        show_bytes("file", s, 9 * PAGE);
+        randomise(copy, size);
+    }
+}
+
 CASE(in_system_calls)
 {
     int pair[2];

@@ -393,3 +393,13 @@ CASE(ends_by_kill)
     dprintf(1, "%lx\n", random_word());
     raise(SIGKILL);
 }
+
+CASE(twenty_thousand_a_second)
+{
+    handle(SIGALRM, count, 0);
+    alarm_every(50);
+    while (hits < 2000)
+        progress++;
+    alarm_every(0);
+    SHOW(trail);
+}

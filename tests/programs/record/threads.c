@@ -303,3 +303,45 @@ CASE(bare_clone)
     CHECK(total == 100000);
     SHOW(trail);
 }
+
+static void *gather_round(void *unused)
+{
+    pthread_barrier_wait(&barrier);
+    trail = trail * 3 + gettid();
+    return unused;
+}
+
+CASE(hundreds_at_once)
+{
+    pthread_t threads[300];
+    pthread_barrier_init(&barrier, NULL, 300);
+    for (int i = 0; i < 300; i++)
+        threads[i] = start_thread(gather_round, NULL);
+    for (int i = 0; i < 300; i++)
+        join(threads[i]);
+    SHOW(trail);
+}
+
+static void *await_signals(void *set)
+{
+    int number;
+    for (int i = 0; i < 3; i++, ready++)
+        CHECK(!sigwait(set, &number) && printf("%d\n", number));
+    return NULL;
+}
+
+CASE(one_thread_takes_every_signal)
+{
+    static const int numbers[] = {SIGTERM, SIGUSR1, SIGTRAP};
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, NULL);
+    pthread_t thread = start_thread(await_signals, &all);
+    for (int i = 0; i < 3; i++) {
+        usleep(2000);
+        kill(getpid(), numbers[i]);
+        while (ready <= i)
+            trail++;
+    }
+    join(thread);
+}
