@@ -7,7 +7,7 @@
 #define RING_SUFFIX ".ring"
 #define RING_PAGES "pages"      // readers hold a shared lock on it; the recorder locks the folder
 #define RING_SEGMENT "segment-" // and its number
-#define RING_UNFINISHED "next"  // a segment whose keyframe is not complete
+#define RING_UNFINISHED "next"  // the next segment or the finished trace, until complete
 #define RING_FILE "file-"       // and its id
 
 struct ring_segment {

@@ -15,6 +15,7 @@
 enum {
     MOST_SEGMENTS = 10000,
     MOST_COMPRESSION = 64,
+    RUNNING_PER_PAUSE = 30,
 };
 
 // A window can start only at a keyframe or after a replay from one, so even a program that logs
@@ -42,7 +43,8 @@ struct ring {
     struct trace_output file_out;
 
     // The newest segment.
-    uint64_t number;
+    uint64_t number, paused_ns;
+    uint64_t worth_size, worth_ns; // how long it should be, for what its keyframe cost
     struct trace_output out;
     bool in_keyframe, pages_listed;
     uint64_t changed_bytes;           // in its keyframe
@@ -123,7 +125,7 @@ uint64_t ring_least_interval(uint64_t limit)
 // Costly keyframes come less often.
 static uint64_t interval(const struct ring *ring)
 {
-    return MAX(ring_least_interval(ring->limit), MIN(ring->changed_bytes, ring->limit / 3));
+    return MAX(ring_least_interval(ring->limit), MIN(ring->worth_size, ring->limit / 3));
 }
 
 static bool has_room_for_segment(const struct ring *ring)
@@ -221,6 +223,15 @@ static struct error *begin_segment(struct ring *ring, bool is_fresh)
     return NULL;
 }
 
+static void weigh_keyframe(struct ring *ring)
+{
+    const struct segment *last = vec_last(&ring->segments);
+    double rate = (double)last->size / (double)(ring->paused_ns - last->started_ns + 1);
+    ring->worth_ns = (monotonic_ns() - ring->paused_ns) * RUNNING_PER_PAUSE;
+    double size = MIN(rate * (double)ring->worth_ns, (double)ring->limit);
+    ring->worth_size = MAX(ring->changed_bytes, (uint64_t)size);
+}
+
 static struct error *complete_keyframe(struct ring *ring)
 {
     SCOPED(free) char *name = xasprintf(RING_SEGMENT "%" PRIu64, ring->number);
@@ -232,6 +243,8 @@ static struct error *complete_keyframe(struct ring *ring)
     ring->written += ring->changed_bytes;
     if (ring->out.records_key) // a whole image says nothing about how fast pages change
         ring->changed_bytes = 0;
+    else
+        weigh_keyframe(ring);
     vec_push(&ring->segments,
              (struct segment){.number = ring->number, .started_ns = monotonic_ns()});
     return NULL;
@@ -316,7 +329,8 @@ uint64_t ring_log_until_keyframe(const struct ring *ring)
     if (ring->in_keyframe || !ring->segments.count)
         return 0;
     const struct segment *newest = vec_last(&ring->segments);
-    if (newest->size >= interval(ring) || monotonic_ns() - newest->started_ns > LONGEST_SEGMENT_NS)
+    if (newest->size >= interval(ring) ||
+        monotonic_ns() - newest->started_ns > MAX(LONGEST_SEGMENT_NS, ring->worth_ns))
         return 1;
     return (interval(ring) - newest->size) * ring->compression;
 }
@@ -324,6 +338,7 @@ uint64_t ring_log_until_keyframe(const struct ring *ring)
 uint64_t ring_prepare_keyframe(struct ring *ring, struct process_state *state,
                                u64_vec *dropped_files)
 {
+    ring->paused_ns = monotonic_ns();
     drop_unused_files(ring, dropped_files);
     state->clock = ring->state.clock;
     state->pid = ring->state.pid;

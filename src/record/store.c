@@ -25,6 +25,7 @@ struct store {
     void (*warn)(const char *message);
     struct trace_output out;
     struct ring *ring;
+    uint64_t last_facts; // their hash
     bool warned, has_threads, reached_limit;
     struct error *_Atomic failure;
 
@@ -185,6 +186,11 @@ void store_write(struct store *store, enum chunk_type type, uint64_t key, const 
                  size_t size, int level)
 {
     struct trace_output *out = &store->out;
+    if (type == CHUNK_FACTS && store->ring) { // each image repeats them, and none is ever dropped
+        if (store->last_facts == hash_bytes(data, size))
+            return;
+        store->last_facts = hash_bytes(data, size);
+    }
     if (!store->failure && store->ring && type != CHUNK_FACTS) {
         store->failure = write_to_ring(store, type, key, data, size, level);
     } else if (!store->failure) {

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -86,19 +87,25 @@ static struct error *write_window(struct ring_folder **ring, const char *name,
     return trace_output_error(out, name);
 }
 
-static struct error *replace_trace(struct ring_folder **ring, const char *path)
+// Written inside the folder, so that an attempt that is killed leaves nothing else behind.
+static struct error *replace_trace(struct ring_folder **ring, int dir, const char *path)
 {
     SCOPED(free) char *real = realpath(path, NULL);
-    DEFER(new_file_close) struct new_file file = {0};
-    TRY(new_file_create(real ? real : path, true, &file));
+    unlinkat(dir, RING_UNFINISHED, 0);
+    SCOPED(close)
+    int fd = openat(dir, RING_UNFINISHED, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd < 0 || !real)
+        return error_errno("cannot write %s", path);
     struct stat old;
     if (fstat((*ring)->facts.fd, &old) == 0) // root may be looking at someone's trace
-        (void)!fchown(file.fd, old.st_uid, old.st_gid);
-    DEFER(trace_output_deinit) struct trace_output out = {.fd = file.fd};
-    TRY(write_window(ring, path, &out));
-    if (fdatasync(file.fd)) // the only other copy is about to go
-        return error_errno("cannot write %s", path);
-    return new_file_commit(&file);
+        (void)!fchown(fd, old.st_uid, old.st_gid);
+    DEFER(trace_output_deinit) struct trace_output out = {.fd = fd};
+    struct error *err = write_window(ring, path, &out);
+    // Synced, because the only other copy is about to go.
+    if (!err && (fdatasync(fd) || renameat(dir, RING_UNFINISHED, AT_FDCWD, real)))
+        err = error_errno("cannot write %s", path);
+    unlinkat(dir, RING_UNFINISHED, 0);
+    return err;
 }
 
 struct error *ring_finish(const char *path)
@@ -109,7 +116,7 @@ struct error *ring_finish(const char *path)
         return NULL;
     SCOPED(free) char *folder = xstrdup(ring->path);
     SCOPED(close) int dir = fcntl(ring->dir, F_DUPFD_CLOEXEC, 3);
-    TRY(replace_trace(&ring, path));
+    TRY(replace_trace(&ring, dir, path));
     ring_folder_close(TAKE(ring));
     SCOPED(close) int pages = openat(dir, RING_PAGES, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     TEMP_FAILURE_RETRY(flock(pages, LOCK_EX)); // after any reader

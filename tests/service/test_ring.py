@@ -2,15 +2,18 @@
 
 import os
 import platform
+import random
 import re
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
 
-from support import compile_program, hindcast, wait_until
+from support import compile_program, guest, hindcast, wait_until
+from support.attach import attached
 from support.record import needs_recorder, replay
 from support.ring import MB, assert_window, live_recording, record_ring, ring_flags, rounds, service
 
@@ -122,3 +125,63 @@ def test_a_crash_finishes_the_ring(tmp_path):
 def test_a_program_that_cannot_start_leaves_nothing(tmp_path):
     hindcast("record", "--ring", "-o", tmp_path / "t.hct", "--", tmp_path / "absent", status=125)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_ring_on_an_attached_process(tmp_path, spawn):
+    with open(tmp_path / "output", "wb") as output:
+        process = spawn(service("churn"), 0, 32, stdout=output, cwd=tmp_path)
+
+    def play(more):
+        goal = len(rounds((tmp_path / "output").read_bytes())) + more
+        wait_until(lambda: len(rounds((tmp_path / "output").read_bytes())) >= goal, "progress")
+
+    for _ in range(2):
+        play(10)
+        with attached(spawn, process.pid, tmp_path / "t.hct", *ring_flags(8)):
+            play(400)
+        assert " uw" not in Path(f"/proc/{process.pid}/smaps").read_text()
+        assert_window(tmp_path / "t.hct", (tmp_path / "output").read_bytes(), least_rounds=10)
+        assert (tmp_path / "t.hct").stat().st_size <= 8 * MB
+
+
+@pytest.mark.parametrize("part", ["pages", "segment-*", "file-*"])
+def test_a_damaged_folder_is_reported_and_kept(tmp_path, part):
+    with live_recording(tmp_path, ring_flags(8)) as live:
+        live.play(300)
+    for path in tmp_path.glob(f"*.ring/{part}"):
+        path.write_bytes(b"" if part == "pages" else path.read_bytes()[:16] + b"damage" * 100)
+    assert "damaged" in hindcast("info", live.trace, status=1).stderr
+    assert list(tmp_path.glob("*.ring/segment-*"))
+
+
+@pytest.mark.full
+def test_killing_the_recorder_at_random_moments(tmp_path):
+    for attempt in range(20):
+        (folder := tmp_path / str(attempt)).mkdir()
+        with live_recording(folder, ring_flags(4), ballast=attempt % 2 * 8) as live:
+            wait_until(lambda: list(live.trace.parent.glob("*.ring/segment-*")), "a segment")
+            time.sleep(random.uniform(0, 1))
+            live.recorder.kill()
+            live.recorder.wait()
+            live.play(10)
+            assert_window(live.trace, live.written(), least_rounds=0)
+            assert live.trace.stat().st_size <= 4 * MB
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("kernel, way", [("6.1", "by comparing"), ("6.12", "by the kernel")])
+def test_on_debians_kernels(kernel, way):
+    steps = {
+        f"{name} {ballast}": script
+        for ballast in (0, 16)
+        for name, script in [
+            ("record", f"hindcast record --force --ring --max-file 6 -o t -- churn 600 {ballast}"),
+            ("replay", "hindcast replay t"),
+        ]
+    }
+    results = guest.run_steps(steps, kernel, programs=[service("churn")])
+    for ballast in (0, 16):
+        recorded, replayed = results[f"record {ballast}"], results[f"replay {ballast}"]
+        assert way in recorded.stderr and len(recorded.stderr.splitlines()) == 1, recorded.stderr
+        assert (recorded.status, replayed.status) == (7, 7), replayed.stderr
+        assert recorded.stdout.endswith(replayed.stdout) and "round 595 " in replayed.stdout
