@@ -58,8 +58,12 @@ static void publish_watched(struct translator *translator)
 {
     struct control *control = translator->cache.home->control;
     DEFER(vec_deinit) VEC(struct span) ranges = {0};
-    vec_each (mapping, &translator->code)
-        vec_push(&ranges, (struct span){mapping->start, mapping->end});
+    vec_each (mapping, &translator->code) {
+        if (ranges.count && vec_last(&ranges)->end == mapping->start)
+            vec_last(&ranges)->end = mapping->end;
+        else
+            vec_push(&ranges, (struct span){mapping->start, mapping->end});
+    }
     for (size_t i = 0; i < ZONE_COUNT; i++) {
         uint64_t address = translator->cache.zones[i].address;
         if (address)
@@ -125,7 +129,10 @@ static void remember_code(struct translator *translator, uint64_t address,
             mapping->end = MIN(mapping->end, known->start);
     }
     vec_push(&translator->code, *mapping);
-    vec_sort(&translator->code, compare_starts);
+    struct guest_mapping *place = vec_last(&translator->code);
+    for (; place > translator->code.items && place[-1].start > mapping->start; place--)
+        *place = place[-1];
+    *place = *mapping;
     publish_watched(translator);
 }
 
@@ -312,6 +319,13 @@ static struct error *serve_translation(struct translator *translator)
     return NULL;
 }
 
+// Saves asking for the mapping, which in a recording means reading all of them.
+static void serve_protected(struct translator *translator, uint64_t page, unsigned flags)
+{
+    translator_invalidate(translator, page, page + GUEST_PAGE);
+    remember_code(translator, page, &(struct guest_mapping){page, page + GUEST_PAGE, flags});
+}
+
 struct error *translator_serve(struct translator *translator)
 {
     const struct control *control = translator->cache.home->control;
@@ -319,6 +333,8 @@ struct error *translator_serve(struct translator *translator)
         return serve_translation(translator);
     if (control->request == REQUEST_PROMOTE)
         cache_promote(&translator->cache, control->word[0]);
+    else if (control->request == REQUEST_PROTECTED)
+        serve_protected(translator, page_down(control->word[0]), (unsigned)control->word[1]);
     else
         translator_invalidate(translator, control->word[0], control->word[1]);
     return NULL;

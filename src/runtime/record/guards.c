@@ -49,8 +49,10 @@ static size_t index_from(uint64_t page)
 static void publish(struct thread *t, uint64_t page, int access)
 {
     LOG_EFFECT(RECORD_PROTECT, page, GUEST_PAGE, access);
-    if (!ending && !announce_change(page, GUEST_PAGE))
-        end_recording(t, END_RECORDER_GONE, 0);
+    CONTROL->word[0] = page;
+    CONTROL->word[1] = access;
+    if (!ending)
+        ask_or_end(t, REQUEST_PROTECTED);
 }
 
 // Each change costs a new translation of the page, so each opening doubles the wait for the next.
