@@ -189,7 +189,7 @@ enum request_kind {
     REQUEST_TRANSLATE,  // struct translate_request; answers enum translate_answer, address
     REQUEST_INVALIDATE, // start, end: the code or the zones there are about to go
     REQUEST_PROMOTE,    // pc: a busy target of returns, to be checked first. Drops no code
-    REQUEST_PROTECTED, // page, enum map_flags: a guard has changed it to that
+    REQUEST_PROTECTED,  // page, enum map_flags: a guard has changed it to that
     REQUEST_FIRST_OWN,  // recording and replay number their own from here
 };
 

@@ -39,6 +39,7 @@ void translator_destroy(struct translator *translator)
         return;
     forget_pages(translator, 0, UINT64_MAX);
     map_deinit(&translator->pages);
+    map_deinit(&translator->crowded);
     map_deinit(&translator->instrumentation.probes);
     vec_deinit(&translator->instrumentation.probed);
     map_deinit(&translator->instrumentation.careful);
@@ -240,14 +241,14 @@ static struct zone *choose_zone(struct translator *translator, uint64_t pc)
             return zone;
         *(zone->address ? &any : &unused) = zone;
     }
-    uint64_t region = pc / ZONE_SIZE + 1;
-    if (!unused || (any && region == translator->crowded_region))
+    uint64_t region = pc / ZONE_SIZE;
+    if (!unused || (any && map_find(&translator->crowded, region)))
         return any;
     uint64_t place = find_place(translator, pc);
     if (!place && !any)
         place = find_place(translator, LOWEST_LIBRARY / 2);
     if (!place) {
-        translator->crowded_region = region;
+        map_slot(&translator->crowded, region);
         return any;
     }
     cache_place_zone(&translator->cache, unused, place);

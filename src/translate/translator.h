@@ -23,7 +23,7 @@ struct translator {
     VEC(struct guest_mapping) code; // sorted: the mappings that code was translated from
     struct map pages;               // page → a copy, for code that cannot change unannounced
     feature_set features;           // of every instruction translated
-    uint64_t crowded_region;        // counted from 1: has no room for a zone nearby
+    struct map crowded;             // regions of ZONE_SIZE that have no room for a zone nearby
     uint64_t requests;
 };
 

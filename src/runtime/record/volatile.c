@@ -7,6 +7,9 @@ static struct volatile_range ranges[MAX_VOLATILE_RANGES]; // sorted
 // The index of the first range that ends after the address.
 static size_t index_after(uint64_t address)
 {
+    static size_t latest; // accesses come in runs
+    if (latest < volatile_count && ranges[latest].start <= address && address < ranges[latest].end)
+        return latest;
     size_t low = 0, high = volatile_count;
     while (low < high) {
         size_t middle = (low + high) / 2;
@@ -15,7 +18,7 @@ static size_t index_after(uint64_t address)
         else
             high = middle;
     }
-    return low;
+    return latest = low;
 }
 
 struct volatile_range *volatile_next(uint64_t address, uint64_t end)
