@@ -66,7 +66,8 @@ static struct call_rule ptrace_rule(const struct call *call)
 
 static void record_ptrace(struct thread *t, const struct call *call)
 {
-    struct call_rule rule = ptrace_rule(call);
+    bool about_to_exec = t->is_vfork_child && call->args[0] == PTRACE_TRACEME;
+    struct call_rule rule = about_to_exec ? RULE(QUICK) : ptrace_rule(call);
     struct iovec set;
     if (rule.blocking == UNKNOWN_CALL)
         call_refuse(t, call);

@@ -357,7 +357,8 @@ bool record_process_call(struct thread *t, struct call *call)
         record_arch_prctl(t, call);
         return true;
     case SYS_seccomp: // a filter could kill the process for a call of ours
-        if (call->args[0] == SECCOMP_SET_MODE_FILTER && !call->args[2])
+        if ((call->args[0] == SECCOMP_SET_MODE_FILTER && !call->args[2]) ||
+            (call->args[0] == SECCOMP_SET_MODE_STRICT && call->args[1]))
             call_record(t, call, RULE(QUICK)); // only a probe
         else if (call->args[0] > SECCOMP_SET_MODE_FILTER)
             call_record(t, call, RULE(QUICK, {UPDATED(2, sizeof(struct seccomp_notif_sizes))}));
@@ -365,7 +366,8 @@ bool record_process_call(struct thread *t, struct call *call)
             end_recording(t, END_SECCOMP, 0);
         return true;
     case SYS_prctl:
-        if (call->args[0] == PR_SET_SECCOMP)
+        if (call->args[0] == PR_SET_SECCOMP &&
+            (call->args[1] != SECCOMP_MODE_FILTER || call->args[2])) // else only a probe
             end_recording(t, END_SECCOMP, 0);
         else if (call->args[0] != PR_SET_NAME)
             return false;

@@ -1,6 +1,7 @@
 // fork, vfork, posix_spawn and exec. Children write nothing: their output would not be replayed.
 #include "cases.h"
 
+#include <linux/seccomp.h>
 #include <sched.h>
 #include <spawn.h>
 #include <sys/prctl.h>
@@ -228,6 +229,26 @@ CASE(debugs_a_child)
     SHOW(got);
     CHECK(process_vm_writev(child, &(struct iovec){&put, 8}, 1, &there, 1, 0) == 8);
     CHECK(!ptrace(PTRACE_CONT, child, 0, 0) && status_of(child) == 4);
+}
+
+CASE(debugs_a_program)
+{
+    int status;
+    pid_t child = vfork(); // NOLINT
+    if (!child) {
+        NEEDS(!ptrace(PTRACE_TRACEME, 0, 0, 0));
+        _exit(execlp("false", "false", NULL));
+    }
+    NEEDS(waitpid(child, &status, 0) == child && WIFSTOPPED(status));
+    CHECK(!ptrace(PTRACE_CONT, child, 0, 0) && status_of(child) == 1);
+}
+
+// As libseccomp does, in many programs that never install a filter.
+CASE(asks_whether_seccomp_is_there)
+{
+    CHECK(syscall(SYS_seccomp, SECCOMP_SET_MODE_STRICT, 1, NULL) < 0);
+    CHECK(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 1, NULL) < 0);
+    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, NULL) < 0);
 }
 
 CASE(shuts_itself_in)
