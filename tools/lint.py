@@ -103,6 +103,9 @@ def main() -> int:
         all([check_each(["node", "--check"], [path]) for path in project_files("*.js")]),
         all([check_each(["perl", "-wc"], [path]) for path in project_files("*.pl")]),
     ]
+    if fix:
+        print("lint: reformatted; clang-tidy runs without --fix")
+        return 0 if all(results) else 1
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         results += pool.map(lambda path: tidy(path, compiled), project_files("*.c"))
     print("lint: clean" if all(results) else "lint: failed (`./dev lint --fix` reformats)")
