@@ -6,6 +6,7 @@ enum {
     LONGEST_FUNCTION = 1 << 16,
     TAIL_DEPTH = 4,
     MOST_TAILS = 32,
+    PROLOGUE_REACH = 32,
     EPILOGUE_REACH = 12,
 };
 
@@ -13,6 +14,7 @@ void a64_code_deinit(struct a64_code *code)
 {
     map_deinit(&code->bodies);
     map_deinit(&code->flows);
+    map_deinit(&code->loops);
     arena_deinit(&code->arena);
 }
 
@@ -141,6 +143,21 @@ static bool is_within_frame(const struct a64_body *body, size_t index)
     return body->has_record;
 }
 
+// The stack protector's prologue loads the task's canary: mrs x, sp_el0; ldr x, [x, #offset].
+static bool loads_canary(struct a64_code *code, const struct a64_body *body)
+{
+    struct field canary = types_field(code->kernel->types, "task_struct", "stack_canary");
+    uint32_t task = SP;
+    for (size_t i = 0; canary.known && i < MIN(body->count, (size_t)PROLOGUE_REACH); i++) {
+        if ((body->words[i] & ~31u) == 0xd5384100)
+            task = body->words[i] & 31;
+        if (task != SP &&
+            (body->words[i] & ~31u) == (0xf9400000 | canary.offset / 8 << 10 | task << 5))
+            return true;
+    }
+    return false;
+}
+
 static void read_tails(struct a64_code *code, struct a64_body *body)
 {
     DEFER(vec_deinit) u64_vec tails = {0};
@@ -183,6 +200,7 @@ const struct a64_body *a64_body_at(struct a64_code *code, uint64_t address)
         words[i] = le32toh(words[i]);
     body->words = words;
     read_frame(body);
+    body->has_canary = loads_canary(code, body);
     read_tails(code, body);
     return body;
 }

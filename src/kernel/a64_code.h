@@ -5,7 +5,7 @@
 
 struct a64_code {
     struct kernel *kernel;
-    struct map bodies, flows; // by address
+    struct map bodies, flows, loops; // by address
     struct arena arena;
 };
 
@@ -44,6 +44,7 @@ struct a64_body {
     bool varies;           // the stack pointer moves by amounts that are not constant
     uint32_t above, below; // to the caller's stack pointer, and to its own
     uint64_t saved;        // a bit for each word from the record up that the prologue always writes
+    bool has_canary;
     // Where it goes on instead of returning.
     const uint64_t *tails;
     size_t tail_count;
@@ -67,3 +68,7 @@ struct a64_flow {
 };
 
 struct a64_flow a64_flow_from(struct a64_code *code, uint64_t address);
+// Whether the call before the address is in a loop.
+bool a64_flow_repeats(struct a64_code *code, const struct a64_body *body, uint64_t return_address);
+// Whether one run of the function can get from one of its addresses to the other.
+bool a64_flow_reaches(const struct a64_body *body, uint64_t from, uint64_t to);

@@ -20,19 +20,23 @@ enum {
 
 // The odds that a record is live, given that...
 static const double IMPOSSIBLE = 1e-6;  // the CPU's state says otherwise
-static const double OVERWRITTEN = 1e-3; // another record lies where its function saved registers
-static const double OVERLAID = 0.05;    // another record lies among its function's variables
-static const double IN_PASSING = 0.02;  // the state would say so, but for a moment at either end
+static const double IN_PASSING = 0.02;  // it would say so, but for a moment at either end
+static const double OTHER_CPU = 0.1;    // another CPU would have to hold the run queue's lock
+static const double OVERWRITTEN = 1e-3; // what its prologue wrote is gone
+static const double OVERLAID = 0.3;     // another record lies among its function's variables
 // That a function has been entered anew, above what its last run left.
-static const double REENTERED = 0.5;
-// In instructions: an intact interrupt frame shows that the code beneath has long stayed shallow.
-static const double INTERRUPTED_COST = 2000;
+static const double REENTERED = 0.03, REENTERED_IN_LOOP = 0.1;
+static const double LEAST_RETURNS = 0.05; // whatever the guesses at its branches say
+// In instructions. An intact interrupt frame shows that the code beneath has long stayed shallow.
+static const double RETURN_COST = 10, INTERRUPTED_COST = 2000;
 
 enum context {
     IN_INTERRUPT = 1,
     IN_SOFTIRQ = 2,
     IN_SCHEDULER = 4,
     IN_PANIC = 8,
+    AT_RUN_QUEUE = 16, // with its lock, perhaps
+    IN_SYSTEM_CALL = 32,
 };
 
 struct recovery {
@@ -41,6 +45,7 @@ struct recovery {
     record_vec records;
     unsigned context;   // as the CPU's state has it
     bool call_returned; // the last system call
+    uint64_t canary;
     bool knows_offset;
     uint64_t stack_offset; // by which that call was moved, at random
 };
@@ -63,12 +68,14 @@ static void read_state(struct recovery *recovery, struct kernel_task *task, bool
     uint64_t queue = tasks_per_cpu(kernel, "runqueues", task->cpu);
     struct field lock = types_field(kernel->types, "rq", "__lock");
     lock = lock.known ? lock : types_field(kernel->types, "rq", "lock");
-    recovery->context = (count & COUNT_INTERRUPT ? IN_INTERRUPT : 0) |
-                        (count & COUNT_SERVING_SOFTIRQ ? IN_SOFTIRQ : 0) |
-                        (kernel_number(kernel, queue + lock.offset, 4) ? IN_SCHEDULER : 0) |
-                        (panicked ? IN_PANIC : 0);
+    recovery->context =
+        (count & COUNT_INTERRUPT ? IN_INTERRUPT : 0) |
+        (count & COUNT_SERVING_SOFTIRQ ? IN_SOFTIRQ : 0) |
+        (kernel_number(kernel, queue + lock.offset, 4) ? IN_SCHEDULER | AT_RUN_QUEUE : 0) |
+        (panicked ? IN_PANIC : 0);
     task->in_interrupt = recovery->context & (IN_INTERRUPT | IN_SOFTIRQ);
 
+    recovery->canary = kernel_get(kernel, task->address, "task_struct", "stack_canary");
     uint64_t offset = tasks_per_cpu(kernel, "kstack_offset", task->cpu);
     struct field own_offset = types_field(kernel->types, "task_struct", "kstack_offset");
     offset = own_offset.known ? task->address + own_offset.offset : offset;
@@ -83,32 +90,67 @@ static void read_state(struct recovery *recovery, struct kernel_task *task, bool
         kernel_number(kernel, entry + types_field(kernel->types, "pt_regs", "regs").offset, 8);
     bool by_call = (int32_t)kernel_get(kernel, entry, "pt_regs", "syscallno") >= 0;
     recovery->call_returned = by_call && first != kernel_get(kernel, entry, "pt_regs", "orig_x0");
-    if (!(recovery->context & ~IN_SCHEDULER))
+    if (!(recovery->context & (IN_INTERRUPT | IN_SOFTIRQ | IN_PANIC)))
         task->user_mode = recovery->call_returned ? USER_MODE_LIKELY : USER_MODE_POSSIBLE;
 }
 
-// A frame is written when its function is entered, so a record within it came after it had ended.
-static double odds_by_overlap(const struct recovery *recovery, size_t index)
+static bool is_saved_word(const struct a64_node *node, uint64_t address)
 {
-    const struct a64_node *node = &recovery->nodes.items[index];
-    double odds = 1;
-    vec_each (other, &recovery->nodes) {
-        if (other == node || other->address < node->frame.start ||
-            other->address >= node->frame.end)
-            continue;
-        uint64_t word = (other->address - node->address) / 8;
-        bool saved = node->record.is_exception ||
-                     (node->owner && word < 64 && node->owner->saved >> word & 3);
-        odds = MIN(odds, saved ? OVERWRITTEN : OVERLAID);
-    }
-    return odds;
+    uint64_t word = (address - node->address) / 8;
+    return node->record.is_exception ||
+           (node->owner && word < 64 && node->owner->saved >> word & 1);
 }
 
-static bool is_system_call(const struct a64_node *node)
+static bool lies_in(const struct a64_node *node, const struct a64_node *other)
 {
-    return node->call.op == A64_CALL_INDIRECT &&
-           (string_starts(caller_name(node), "invoke_syscall") ||
-            string_starts(caller_name(node), "el0_svc_common"));
+    return other != node && other->address >= node->frame.start && other->address < node->frame.end;
+}
+
+// Nothing but its function's return lets another write over what a prologue has put in a frame.
+static bool is_overwritten(const struct recovery *recovery, const struct a64_node *node)
+{
+    vec_each (other, &recovery->nodes)
+        if (lies_in(node, other) &&
+            (is_saved_word(node, other->address) || is_saved_word(node, other->address + 8)))
+            return true;
+    if (!recovery->canary || !node->owner || node->record.is_exception || !node->frame.end)
+        return false;
+    bool has_canary = false;
+    for (uint64_t at = node->address - node->owner->below; at < node->frame.end; at += 8) {
+        if (kernel_number(recovery->code->kernel, at, 8) != recovery->canary)
+            continue;
+        if (is_saved_word(node, at))
+            return true;
+        has_canary = true;
+    }
+    return node->owner->has_canary && !has_canary;
+}
+
+// Whether one run of their caller can have made these two calls only in this order.
+static bool precedes(const struct a64_node *first, const struct a64_node *second)
+{
+    return first->parent == second->parent && first->from == second->from && first->from &&
+           !first->from->varies && !first->record.is_exception && !second->record.is_exception &&
+           first->record.pc != second->record.pc &&
+           a64_flow_reaches(first->from, first->record.pc, second->record.pc - 4) &&
+           !a64_flow_reaches(first->from, second->record.pc, first->record.pc - 4);
+}
+
+// A record among a frame's variables came after that frame had ended, or was there before it.
+static void judge_frames(const struct recovery *recovery, double *odds)
+{
+    const struct a64_node *nodes = recovery->nodes.items;
+    size_t count = recovery->nodes.count;
+    SCOPED(free) bool *ended = xcalloc(count + 1, sizeof *ended);
+    for (size_t i = 0; i < count; i++)
+        ended[i] = is_overwritten(recovery, &nodes[i]);
+    for (size_t i = 0; i < count; i++) {
+        odds[i] = ended[i] ? OVERWRITTEN : 1;
+        for (size_t other = 0; other < count && !ended[i]; other++)
+            if (!ended[other] && lies_in(&nodes[i], &nodes[other]) &&
+                !precedes(&nodes[other], &nodes[i]))
+                odds[i] = OVERLAID;
+    }
 }
 
 // Each system call begins at a random depth, so those of earlier ones survive beside the live one.
@@ -116,30 +158,38 @@ static bool has_current_offset(const struct recovery *recovery, const struct a64
 {
     uint64_t gap = node->record.fp - node->from->below - node->address;
     uint64_t size = node->owner ? node->owner->above : 16;
-    return gap - size - recovery->stack_offset + STACK_OFFSET_SLACK / 2 <= STACK_OFFSET_SLACK;
+    return recovery->knows_offset && node->from->varies &&
+           gap - size - recovery->stack_offset + STACK_OFFSET_SLACK / 2 <= STACK_OFFSET_SLACK;
 }
 
-static double odds_by_system_call(const struct recovery *recovery, const struct a64_node *node)
+// Keeps the odds of the records of the system call in progress, and lowers those of the others.
+static void judge_system_calls(struct recovery *recovery, double *odds)
 {
-    if (!is_system_call(node))
-        return 1;
-    if (recovery->call_returned)
-        return OVERWRITTEN;
-    if (!recovery->knows_offset || !node->from->varies || has_current_offset(recovery, node))
-        return 1;
-    vec_each (other, &recovery->nodes)
-        if (other->parent == node->parent && is_system_call(other) &&
-            has_current_offset(recovery, other))
-            return OVERWRITTEN;
-    return 1;
+    bool by_offset = false;
+    vec_each (node, &recovery->nodes)
+        by_offset |= a64_is_system_call(node) && has_current_offset(recovery, node);
+    vec_each (node, &recovery->nodes) {
+        if (!a64_is_system_call(node))
+            continue;
+        // If none is at the offset, the call has only just begun, or another has changed that.
+        bool is_moved = recovery->knows_offset && node->from->varies;
+        if (recovery->call_returned || (by_offset && !has_current_offset(recovery, node)))
+            odds[node - recovery->nodes.items] *= OVERWRITTEN;
+        else if (by_offset || !is_moved)
+            recovery->context |= IN_SYSTEM_CALL;
+    }
 }
 
 static unsigned context_entered(const struct a64_node *node)
 {
     const char *name = caller_name(node);
+    bool schedules = string_equal(name, "__schedule") || string_starts(name, "ttwu_do_activate");
+    bool may_lock_queue = schedules || string_equal(name, "try_to_wake_up") ||
+                          string_equal(name, "wake_up_new_task") || string_ends(name, "_tick") ||
+                          string_equal(name, "schedule_tail");
     return (function_takes_interrupt(name) ? IN_INTERRUPT : 0) |
-           (function_runs_softirqs(name) ? IN_SOFTIRQ : 0) |
-           (string_equal(name, "__schedule") ? IN_SCHEDULER : 0) |
+           (function_runs_softirqs(name) ? IN_SOFTIRQ : 0) | (schedules ? IN_SCHEDULER : 0) |
+           (may_lock_queue ? AT_RUN_QUEUE : 0) | (a64_is_system_call(node) ? IN_SYSTEM_CALL : 0) |
            (string_equal(name, "panic") || string_equal(name, "vpanic") ? IN_PANIC : 0);
 }
 
@@ -148,9 +198,14 @@ static double odds_by_context(const struct recovery *recovery, unsigned context)
 {
     unsigned missing = recovery->context & ~context, extra = context & ~recovery->context;
     double odds = missing & (IN_INTERRUPT | IN_SOFTIRQ | IN_PANIC) ? IMPOSSIBLE : 1;
+    // Softirqs, and a switch of tasks, may follow an interrupt once its count is down.
     if (extra & IN_SOFTIRQ || (extra & IN_INTERRUPT && !(context & (IN_SOFTIRQ | IN_SCHEDULER))))
         odds *= IN_PASSING * IN_PASSING;
-    return extra & IN_SCHEDULER ? odds * IN_PASSING : odds;
+    if (extra & IN_SCHEDULER)
+        odds *= IN_PASSING;
+    if (missing & AT_RUN_QUEUE) // another CPU may hold the lock
+        odds *= OTHER_CPU;
+    return missing & IN_SYSTEM_CALL ? odds * IN_PASSING : odds;
 }
 
 // An indirect call does not say who wrote a record, but the calls made from there do.
@@ -170,51 +225,75 @@ static uint64_t after_prologue(const struct a64_body *body)
     return body->function.start + (at + 1) * 4;
 }
 
-static void weigh(struct recovery *recovery)
+static bool is_repeated(const struct recovery *recovery, size_t index)
+{
+    for (; index != NO_RECORD; index = recovery->nodes.items[index].parent) {
+        const struct a64_node *node = &recovery->nodes.items[index];
+        if (node->from && a64_flow_repeats(recovery->code, node->from, node->record.pc))
+            return true;
+    }
+    return false;
+}
+
+// From the leaves up: the time in each function after it was entered, or a callee returned to it.
+static void estimate_times(const struct recovery *recovery, const double *odds,
+                           struct a64_flow *flows)
 {
     static const struct a64_flow unknown = {30, 0.5};
-    size_t count = recovery->nodes.count;
-    const struct a64_node *nodes = recovery->nodes.items;
-    SCOPED(free) struct a64_flow *flows = xcalloc(count + 1, sizeof *flows);
-    SCOPED(free) double *odds = xcalloc(count + 1, sizeof *odds);
-    SCOPED(free) unsigned *contexts = xcalloc(count + 1, sizeof *contexts);
-    SCOPED(free) bool *has_callees = xcalloc(count + 1, sizeof *has_callees);
-    // From the leaves up: the time in a function after it was entered, or a callee returned to it.
-    for (size_t i = count; i-- > 0;) {
-        const struct a64_node *node = &nodes[i];
+    SCOPED(free) bool *has_callees = xcalloc(recovery->nodes.count + 1, sizeof *has_callees);
+    for (size_t i = recovery->nodes.count; i-- > 0;) {
+        const struct a64_node *node = &recovery->nodes.items[i];
         struct a64_flow entered =
             node->owner ? a64_flow_from(recovery->code, after_prologue(node->owner)) : unknown;
-        double share = has_callees[i] ? REENTERED : 1;
+        double share = !has_callees[i]            ? 1
+                       : is_repeated(recovery, i) ? REENTERED_IN_LOOP
+                                                  : REENTERED;
         flows[i].cost += share * entered.cost;
         flows[i].returns = MIN(1, flows[i].returns + share * entered.returns);
-        odds[i] = odds_by_overlap(recovery, i) * odds_by_system_call(recovery, node);
         if (node->parent == NO_RECORD)
             continue;
         struct a64_flow resumed = a64_flow_from(recovery->code, node->record.pc);
-        double back = MAX(flows[i].returns, 0.3) * MAX(odds[i], OVERLAID);
-        flows[node->parent].cost += back * resumed.cost;
+        double back = MAX(flows[i].returns, LEAST_RETURNS) * odds[i];
+        flows[node->parent].cost += back * (RETURN_COST + resumed.cost);
         flows[node->parent].returns += back * resumed.returns;
-        flows[node->parent].cost +=
-            node->record.is_exception && has_callees[i] ? odds[i] * INTERRUPTED_COST : 0;
+        if (node->record.is_exception && has_callees[i])
+            flows[node->parent].cost += odds[i] * INTERRUPTED_COST;
         has_callees[node->parent] = true;
     }
+}
+
+static uint64_t callers_sp(const struct a64_node *node)
+{
+    if (node->record.is_exception)
+        return node->record.sp;
+    return node->record.fp -
+           (node->from->has_record && !node->from->varies ? node->from->below : 0);
+}
+
+static void weigh(struct recovery *recovery)
+{
+    size_t count = recovery->nodes.count;
+    SCOPED(free) struct a64_flow *flows = xcalloc(count + 1, sizeof *flows);
+    SCOPED(free) double *odds = xcalloc(count + 1, sizeof *odds);
+    SCOPED(free) unsigned *contexts = xcalloc(count + 1, sizeof *contexts);
+    judge_frames(recovery, odds);
+    judge_system_calls(recovery, odds);
+    estimate_times(recovery, odds, flows);
     for (size_t i = 0; i < count; i++) {
-        const struct a64_node *node = &nodes[i];
+        const struct a64_node *node = &recovery->nodes.items[i];
         contexts[i] = context_entered(node);
         if (node->parent != NO_RECORD) {
             odds[i] *= odds[node->parent];
             contexts[i] |= contexts[node->parent];
         }
-        bool knows_sp = node->from && node->from->has_record && !node->from->varies;
         vec_push(&recovery->records,
                  {.address = node->address,
                   .pc = node->record.pc,
-                  .sp = node->record.is_exception
-                            ? node->record.sp
-                            : node->record.fp - (knows_sp ? node->from->below : 0),
+                  .sp = callers_sp(node),
                   .parent = node->parent,
                   .weight = flows[i].cost * odds[i] * odds_by_context(recovery, contexts[i]),
-                  .inside = node->owner ? node->owner->function.name : NULL});
+                  .inside = node->owner && *node->owner->function.name ? node->owner->function.name
+                                                                       : NULL});
     }
 }
 

@@ -1,5 +1,7 @@
 #include "kernel/a64_unwind.h"
 
+#include "base/strings.h"
+
 enum {
     RECORD_OF_REGISTERS = 2, // FRAME_META_TYPE_PT_REGS
     REGISTER_SIZE = 8,
@@ -38,6 +40,13 @@ bool a64_read_record(struct kernel *kernel, uint64_t address, struct a64_record 
     return true;
 }
 
+// An exception has been taken, and its record is not written yet or no longer in use.
+static bool is_entry_code(const char *name)
+{
+    return string_ends(name, "vectors") || wildcard_match("el??_??_*", name, false) ||
+           string_starts(name, "ret_to_");
+}
+
 uint64_t a64_unrecorded_caller(struct a64_code *code, uint64_t pc, uint64_t link, uint64_t fp)
 {
     struct a64_record record;
@@ -49,6 +58,9 @@ uint64_t a64_unrecorded_caller(struct a64_code *code, uint64_t pc, uint64_t link
     if (!names_function_at(code->kernel, pc, &function)) // a call through a bad pointer
         return call.op == A64_CALL_INDIRECT ? link : 0;
     bool is_own_call = link > function.start && link <= function.end;
+    // The interrupted pc is in no general register, so x30 is all that tells of its function.
+    if (string_ends(function.name, "vectors"))
+        return call.op != A64_OTHER ? link : 0;
     return !is_own_call && a64_call_leads_to(code, call, pc) ? link : 0;
 }
 
@@ -86,6 +98,8 @@ enum stack_end a64_unwind(struct a64_code *code, const struct registers *registe
     else if (record.pc) // a task that has never run begins at a function's start
         frames_add(kernel, frames, record.pc, a64_call_before(code, record.pc).op != A64_OTHER,
                    TRUST_REGISTERS);
+    if (!is_kernel_pointer(record.fp) && is_entry_code(names_function_name(kernel, record.pc)))
+        return STACK_END_COMPLETE; // x29 is still the program's
     DEFER(map_deinit) struct map seen = {0};
     while (record.fp) {
         if (!is_kernel_pointer(record.fp) || map_slot(&seen, record.fp)->number++)

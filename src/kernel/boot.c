@@ -113,19 +113,6 @@ static bool is_relocated_alike(const struct boot *boot, struct ram *ram)
                          (value > boot->uts_address && value < boot->uts_address + IMAGE_TAIL)));
 }
 
-static void save_addresses(const struct ram *ram, u64_vec *addresses)
-{
-    addresses->count = 0;
-    vec_each (piece, &ram->pieces)
-        vec_push(addresses, piece->address);
-}
-
-static void restore_addresses(struct ram *ram, const u64_vec *addresses)
-{
-    for (size_t i = 0; i < addresses->count; i++)
-        ram_move_piece(ram, i, addresses->items[i]);
-}
-
 // Supposes that the candidate's init_uts_ns is what stands at `found`.
 static enum fit try_placing(struct contest *contest, uint64_t found)
 {
@@ -144,9 +131,9 @@ static enum fit try_placing(struct contest *contest, uint64_t found)
     if (fit > contest->fit) {
         contest->fit = fit;
         contest->best = *boot;
-        save_addresses(contest->ram, &contest->placed);
+        ram_get_addresses(contest->ram, &contest->placed);
     }
-    restore_addresses(contest->ram, &contest->given);
+    ram_set_addresses(contest->ram, contest->given.items);
     return fit;
 }
 
@@ -202,7 +189,7 @@ static void judge(struct contest *contest, const void *text, size_t size, bool a
     if (read_layout(boot)) {
         uint64_t physical = boot->uts_address - boot->image_offset;
         search.fit = try_placing(contest, physical);
-        if (!search.fit && ram->pieces.count && ram->pieces.items[0].address >= RAM_UNPLACED)
+        if (!search.fit && ram_has_unplaced(ram))
             ram_search(ram, system, sizeof system, aligned ? physical % 4096 : ANY_PHASE,
                        visit_uts_name, &search);
     } else if (contest->fit == FIT_NONE && !contest->foreign_machine[0]) {
@@ -286,7 +273,7 @@ struct error *boot_find(struct kernel *kernel, bool *found)
     static const uint64_t phases[] = {NOTE_TEXT_OFFSET, 0, ANY_PHASE};
     struct ram *ram = &kernel->ram;
     DEFER(contest_deinit) struct contest contest = {.ram = ram};
-    save_addresses(ram, &contest.given);
+    ram_get_addresses(ram, &contest.given);
     judge(&contest, ram->vmcoreinfo.data, ram->vmcoreinfo.size, true);
     for (size_t i = 0; i < COUNT_OF(phases) && contest.fit != FIT_PAGE_TABLES; i++)
         ram_search(ram, "OSRELEASE=", 10, phases[i], visit_text, &contest);
@@ -296,7 +283,7 @@ struct error *boot_find(struct kernel *kernel, bool *found)
     if (!*found)
         return explain_failure(&contest);
     kernel->boot = contest.best;
-    restore_addresses(ram, &contest.placed);
+    ram_set_addresses(ram, contest.placed.items);
     add_notes(kernel, &contest);
     return NULL;
 }

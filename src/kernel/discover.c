@@ -6,7 +6,7 @@
 
 #include "base/map.h"
 #include "format/kallsyms.h"
-#include "kernel/mmu.h"
+#include "kernel/place.h"
 
 enum {
     EXPORTS_REACH = 4 << 20, // on either side of one name
@@ -73,8 +73,9 @@ static bool find_root(struct ram *ram, const struct image *image, struct mmu *mm
                                          {14, 48}, {14, 52}, {16, 42}, {16, 48}, {16, 52}};
     uint64_t task = image->task + image->to_physical, mapped;
     bool found = false;
-    for (size_t i = 0; i < ram->pieces.count; i++)
-        ram_move_piece(ram, i, ram->pieces.items[i].address + image->to_physical);
+    DEFER(vec_deinit) u64_vec given = {0};
+    ram_get_addresses(ram, &given);
+    place_pieces(ram, NULL, image->task, task);
     for (uint64_t back = 0; back < 2 * (uint64_t)IMAGE_REACH && !found; back += 4096) {
         // Backward from the data first; before 4.20 the table came after it.
         uint64_t root =
@@ -86,8 +87,7 @@ static bool find_root(struct ram *ram, const struct image *image, struct mmu *mm
                     mapped == task;
         }
     }
-    for (size_t i = 0; i < ram->pieces.count; i++)
-        ram_move_piece(ram, i, ram->pieces.items[i].address - image->to_physical);
+    ram_set_addresses(ram, given.items);
     return found;
 }
 

@@ -76,7 +76,7 @@ void place_pieces(struct ram *ram, const struct boot *boot, uint64_t found, uint
     }
     for (size_t i = 0; i < count; i++) {
         uint64_t address = 0;
-        if (!settled[i] && vote(ram, boot, &ram->pieces.items[i], &address) &&
+        if (!settled[i] && boot && vote(ram, boot, &ram->pieces.items[i], &address) &&
             !overlaps(ram, addresses, settled, i, address)) {
             addresses[i] = address;
             settled[i] = true;
@@ -84,6 +84,5 @@ void place_pieces(struct ram *ram, const struct boot *boot, uint64_t found, uint
     }
     if (count)
         adjoin(ram, addresses, settled);
-    for (size_t i = 0; i < count; i++)
-        ram_move_piece(ram, i, addresses[i]);
+    ram_set_addresses(ram, addresses);
 }

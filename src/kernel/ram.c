@@ -139,8 +139,9 @@ struct error *ram_add_raw(struct ram *ram, struct mapped_file *file, uint64_t ad
 {
     ram->form = "raw RAM";
     uint64_t size = keep(ram, file)->size;
-    if (address == RAM_UNPLACED && ram->pieces.count)
-        address = vec_last(&ram->pieces)->address + vec_last(&ram->pieces)->size;
+    vec_each (other, &ram->pieces)
+        if (address >= RAM_UNPLACED && other->address >= RAM_UNPLACED)
+            address = ALIGN_UP(other->address + other->size, FRAME);
     vec_each (other, &ram->pieces)
         if (address < other->address + other->size && other->address < address + size)
             return error_remedy(error_new("at 0x%" PRIx64 " it overlaps the piece at 0x%" PRIx64,
@@ -150,9 +151,25 @@ struct error *ram_add_raw(struct ram *ram, struct mapped_file *file, uint64_t ad
     return NULL;
 }
 
-void ram_move_piece(struct ram *ram, size_t piece, uint64_t address)
+bool ram_has_unplaced(const struct ram *ram)
 {
-    ram->pieces.items[piece].address = address;
+    vec_each (piece, &ram->pieces)
+        if (piece->address >= RAM_UNPLACED)
+            return true;
+    return false;
+}
+
+void ram_get_addresses(const struct ram *ram, u64_vec *addresses)
+{
+    addresses->count = 0;
+    vec_each (piece, &ram->pieces)
+        vec_push(addresses, piece->address);
+}
+
+void ram_set_addresses(struct ram *ram, const uint64_t *addresses)
+{
+    vec_each (piece, &ram->pieces)
+        piece->address = *addresses++;
     free(TAKE(ram->cache));
 }
 

@@ -35,12 +35,15 @@ void ram_deinit(struct ram *ram);
 
 // Whether the file is an ELF core with a kernel's memory, as against a process's.
 bool ram_is_vmcore(const struct mapped_file *file);
-// These take over the file. A raw piece at RAM_UNPLACED follows the piece before it, if any.
+// These take over the file.  A raw piece whose address is not known is given RAM_UNPLACED.
 struct error *ram_add_vmcore(struct ram *ram, struct mapped_file *file);
 struct error *ram_add_kdump(struct ram *ram, struct mapped_file *file);
 struct error *ram_add_raw(struct ram *ram, struct mapped_file *file, uint64_t address);
 
-void ram_move_piece(struct ram *ram, size_t piece, uint64_t address);
+bool ram_has_unplaced(const struct ram *ram);
+// One address for each piece.
+void ram_get_addresses(const struct ram *ram, u64_vec *addresses);
+void ram_set_addresses(struct ram *ram, const uint64_t *addresses);
 
 // Copies memory up to the first byte that the dump lacks, and returns how much that was.
 size_t ram_read(struct ram *ram, uint64_t address, void *out, size_t size);

@@ -143,7 +143,16 @@ static char state_letter(struct kernel *kernel, uint64_t task)
     return "SDTtXZP"[31 - __builtin_clz(reported)];
 }
 
-static struct kernel_task read_task(struct kernel *kernel, uint64_t address)
+// An idle CPU's clock stands still, so the time is that of the latest.
+static uint64_t latest_clock(struct kernel *kernel)
+{
+    uint64_t latest = 0;
+    for (size_t cpu = 0; cpu < kernel->per_cpu_offsets.count; cpu++)
+        latest = MAX(latest, run_queue_member(kernel, (int64_t)cpu, "clock"));
+    return latest;
+}
+
+static struct kernel_task read_task(struct kernel *kernel, uint64_t address, uint64_t clock)
 {
     struct kernel_task task = kernel_task_unknown();
     task.address = address;
@@ -163,8 +172,9 @@ static struct kernel_task read_task(struct kernel *kernel, uint64_t address)
     task.on_cpu =
         get(kernel, address, "on_cpu") || run_queue_member(kernel, task.cpu, "curr") == address;
     uint64_t last_ran = get(kernel, address, "se.exec_start");
-    uint64_t now = run_queue_member(kernel, task.cpu, "clock_task");
-    if (!task.on_cpu && last_ran && now > last_ran)
+    uint64_t own_clock = run_queue_member(kernel, task.cpu, "clock");
+    uint64_t now = run_queue_member(kernel, task.cpu, "clock_task") + (clock - own_clock);
+    if (!task.on_cpu && last_ran && own_clock && now > last_ran)
         task.off_cpu_ns = now - last_ran;
     return task;
 }
@@ -220,8 +230,9 @@ void tasks_load(struct kernel *kernel, struct kernel_dump *dump)
     }
     kernel->stack_size = find_stack_size(kernel, &census.tasks);
     DEFER(vec_deinit) VEC(struct kernel_task) tasks = {0};
+    uint64_t clock = latest_clock(kernel);
     vec_each (address, &census.tasks)
-        vec_push(&tasks, read_task(kernel, *address));
+        vec_push(&tasks, read_task(kernel, *address, clock));
     vec_sort(&tasks, compare_tasks);
     vec_each (task, &tasks)
         kernel_dump_add_task(kernel->target, dump, task,

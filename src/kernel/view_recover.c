@@ -76,11 +76,12 @@ static bool is_named_return(const struct trace32_word *word)
     return true;
 }
 
-// Such as an address in a module whose symbols were not loaded, or a signed one.
+// Such as an address in a module whose symbols were not loaded, a signed one, or that after a
+// function's last call, which is where the next function begins.
 static bool may_be_return(const struct trace32_word *word)
 {
     bool in_kernel = word->size == 8 ? word->value >> 55 & 1 : word->value >> 31;
-    return (!word->function || word->offset >= LARGEST_FUNCTION) && in_kernel &&
+    return (!word->offset || word->offset >= LARGEST_FUNCTION) && in_kernel &&
            word->value % 4 == 0 && !is_near(word, word->value);
 }
 

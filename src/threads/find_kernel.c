@@ -1,4 +1,4 @@
-// What ended a dumped kernel, and the stacks in it that overflowed or came close.
+// What ended a dumped kernel, the tasks that ran or hung, and stacks that overflowed or came close.
 #include "base/buffer.h"
 #include "base/strings.h"
 #include "kernel/dump.h"
@@ -6,7 +6,9 @@
 #include "threads/phrase.h"
 
 enum {
-    DEEP_PERCENT = 85
+    DEEP_PERCENT = 85,
+    CPUS_TOLD = 4,
+    HUNG_SECONDS = 120, // as the kernel's own detector has it
 };
 
 // Beneath the fault that led to the panic, or else beneath the call of panic().
@@ -82,12 +84,86 @@ static void judge_stack(struct triage *triage, const struct kernel_task *task, s
                            : summary;
 }
 
+static uint64_t seconds_off_cpu(const struct kernel_task *task)
+{
+    return task->off_cpu_ns / 1000000000;
+}
+
+static void report_sleepers(struct triage *triage, const struct kernel_dump *dump, bool hung)
+{
+    index_vec threads = {0};
+    uint64_t shortest = UINT64_MAX;
+    for (size_t i = 0; i < dump->tasks.count; i++) {
+        const struct triaged_thread *thread = &triage->threads.items[i];
+        uint64_t seconds = seconds_off_cpu(&dump->tasks.items[i]);
+        if (thread->thread->state == THREAD_UNINTERRUPTIBLE && thread->class != CLASS_IDLE &&
+            hung == (seconds >= HUNG_SECONDS)) {
+            vec_push(&threads, i);
+            shortest = MIN(shortest, seconds);
+        }
+    }
+    if (!threads.count)
+        return;
+    struct arena *arena = &triage->arena;
+    bool one = threads.count == 1;
+    struct finding *finding = hung ? triage_add_finding(triage, "hung-task", RANK_STALL)
+                                   : triage_add_observation(triage, "uninterruptible");
+    finding->threads = threads;
+    finding->summary = arena_printf(
+        arena, "%s %s %s in uninterruptible sleep%s%s.", one ? "Task" : "Tasks",
+        phrase_threads(arena, triage, &threads), one ? "was" : "were",
+        one ? phrase_place(arena, &triage->threads.items[threads.items[0]]) : "",
+        shortest ? arena_printf(arena, ", for at least %s", phrase_count(arena, shortest, "second"))
+                 : "");
+}
+
+// After a watchdog's reset, these are the suspects.
+static void observe_running(struct triage *triage, const struct kernel_dump *dump)
+{
+    struct arena *arena = &triage->arena;
+    DEFER(buffer_deinit) struct buffer text = {0};
+    index_vec threads = {0};
+    bool recovered = false;
+    for (size_t i = 0; i < dump->tasks.count; i++) {
+        const struct kernel_task *task = &dump->tasks.items[i];
+        const struct triaged_thread *thread = &triage->threads.items[i];
+        if (!task->on_cpu || thread->class == CLASS_IDLE)
+            continue;
+        vec_push(&threads, i);
+        recovered |= task->chain_count > 0;
+        if (threads.count > CPUS_TOLD)
+            continue;
+        const char *place = task->user_mode == USER_MODE_YES      ? " in user mode"
+                            : task->user_mode == USER_MODE_LIKELY ? ", probably in user mode"
+                            : task->chain_count && task->chains->inside
+                                ? arena_printf(arena, ", probably in %s", task->chains->inside)
+                                : phrase_place(arena, thread);
+        buffer_printf(&text, "%sTask %s was running%s%s.", text.size ? " " : "",
+                      phrase_thread(arena, thread), place,
+                      task->in_interrupt ? ", in an interrupt" : "");
+    }
+    if (!threads.count)
+        return;
+    if (threads.count > CPUS_TOLD)
+        buffer_printf(&text, " So were %zu more.", threads.count - CPUS_TOLD);
+    if (recovered)
+        buffer_puts(&text, " Without registers the top of a stack is a guess; `hindcast tasks` "
+                           "gives the alternatives.");
+    struct finding *observation = triage_add_observation(triage, "running");
+    observation->threads = threads;
+    observation->summary = arena_strdup(arena, buffer_text(&text));
+}
+
 static void detect(struct triage *triage)
 {
     const struct kernel_dump *dump = kernel_dump_of(triage->target);
     if (!dump)
         return;
     detect_crash(triage, dump);
+    report_sleepers(triage, dump, true);
+    report_sleepers(triage, dump, false);
+    if (!triage->target->crash.happened)
+        observe_running(triage, dump);
     for (size_t i = 0; i < dump->tasks.count; i++) {
         const struct kernel_task *task = &dump->tasks.items[i];
         if (task->hit_guard_page || task->end_marker == END_MARKER_OVERWRITTEN || is_deep(task))

@@ -117,6 +117,8 @@ static void observe_stop(struct triage *triage)
 
 static void detect(struct triage *triage)
 {
+    if (triage->target->os == OS_LINUX_KERNEL) // see find_kernel.c
+        return;
     vec_each (group, &triage->groups) {
         index_vec spinners = {0};
         vec_each (index, &group->threads)

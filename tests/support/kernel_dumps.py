@@ -5,13 +5,16 @@ and `panic.raw` and `panic.elf` from after the same guest was made to panic.
 """
 
 import json
+import mmap
 import re
 import shutil
 import subprocess
 import time
+from dataclasses import dataclass
+from pathlib import Path
 
 from support import CACHE, exclusive, wait_until
-from support.machine import MODELS, Machine, unflatten
+from support.machine import MODELS, RAM_BASE, Machine, Model, unflatten
 
 FORMS = ["ram.raw", "vmcore.elf", "vmcore.kdump", "vmcore.flat"]
 
@@ -73,12 +76,79 @@ def make(model, folder):
     (folder / "truth.json").write_text(json.dumps(truth))
 
 
+@dataclass
+class Guest:
+    model: Model
+    folder: Path
+    release: str
+    tasks: dict  # by tid, as /proc had them a moment before the stop
+    cpus: list  # their registers, and on ARM64 the live records of CPU 1
+
+
 def dumps(name):
-    """The folder for one of MODELS, and its truth."""
+    """The Guest for one of MODELS."""
     folder = CACHE / "kernel-dumps" / MODELS[name].key()
     with exclusive(folder):
         if not (folder / "truth.json").exists():
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
             make(MODELS[name], folder)
-    return folder, json.loads((folder / "truth.json").read_text())
+    return Guest(MODELS[name], folder, **json.loads((folder / "truth.json").read_text()))
+
+
+def named(report, name):
+    return next(task for task in report["threads"] if task["name"] == name)
+
+
+def functions(task):
+    return [frame["function"] for frame in task["frames"] if not frame["stale"]]
+
+
+def stacks(report):
+    return {task["address"]: task["frames"] for task in report["threads"] if not task["on_cpu"]}
+
+
+class Image:
+    """A copy of an ARM64 guest's raw RAM, with ways to find things in it. `bytes` is writable."""
+
+    def __init__(self, original, path):
+        subprocess.run(["cp", "--sparse=always", original, path], check=True)
+        self.path = path
+        with open(path, "r+b") as file:
+            self.bytes = mmap.mmap(file.fileno(), 0)
+        self.note = self.bytes.find(b"VMCOREINFO\0\0OSRELEASE=") - 12
+        self.text = self.bytes[self.note + 24 : self.note + 4096].split(b"\0")[0].decode()
+
+    def number(self, key):
+        value = re.search(rf"^{re.escape(key)}=(\w+)$", self.text, re.M)[1]
+        return int(value, 16 if key.startswith("SYMBOL") else 0)
+
+    def offset(self, address):
+        """In the file, of an address in the kernel's image or linear map."""
+        if address >= self.number("SYMBOL(_stext)"):
+            return address - self.number("NUMBER(kimage_voffset)") - RAM_BASE["arm64"]
+        physical = address + (1 << self.number("NUMBER(VA_BITS)"))
+        return (physical + self.number("NUMBER(PHYS_OFFSET)")) % 2**64 - RAM_BASE["arm64"]
+
+    def word(self, offset):
+        return int.from_bytes(self.bytes[offset : offset + 8], "little")
+
+    def write(self, offset, data):
+        data = data.to_bytes(8, "little") if isinstance(data, int) else data
+        self.bytes[offset : offset + len(data)] = data
+
+    def replace(self, old, new):
+        """Everywhere. Returns how often."""
+        count, at = 0, -1
+        while (at := self.bytes.find(old, at + 1)) >= 0:
+            self.write(at, new)
+            count += 1
+        return count
+
+    def mapped_offset(self, address):
+        """In the file, of any address, by a walk of 4 KiB pages with 48 bits."""
+        table = self.offset(self.number("SYMBOL(swapper_pg_dir)"))
+        for shift in (39, 30, 21, 12):
+            entry = self.word(table + (address >> shift & 511) * 8)
+            table = (entry & 0xFFFFFFFFF000) - RAM_BASE["arm64"]
+        return table + address % 4096

@@ -70,3 +70,40 @@ def stops(name, workloads, each, image):
                 ram.seek(offset)
                 ram.write(zlib.decompress(page))
             yield stop
+
+
+def records_of(frames):
+    """The return addresses among the frames that stand for a frame record. A caller that only
+    x30 knew of follows the pc of the same registers."""
+    pairs = zip([{"trust": None}, *frames], frames)
+    return [
+        int(frame["address"], 16)
+        for inner, frame in pairs
+        if not inner["trust"] == frame["trust"] == "registers"
+    ]
+
+
+def live(frames):
+    return [frame for frame in frames if not frame["stale"]]
+
+
+def grade(stop, report):
+    """The words that describe how the report of a one-CPU guest compares with the truth."""
+    running = [task for task in report["threads"] if task["on_cpu"]]
+    task = next((task for task in running if task["restore"]), running[0])
+    said_user, truth = task["user_mode"] == "likely", stop["records"]
+    if not stop["registers"]["in_kernel"]:
+        return ["user", *["user, said so"] * said_user]
+    if not truth or not task["pid"]:  # idle, or entering the kernel with no record yet
+        return []
+    shown, firm = records_of(task["frames"]), records_of(live(task["frames"])[task["doubtful"] :])
+    chains = [records_of(live(chain["frames"])) for chain in [task, *task["alternatives"]]]
+    marks = {
+        "in kernel": True,
+        "exact": chains[0] == truth,
+        "exact among alternatives": truth in chains,
+        "holds every live record": shown[-len(truth) :] == truth,
+        "firm part right": not firm or truth[-len(firm) :] == firm,
+        "taken for user": said_user,
+    }
+    return [word for word, holds in marks.items() if holds]

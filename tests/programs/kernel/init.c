@@ -165,7 +165,8 @@ int main(void)
     start("stopped", -1, stopped);
     start("zombie", -1, zombie);
     start("vfork-wait", -1, vfork_wait);
-    dprintf(open("/dev/kmsg", O_WRONLY), "init: the sleepers have started\n");
+    static const char started[] = "init: the sleepers have started\n";
+    write(open("/dev/kmsg", O_WRONLY), started, strlen(started));
     char line[80] = "";
     int done = 0;
     do {
