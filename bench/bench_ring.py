@@ -1,4 +1,4 @@
-"""What a ring costs over a plain recording. The rings are small, so that they wrap often."""
+"""What a ring costs over a plain recording. Those of tar, redis and the heap wrap."""
 
 import platform
 import statistics
@@ -14,7 +14,7 @@ from harness import HINDCAST, ROOT, compile_program, print_table, verdict
 
 MOST = 1.2
 RUNS = 3
-RING_MB = {"python3": 64, "node": 128, "tar": 64, "redis": 16}
+RING_MB = {"python3": 64, "node": 128, "tar": 64, "redis": 4}
 HEAP_MB, HEAP_RING_MB, HEAP_REQUESTS = 512, 128, 200000
 
 

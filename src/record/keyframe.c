@@ -4,20 +4,18 @@
 #include <inttypes.h>
 #include <string.h>
 #include <sys/auxv.h>
+#include <sys/mman.h>
 
 #include "record/image_writer.h"
 #include "record/ring.h"
 #include "runtime/sys.h"
-#include "target/proc.h"
 
 // Filters commonly forbid userfaultfd, and some do so by killing the process.
-static bool has_filter(int dir, pid_t tid)
+// msync is for runtime/record/remap.c.
+static bool may_use_userfault(const struct filters *filters)
 {
-    DEFER(buffer_deinit) struct buffer status = {0};
-    if (!proc_read(dir, tid, "status", &status))
-        return true;
-    const char *field = strstr(buffer_text(&status), "\nSeccomp:");
-    return field && strtol(strchr(field, ':') + 1, NULL, 10);
+    return FILTERS_ALLOW(filters, userfaultfd, DIRTY_USERFAULT_FLAGS) &&
+           FILTERS_ALLOW(filters, msync, OWN_MEMORY_HINT, GUEST_PAGE, MS_ASYNC);
 }
 
 void keyframes_prepare(struct recorder *recorder, struct image *image, struct remote_calls *calls)
@@ -26,7 +24,7 @@ void keyframes_prepare(struct recorder *recorder, struct image *image, struct re
         return;
     image->shared->has_fsgsbase = getauxval(AT_HWCAP2) & HWCAP2_FSGSBASE;
     image->shared->keyframe_at = ring_least_interval(recorder->options.max_bytes);
-    if (!dirty_kernel_can_help(image->dirty) || has_filter(recorder->dir, calls->tracee->tid))
+    if (!dirty_kernel_can_help(image->dirty) || !may_use_userfault(&recorder->filters))
         return;
     uint64_t theirs;
     SCOPED(error_free)

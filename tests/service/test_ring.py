@@ -12,12 +12,17 @@ from pathlib import Path
 
 import pytest
 
-from support import compile_program, guest, hindcast, wait_until
-from support.attach import attached
+from support import compile_program, guest, hindcast, read_until, wait_until
+from support.attach import attached, start_recorder, stop
 from support.record import needs_recorder, replay
 from support.ring import MB, assert_window, live_recording, record_ring, ring_flags, rounds, service
 
 pytestmark = needs_recorder
+
+
+def kernel_can_help():
+    version = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
+    return version >= (6, 7) and "Seccomp:\t0" in Path("/proc/self/status").read_text()
 
 
 def disk_use(live):
@@ -43,10 +48,7 @@ def test_a_ring_wrapped_many_times_replays_its_end(tmp_path):
 def test_every_way_of_finding_changed_pages(tmp_path, kernel):
     flags = ["-DFILTER_ONLY"] * (kernel == "filtered")
     wrapper = [compile_program("service/older_kernel.c", *flags)] * (kernel != "new")
-    version = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
-    if kernel == "new" and (
-        version < (6, 7) or "Seccomp:\t0" not in Path("/proc/self/status").read_text()
-    ):
+    if kernel == "new" and not kernel_can_help():
         pytest.skip("asynchronous write protection needs Linux 6.7 and no seccomp filter")
     with live_recording(tmp_path, ring_flags(8), wrapper=wrapper) as live:
         for _ in range(5):
@@ -142,6 +144,21 @@ def test_a_ring_on_an_attached_process(tmp_path, spawn):
         assert " uw" not in Path(f"/proc/{process.pid}/smaps").read_text()
         assert_window(tmp_path / "t.hct", (tmp_path / "output").read_bytes(), least_rounds=10)
         assert (tmp_path / "t.hct").stat().st_size <= 8 * MB
+
+
+@pytest.mark.parametrize(
+    "call, way", [("userfaultfd", "by comparing"), ("swapon", "by the kernel")]
+)
+def test_the_filter_of_an_attached_process_decides(tmp_path, spawn, call, way):
+    if os.geteuid() or not kernel_can_help():
+        pytest.skip("needs root, to read a filter, and a kernel that finds changed pages")
+    confine = compile_program("service/older_kernel.c", "-DFILTER_ONLY", f"-DFORBIDDEN=SYS_{call}")
+    process = spawn(confine, service("churn"), 0, cwd=tmp_path)
+    read_until(process, "round 1 ")
+    recorder = start_recorder(spawn, tmp_path / "t.hct", "--attach", process.pid, *ring_flags(8))
+    assert way in recorder.stderr.readline()
+    stop(recorder, process.pid)
+    assert process.poll() is None and replay(tmp_path / "t.hct").status == 0
 
 
 @pytest.mark.parametrize("part", ["pages", "segment-*", "file-*"])
