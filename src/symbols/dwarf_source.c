@@ -5,10 +5,7 @@
 
 #include "base/map.h"
 #include "symbols/demangle.h"
-
-enum {
-    DEEPEST_NESTING = 128,
-};
+#include "symbols/dwarf_die.h"
 
 struct die_range {
     uint64_t start, end;
@@ -16,7 +13,6 @@ struct die_range {
 };
 
 typedef VEC(struct die_range) die_range_vec;
-typedef VEC(Dwarf_Die) die_vec;
 
 struct dwarf_source {
     Dwarf *dwarf;
@@ -92,12 +88,6 @@ bool dwarf_source_unit(struct dwarf_source *source, uint64_t address, Dwarf_Die 
     return find_range(&source->units, address, out);
 }
 
-static bool is_named_scope(int tag)
-{
-    return tag == DW_TAG_namespace || tag == DW_TAG_class_type || tag == DW_TAG_structure_type ||
-           tag == DW_TAG_union_type || tag == DW_TAG_module || tag == DW_TAG_subprogram;
-}
-
 static void index_functions(Dwarf_Die *parent, unsigned depth, die_range_vec *functions)
 {
     Dwarf_Die die;
@@ -107,7 +97,7 @@ static void index_functions(Dwarf_Die *parent, unsigned depth, die_range_vec *fu
         int tag = dwarf_tag(&die);
         if (tag == DW_TAG_subprogram)
             add_ranges(&die, functions);
-        if (is_named_scope(tag) || tag == DW_TAG_lexical_block)
+        if (die_is_named_scope(tag) || tag == DW_TAG_lexical_block)
             index_functions(&die, depth + 1, functions);
     } while (dwarf_siblingof(&die, &die) == 0);
 }
@@ -145,54 +135,6 @@ static bool find_inlined(Dwarf_Die *parent, uint64_t address, unsigned depth, di
     return false;
 }
 
-static const char *string_attribute(Dwarf_Die *die, unsigned name)
-{
-    Dwarf_Attribute attribute;
-    return dwarf_formstring(dwarf_attr_integrate(die, name, &attribute));
-}
-
-static uint64_t number_attribute(Dwarf_Die *die, unsigned name, uint64_t fallback)
-{
-    Dwarf_Attribute attribute;
-    Dwarf_Word value;
-    return dwarf_formudata(dwarf_attr(die, name, &attribute), &value) == 0 ? value : fallback;
-}
-
-static Dwarf_Die declaration_of(Dwarf_Die die)
-{
-    Dwarf_Attribute link;
-    for (unsigned hops = 0; hops < 8; hops++) {
-        Dwarf_Die next;
-        if ((!dwarf_attr(&die, DW_AT_abstract_origin, &link) &&
-             !dwarf_attr(&die, DW_AT_specification, &link)) ||
-            !dwarf_formref_die(&link, &next))
-            break;
-        die = next;
-    }
-    return die;
-}
-
-// Appends "outer::inner::". A DIE has no link to its parent, but lies between it and its sibling.
-static void append_scopes(Dwarf_Die *declaration, struct buffer *out)
-{
-    Dwarf_Die scope, next;
-    if (!dwarf_diecu(declaration, &scope, NULL, NULL))
-        return;
-    for (unsigned depth = 0; depth < DEEPEST_NESTING && dwarf_child(&scope, &next) == 0; depth++) {
-        do
-            scope = next;
-        while (dwarf_siblingof(&scope, &next) == 0 && next.addr <= declaration->addr);
-        if (scope.addr >= declaration->addr)
-            return;
-        int tag = dwarf_tag(&scope);
-        const char *name = dwarf_diename(&scope);
-        if (!name)
-            name = tag == DW_TAG_namespace ? "(anonymous namespace)" : "{unnamed type}";
-        if (is_named_scope(tag))
-            buffer_printf(out, "%s::", name);
-    }
-}
-
 static const char *intern(struct dwarf_source *source, const struct buffer *text)
 {
     return string_map_intern(&source->strings, buffer_text(text), text->size);
@@ -200,20 +142,20 @@ static const char *intern(struct dwarf_source *source, const struct buffer *text
 
 static const char *function_name(struct dwarf_source *source, Dwarf_Die *die)
 {
-    Dwarf_Die declaration = declaration_of(*die);
+    Dwarf_Die declaration = die_declaration(*die);
     const char *known = map_get(&source->names, (uintptr_t)declaration.addr);
     if (known)
         return known;
-    const char *linked = string_attribute(die, DW_AT_linkage_name);
+    const char *linked = die_string(die, DW_AT_linkage_name);
     if (!linked)
-        linked = string_attribute(die, DW_AT_MIPS_linkage_name);
-    const char *plain = string_attribute(die, DW_AT_name);
+        linked = die_string(die, DW_AT_MIPS_linkage_name);
+    const char *plain = die_string(die, DW_AT_name);
     DEFER(buffer_deinit) struct buffer name = {0};
     // In C, a linkage name is an alias for the assembler.
     if (linked && (!plain || (linked[0] == '_' && (linked[1] == 'Z' || linked[1] == 'R')))) {
         demangle(linked, &name);
     } else if (plain) {
-        append_scopes(&declaration, &name);
+        die_append_scopes(&declaration, &name);
         buffer_puts(&name, plain);
     } else {
         return NULL;
@@ -225,7 +167,7 @@ static const char *function_name(struct dwarf_source *source, Dwarf_Die *die)
 
 static const char *full_path(struct dwarf_source *source, Dwarf_Die *unit, const char *file)
 {
-    const char *folder = string_attribute(unit, DW_AT_comp_dir);
+    const char *folder = die_string(unit, DW_AT_comp_dir);
     if (!file || file[0] == '/' || !folder || folder[0] != '/')
         return file;
     DEFER(buffer_deinit) struct buffer path = {0};
@@ -245,13 +187,20 @@ static struct frame line_at(struct dwarf_source *source, Dwarf_Die *unit, uint64
 
 static struct frame call_site(struct dwarf_source *source, Dwarf_Die *unit, Dwarf_Die *call)
 {
-    struct frame site = {.line = (uint32_t)number_attribute(call, DW_AT_call_line, 0)};
-    uint64_t index = number_attribute(call, DW_AT_call_file, UINT64_MAX);
+    struct frame site = {.line = (uint32_t)die_number(call, DW_AT_call_line, 0)};
+    uint64_t index = die_number(call, DW_AT_call_file, UINT64_MAX);
     Dwarf_Files *files;
     size_t count;
     if (dwarf_getsrcfiles(unit, &files, &count) == 0 && index < count)
         site.file = full_path(source, unit, dwarf_filesrc(files, index, NULL, NULL));
     return site;
+}
+
+bool dwarf_source_function(struct dwarf_source *source, uint64_t address, Dwarf_Die *out)
+{
+    Dwarf_Die unit;
+    return dwarf_source_unit(source, address, &unit) &&
+           find_range(functions_of(source, &unit), address, out);
 }
 
 void dwarf_source_add_frames(struct dwarf_source *source, uint64_t address, frame_vec *frames)

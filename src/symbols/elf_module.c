@@ -233,6 +233,12 @@ bool elf_module_unit(struct elf_module *module, uint64_t address, Dwarf_Die *out
            dwarf_source_unit(module->source, address - module->bias, out);
 }
 
+bool elf_module_function(struct elf_module *module, uint64_t address, Dwarf_Die *out)
+{
+    return elf_module_dwarf(module) &&
+           dwarf_source_function(module->source, address - module->bias, out);
+}
+
 Dwarf_Frame *elf_module_cfi_frame(struct elf_module *module, uint64_t address)
 {
     Dwarf_Frame *frame = frame_in(module->eh_frame, address - module->bias);

@@ -100,6 +100,7 @@ static size_t add_symbols(struct symbol_source *source, struct symbol_table *tab
             .name = names + raw.st_name,
             .size = (uint32_t)MIN(raw.st_size, UINT32_MAX),
             .is_function = is_function,
+            .is_indirect = type == STT_GNU_IFUNC,
             .is_local = GELF_ST_BIND(raw.st_info) == STB_LOCAL,
         };
         if (type == STT_NOTYPE && (symbol.name[0] == '$' || symbol.name[0] == '.'))

@@ -26,6 +26,7 @@ struct frame_list {
 };
 
 struct symbols {
+    uint64_t serial;
     struct target *target;
     struct symbol_options options;
     struct map modules;      // start address -> struct loaded_module
@@ -39,6 +40,8 @@ struct symbols {
 struct symbols *symbols_create(struct target *target, const struct symbol_options *options)
 {
     struct symbols *symbols = xcalloc(1, sizeof *symbols);
+    static _Atomic uint64_t created;
+    symbols->serial = ++created;
     symbols->target = target;
     if (options) {
         symbols->options.sysroot = arena_strdup(&symbols->arena, options->sysroot);
@@ -69,6 +72,11 @@ void symbols_destroy(struct symbols *symbols)
     string_map_deinit(&symbols->names);
     arena_deinit(&symbols->arena);
     free(symbols);
+}
+
+uint64_t symbols_serial(const struct symbols *symbols)
+{
+    return symbols->serial;
 }
 
 struct target *symbols_target(const struct symbols *symbols)
@@ -157,6 +165,8 @@ static struct symbol publish(struct symbols *symbols, const struct module *modul
         .address = entry->address,
         .size = entry->size,
         .is_function = entry->is_function,
+        .is_indirect = entry->is_indirect,
+        .linker_name = entry->name,
     };
 }
 
@@ -271,7 +281,7 @@ size_t symbols_frames_at(struct symbols *symbols, uint64_t address, bool is_retu
 }
 
 // Tries the whole file name, then each part of it that ends before a dot or a version.
-static bool module_matches(const struct module *module, const char *pattern)
+bool symbols_module_matches(const struct module *module, const char *pattern)
 {
     SCOPED(free) char *name = xstrdup(module->name ? module->name : "");
     for (size_t end = strlen(name); end > 0; end--) {
@@ -322,7 +332,7 @@ void symbols_search(struct symbols *symbols, const char *pattern,
         bang = NULL;
     SCOPED(free) char *modules = xasprintf("%.*s", bang ? (int)(bang - pattern) : 0, pattern);
     vec_each (module, &symbols->target->modules)
-        if ((!*modules || module_matches(module, modules)) &&
+        if ((!*modules || symbols_module_matches(module, modules)) &&
             !search_module(symbols, module, bang ? bang + 1 : pattern, visit, context))
             return;
 }

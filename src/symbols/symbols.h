@@ -17,6 +17,8 @@ struct symbol {
     const struct module *module; // NULL for JIT code
     uint64_t address, size;
     bool is_function;
+    bool is_indirect;        // an IFUNC: the code at `address` only chooses the real function
+    const char *linker_name; // with any suffix such as .cold; or NULL
 };
 
 struct symbols *symbols_create(struct target *target, const struct symbol_options *options);
@@ -60,5 +62,9 @@ enum code_kind symbols_code_kind(struct symbols *symbols, uint64_t address);
 // module's file.
 size_t symbols_read(struct symbols *symbols, uint64_t address, void *out, size_t size);
 
+// Whether a pattern names the module, as in symbols_search.
+bool symbols_module_matches(const struct module *module, const char *pattern);
+
+uint64_t symbols_serial(const struct symbols *symbols); // never the same for two of them
 struct target *symbols_target(const struct symbols *symbols);
 const struct symbol_options *symbols_options(const struct symbols *symbols);

@@ -9,6 +9,7 @@ struct table_symbol {
     uint32_t size;    // a symbol of size 0 covers only its own address
     bool is_function;
     bool is_local;
+    bool is_indirect; // see struct symbol
     bool is_verbatim; // the name is ready for people: it is not demangled or trimmed
     bool runs_on;     // the size is only a limit: it ends at the next symbol, if that is sooner
 };
