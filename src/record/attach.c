@@ -130,14 +130,25 @@ static struct error *hold_idle_process(struct recorder *recorder)
     }
 }
 
-struct error *attach_start(struct recorder *recorder)
+static struct error *begin(struct recorder *recorder)
 {
     struct held_process *hold = &recorder->hold;
-    TRY(hold_idle_process(recorder));
-    recorder->ran_natively = true;
     struct error *err = inject_runtime(recorder, hold->threads.items, hold->threads.count);
     hold_forget(hold);
     return err;
+}
+
+struct error *attach_start(struct recorder *recorder)
+{
+    TRY(hold_idle_process(recorder));
+    recorder->ran_natively = true;
+    return begin(recorder);
+}
+
+struct error *attach_start_held(struct recorder *recorder)
+{
+    TRY(inject_check_filters(recorder, recorder->hold.threads.items, recorder->hold.threads.count));
+    return begin(recorder);
 }
 
 struct error *record_attach(const struct record_options *options, pid_t pid,

@@ -113,7 +113,7 @@ static void serve_one(struct recorder *recorder, int connection)
     strsep(&argument, " ");
     request.argument = argument ? argument : "";
     registry_each (verb, control_verbs) {
-        if (string_equal(verb->name, text) && (recorder || verb->for_monitors_too)) {
+        if (string_equal(verb->name, text) && verb->of_monitor == !recorder) {
             verb->run(recorder, &request);
             return;
         }

@@ -24,7 +24,7 @@ struct control_request {
 struct control_verb {
     const char *name;
     void (*run)(struct recorder *recorder, struct control_request *request);
-    bool for_monitors_too; // which pass no recorder
+    bool of_monitor; // which passes no recorder, and has only such verbs
 };
 DECLARE_REGISTRY(control_verbs, struct control_verb);
 

@@ -1,6 +1,6 @@
 #include "record/crew.h"
 
-#include <semaphore.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -8,17 +8,8 @@
 #include <unistd.h>
 
 #include "base/strings.h"
-#include "record/leftovers.h"
-#include "target/proc.h"
 
 #define TRACE_SUFFIX ".hct"
-
-enum {
-    EXEC_CHECK_US = 100,
-    EXEC_QUICK_CHECKS = 500,
-    EXEC_SLOW_CHECK_US = 5000,
-    EXEC_MOST_CHECKS = 2500,
-};
 
 static volatile sig_atomic_t interrupted;
 
@@ -118,129 +109,11 @@ char *crew_name_trace(const struct crew *crew, const char *program, pid_t pid, b
                                                                       : TAKE(plain);
 }
 
-struct errand {
-    struct crew *crew;
-    struct newcomer newcomer;
-    sem_t held; // after which the errand is gone
-};
-
-// False if it has ended, or gone on without. An exec that fails may be followed by another.
-static bool await_exec(struct tracee *thread, pid_t pid)
+void crew_announce_ready(const struct record_options *options)
 {
-    for (unsigned checks = 0; !interrupted && checks < EXEC_MOST_CHECKS; checks++) {
-        enum tracee_event event = tracee_look(thread, false);
-        if (event == TRACEE_GONE && thread->tid != pid) { // exec gives it the process's id
-            thread->tid = pid;
-            continue;
-        }
-        if (event == TRACEE_EXECED || event == TRACEE_GONE)
-            return event == TRACEE_EXECED;
-        if (event == TRACEE_HALTED) // by job control, which we must not undo
-            break;
-        if (event == TRACEE_SIGNALLED)
-            tracee_continue(thread, false);
-        else if (checks < EXEC_QUICK_CHECKS)
-            usleep(EXEC_CHECK_US);
-        else
-            usleep(EXEC_SLOW_CHECK_US);
-    }
-    return false;
-}
-
-// The thread ends up captured, at the first instruction that is to be recorded.
-static struct error *meet(struct errand *errand, struct held_process *hold, bool *wanted)
-{
-    struct newcomer newcomer = errand->newcomer;
-    struct crew *crew = errand->crew;
-    struct error *err = NULL;
-    if (newcomer.arrival == ARRIVES_FORKED)
-        err = hold_stop(hold);
-    if (newcomer.arrival == ARRIVES_BY_EXEC && !(err = tracee_seize(newcomer.pid)))
-        vec_push(&hold->threads, (struct tracee){.tid = newcomer.pid});
-    sem_post(&errand->held);
-    TRY(err);
-    struct tracee *thread = hold->threads.items;
-    if (newcomer.arrival == ARRIVES_RUNNING)
-        return attach_check(newcomer.pid);
-    if (newcomer.arrival == ARRIVES_FORKED) {
-        TRY(tracee_see_out(thread, newcomer.runtime_stacks));
-        leftovers_remove(hold);
-        return NULL;
-    }
-    *wanted = await_exec(thread, hold->pid) &&
-              (!newcomer.is_wanted || newcomer.is_wanted(crew, hold->pid));
-    return *wanted ? tracee_finish_exec(thread) : NULL;
-}
-
-static struct error *record_newcomer(struct crew *crew, const struct newcomer *newcomer,
-                                     struct held_process *hold)
-{
-    DEFER(recorder_deinit) struct recorder recorder;
-    TRY(recorder_init(&recorder, crew, &(struct subject){hold->pid, .mode = newcomer->mode}));
-    recorder.filters_are_known = newcomer->of_recorded_parent;
-    recorder.ran_natively = newcomer->ran_natively;
-    facts_write_start(&recorder);
-    struct error *err;
-    if (newcomer->arrival == ARRIVES_RUNNING) {
-        err = attach_start(&recorder);
-    } else if (!(err = inject_check_filters(&recorder, hold->threads.items, 1))) {
-        err = inject_runtime(&recorder, hold->threads.items, 1);
-        hold_forget(hold);
-    }
-    if (err) {
-        recorder_discard(&recorder);
-        return err;
-    }
-    while (recorder_serve(&recorder))
-        continue;
-    recorder_conclude(&recorder);
-    return NULL;
-}
-
-static void *run_errand(void *argument)
-{
-    struct errand *errand = argument;
-    struct crew *crew = errand->crew;
-    struct newcomer newcomer = errand->newcomer;
-    SCOPED(close) int dir = proc_open(newcomer.pid);
-    struct proc_status status = {.pid = newcomer.pid};
-    proc_read_status(dir, 0, &status);
-    SCOPED(close) int process_dir = proc_open(status.pid);
-    struct held_process hold = {process_dir, .pid = (pid_t)status.pid};
-    bool wanted = true;
-    SCOPED(error_free) struct error *err = meet(errand, &hold, &wanted);
-    if (!err && wanted)
-        err = record_newcomer(crew, &newcomer, &hold);
-    hold_release(&hold);
-    // One that we trace already is trying the next folder of its PATH.
-    if (err && !(status.tracer && newcomer.arrival == ARRIVES_BY_EXEC)) {
-        SCOPED(free)
-        char *message = xasprintf("process %d runs unrecorded: %s", hold.pid, err->message);
-        crew->options.warn(message);
-    }
-    crew->running--;
-    futex_wake_all(&crew->running);
-    return NULL;
-}
-
-void crew_add(struct crew *crew, const struct newcomer *newcomer)
-{
-    if (interrupted)
+    if (!options->ready_file)
         return;
-    struct errand errand = {crew, .newcomer = *newcomer};
-    sem_init(&errand.held, 0, 0);
-    sigset_t all, old;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &old);
-    pthread_t thread;
-    crew->running++;
-    if (pthread_create(&thread, NULL, run_errand, &errand)) {
-        crew->running--;
-        crew->options.warn("a process runs unrecorded: cannot start a thread for it");
-    } else {
-        pthread_detach(thread);
-        TEMP_FAILURE_RETRY(sem_wait(&errand.held));
-    }
-    pthread_sigmask(SIG_SETMASK, &old, NULL);
-    sem_destroy(&errand.held);
+    SCOPED(close) int fd = open(options->ready_file, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (fd < 0)
+        options->warn("cannot create the file named by --ready-file");
 }

@@ -8,6 +8,8 @@ struct crew {
     struct record_options options;
     pthread_mutex_t lock; // for naming traces
     atomic_uint running;  // threads
+    atomic_uint recordings; // of those, how many have got that far
+    uint64_t most_recordings; // 0 for no limit
     atomic_bool failed;   // a trace could not be written to its end
 };
 
@@ -19,10 +21,12 @@ void crew_deinit(struct crew *crew); // waits as crew_wait does
 void crew_catch_interrupts(void);
 void crew_interrupt(void);
 bool crew_is_interrupted(void);
+void crew_announce_ready(const struct record_options *options); // through --ready-file
 
 enum arrival {
     ARRIVES_FORKED,  // it waits in its parent's runtime
-    ARRIVES_BY_EXEC, // it is about to call exec, or inside the call
+    ARRIVES_BY_EXEC, // it is about to call exec
+    ARRIVES_IN_EXEC, // the kernel holds it there
     ARRIVES_RUNNING,
 };
 
@@ -32,11 +36,11 @@ struct newcomer {
     const char *mode;           // for the trace's facts
     struct span runtime_stacks; // ARRIVES_FORKED: its parent's thread blocks
     bool of_recorded_parent, ran_natively;
-    // ARRIVES_BY_EXEC: hears that it has its new program, and may turn it down. Or NULL.
+    // Hears that it has its new program after an exec, and may turn it down. Or NULL.
     bool (*is_wanted)(const struct crew *crew, pid_t pid);
 };
 
-// Records another process. Unless that is running, it is under ptrace by the time this returns.
+// newcomer.c: records another process. One that waits for us may go on once this returns.
 void crew_add(struct crew *crew, const struct newcomer *newcomer);
 bool crew_wait(struct crew *crew); // for those; false if any trace has failed
 

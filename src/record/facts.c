@@ -15,6 +15,14 @@ static void add(struct buffer *facts, const char *format, ...)
     buffer_putc(facts, '\0');
 }
 
+void facts_write(struct recorder *recorder, const char *format, ...)
+{
+    struct buffer fact = {0};
+    BUFFER_FORMAT_ARGUMENTS(&fact, format);
+    buffer_putc(&fact, '\0');
+    writer_add(recorder->writer, CHUNK_FACTS, 0, &fact);
+}
+
 // Adds each string of a /proc file, up to the first of the `stop` characters.
 static void add_each(struct buffer *facts, const struct recorder *recorder, const char *file,
                      const char *name, const char *stop)

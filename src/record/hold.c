@@ -154,6 +154,15 @@ void hold_forget(struct held_process *hold)
     *hold = (struct held_process){.dir = hold->dir, .pid = hold->pid};
 }
 
+void hold_move(struct held_process *from, struct held_process *to)
+{
+    vec_each (thread, &from->threads) {
+        vec_push(&to->threads, *thread);
+        map_slot(&to->seen, (uint64_t)thread->tid)->number = 1;
+    }
+    hold_forget(from);
+}
+
 static struct error *stop_all(struct held_process *hold, uint64_t stuck_patience_ns)
 {
     bool found;

@@ -26,5 +26,6 @@ struct error *hold_capture(struct held_process *hold);
 void hold_escort(struct held_process *hold);
 // Lets every thread go on as it was, and makes the hold ready for use again.
 void hold_release(struct held_process *hold);
-// The same, if the threads have been let go one by one.
+void hold_move(struct held_process *from, struct held_process *to); // which holds nothing yet
+// As hold_release, if the threads have been let go one by one.
 void hold_forget(struct held_process *hold);

@@ -55,12 +55,8 @@ static struct error *map_home(struct injection *made, uint64_t address)
                        PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, UINT64_MAX);
 }
 
-static struct error *map_thread_blocks(struct injection *made, struct mappings *mappings,
-                                       size_t count)
+static struct error *map_thread_blocks(struct injection *made, uint64_t address, size_t count)
 {
-    uint64_t address = OWN_MEMORY_HINT;
-    while (!mappings_free(mappings, address, address + THREAD_BLOCKS_SIZE))
-        address -= THREAD_BLOCKS_SIZE;
     TRY(REMOTE_CALL(&made->calls, &made->thread_blocks, mmap, address, THREAD_BLOCKS_SIZE,
                     PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE,
                     UINT64_MAX));
@@ -109,8 +105,14 @@ static struct error *build_home(struct recorder *recorder, struct image *image,
     TRY(create_memory_file(recorder, made, &fd));
     TRY(home_create(fd, address, record_runtime_start, EMBEDDED_SIZE(record_runtime),
                     &image->home));
+    struct signature *signature = (struct signature *)(image->home->memory + HOME_SIGNATURE);
+    *signature = (struct signature){SIGNATURE_MAGIC, OWN_MEMORY_HINT, THREAD_BLOCKS_SIZE,
+                                    address + HOME_CONTROL + offsetof(struct control, alive), made->fd};
+    while (!mappings_free(&image->mappings, signature->thread_blocks, signature->thread_blocks + THREAD_BLOCKS_SIZE))
+        signature->thread_blocks -= THREAD_BLOCKS_SIZE;
+    uint64_t thread_blocks = signature->thread_blocks;
     TRY(map_home(made, address));
-    TRY(map_thread_blocks(made, &image->mappings, count));
+    TRY(map_thread_blocks(made, thread_blocks, count));
 
     image->translator = translator_create(image->home, &image->guest, false);
     struct record_control *shared = image->shared = (void *)image->home->control->own;
@@ -118,11 +120,7 @@ static struct error *build_home(struct recorder *recorder, struct image *image,
     shared->memory_fd = (int)made->fd;
     shared->thread_blocks = made->thread_blocks;
     shared->thread_count = (uint32_t)count;
-    struct presence presence = {PRESENCE_MAGIC, made->thread_blocks, THREAD_BLOCKS_SIZE,
-                                .recorder_alive =
-                                    address + HOME_CONTROL + offsetof(struct control, alive)};
-    bool written =
-        fd_pwrite_all(image->memory, &presence, sizeof presence, address + HOME_PRESENCE);
+    bool written = true;
     for (size_t i = 0; i < count && written; i++) {
         struct thread_start *start = &threads[i].start;
         start->waited_ns = threads[i].wait_began ? monotonic_ns() - threads[i].wait_began : 0;

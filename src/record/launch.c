@@ -93,19 +93,16 @@ static struct error *await_exec(const struct child *child, const char *program)
 // On failure, the program has not run a single instruction.
 static struct error *start(struct recorder *recorder, const struct child *child, char **argv)
 {
-    struct tracee thread = {.tid = child->pid};
     TRY(tracee_seize(child->pid));
     if (!fd_write_all(child->go, "", 1))
         return error_errno("cannot start a process");
     TRY(await_exec(child, argv[0]));
     facts_write_start(recorder);
-    struct error *err = tracee_finish_exec(&thread);
-    thread.kill_on_release = true;
+    struct tracee *thread = vec_push(&recorder->hold.threads, (struct tracee){.tid = child->pid});
+    struct error *err = tracee_finish_exec(thread);
+    thread->kill_on_release = true;
     recorder->filters_are_known = true; // they are our own
-    if (!err)
-        err = inject_check_filters(recorder, &thread, 1);
-    return error_wrap(err ? err : inject_runtime(recorder, &thread, 1), "cannot record %s",
-                      argv[0]);
+    return error_wrap(err ? err : attach_start_held(recorder), "cannot record %s", argv[0]);
 }
 
 // A pipe's other end must see it close when the program closes it.

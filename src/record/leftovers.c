@@ -1,7 +1,9 @@
 #include "record/leftovers.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <signal.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -35,19 +37,27 @@ static bool is_home_file(const struct mapping *mapping)
            string_equal(mapping->region.path, "/memfd:" HOME_FILE_NAME " (deleted)");
 }
 
-static bool read_presence(const struct search *search, const struct mapping *code,
-                          struct presence *out)
+struct remnant {
+    const struct mapping *code;
+    struct signature signature;
+    struct presence presence;
+};
+
+static bool read_remnant(const struct search *search, const struct mapping *code, struct remnant *out)
 {
+    uint64_t home = code->region.start;
+    out->code = code;
     return is_home_file(code) && !code->region.file_offset &&
-           fd_pread_all(search->memory, out, sizeof *out, code->region.start + HOME_PRESENCE) &&
-           out->magic == PRESENCE_MAGIC;
+           fd_pread_all(search->memory, &out->signature, sizeof out->signature, home + HOME_SIGNATURE) &&
+           out->signature.magic == SIGNATURE_MAGIC &&
+           fd_pread_all(search->memory, &out->presence, sizeof out->presence, home + HOME_PRESENCE);
 }
 
-static bool has_recorder(const struct search *search, const struct presence *presence)
+static bool has_recorder(const struct search *search, const struct remnant *remnant)
 {
     uint32_t word;
-    return presence->kickable &&
-           fd_pread_all(search->memory, &word, sizeof word, presence->recorder_alive) &&
+    return remnant->presence.kickable &&
+           fd_pread_all(search->memory, &word, sizeof word, remnant->signature.recorder_alive) &&
            word & FUTEX_TID_MASK;
 }
 
@@ -55,59 +65,72 @@ bool leftovers_are_recorded(int dir, pid_t pid)
 {
     DEFER(search_deinit) struct search search = {0};
     search_init(&search, dir, pid);
-    struct presence presence;
+    struct remnant remnant;
     vec_each (mapping, &search.mappings.all)
-        if (read_presence(&search, mapping, &presence) && has_recorder(&search, &presence))
+        if (read_remnant(&search, mapping, &remnant) && has_recorder(&search, &remnant))
             return true;
     return false;
 }
 
 static enum leftovers judge(const struct search *search, const struct held_process *hold,
-                            uint64_t home, const struct presence *presence)
+                            const struct remnant *remnant)
 {
-    if (has_recorder(search, presence))
+    if (has_recorder(search, remnant))
         return LEFTOVERS_RECORDED;
-    if (presence->kickable) { // while the threads are stopped, that cannot change
+    if (remnant->presence.kickable) { // while the threads are stopped, that cannot change
         siginfo_t kick = {.si_signo = SIGBUS, .si_code = SI_QUEUE};
         kick.si_int = KICK_VALUE;
         SYS(rt_sigqueueinfo, hold->pid, SIGBUS, &kick);
         return LEFTOVERS_ORPHANED;
     }
-    bool in_use = presence->lingering;
+    bool in_use = remnant->presence.lingering;
     vec_each (thread, &hold->threads) {
-        if (thread->regs.rsp - presence->thread_blocks < presence->thread_blocks_size)
+        if (thread->regs.rsp - remnant->signature.thread_blocks < remnant->signature.thread_blocks_size)
             return LEFTOVERS_ORPHANED;
-        in_use |= thread->regs.rip - home < HOME_PRIVATE;
+        in_use |= thread->regs.rip - remnant->code->region.start < HOME_PRIVATE;
     }
     return in_use ? LEFTOVERS_IN_USE : LEFTOVERS_NONE;
 }
 
-// In a forked child, the program may have put its own memory between our parts.
-static struct error *unmap(struct remote_calls *calls, const struct search *search,
-                           const struct mapping *code, const struct presence *presence)
+static bool has_thread_blocks(struct search *search, const struct signature *signature)
 {
-    uint64_t home = code->region.start;
+    uint64_t end = signature->thread_blocks + signature->thread_blocks_size;
+    const struct mapping *first = mappings_at(&search->mappings, signature->thread_blocks);
+    const struct mapping *last = mappings_at(&search->mappings, end - 1);
+    return first && last && !first->inode && !last->inode && !(last->region.flags & MAP_FLAG_ACCESS);
+}
+
+// A recorder may have died at any step of putting this in or taking it out, and so may we. In a
+// forked child, the program may have put its own memory between the parts.
+static struct error *unmap(struct remote_calls *calls, struct search *search, int dir,
+                           const struct remnant *remnant)
+{
+    const struct signature *signature = &remnant->signature;
+    const struct mapping *code = remnant->code;
+    struct stat file;
+    SCOPED(free) char *name = xasprintf("fd/%" PRIu64, signature->memory_fd), *link = xcalloc(64, 1);
+    if (readlinkat(dir, name, link, 63) > 0 && string_equal(link, code->region.path) &&
+        fstatat(dir, name, &file, 0) == 0 && file.st_ino == code->inode)
+        TRY(REMOTE_CALL(calls, NULL, close, signature->memory_fd));
+    if (has_thread_blocks(search, signature))
+        TRY(REMOTE_CALL(calls, NULL, munmap, signature->thread_blocks, signature->thread_blocks_size));
     vec_each (mapping, &search->mappings.all)
         if (mapping != code && is_home_file(mapping) && mapping->inode == code->inode)
             TRY(REMOTE_CALL(calls, NULL, munmap, mapping->region.start,
                             mapping->region.end - mapping->region.start));
-    // Should we die between these two, nobody may take the blocks' range for ours again.
-    TRY(REMOTE_CALL(calls, NULL, munmap, home, HOME_SEEDS));
-    return REMOTE_CALL(calls, NULL, munmap, presence->thread_blocks, presence->thread_blocks_size);
+    return REMOTE_CALL(calls, NULL, munmap, code->region.start,
+                       MAX(code->region.end - code->region.start, HOME_SEEDS));
 }
 
-static bool remove_one(struct search *search, struct held_process *hold, const struct mapping *code,
-                       const struct presence *presence)
+static bool remove_one(struct search *search, struct held_process *hold, uint64_t vdso_end,
+                       const struct remnant *remnant)
 {
-    const struct mapping *vdso = mappings_labelled(&search->mappings, "[vdso]");
     struct remote_calls calls;
     SCOPED(error_free)
-    struct error *err = vdso ? remote_calls_begin(&calls, &hold->threads.items[0], search->memory,
-                                                  vdso->region.end, "")
-                             : error_new("it has no vDSO");
+    struct error *err = remote_calls_begin(&calls, hold->threads.items, search->memory, vdso_end, "");
     if (err)
         return false;
-    err = unmap(&calls, search, code, presence);
+    err = unmap(&calls, search, hold->dir, remnant);
     remote_calls_end(&calls);
     return !err;
 }
@@ -116,19 +139,23 @@ enum leftovers leftovers_remove(struct held_process *hold)
 {
     DEFER(search_deinit) struct search search = {0};
     search_init(&search, hold->dir, hold->pid);
+    const struct mapping *vdso = mappings_labelled(&search.mappings, "[vdso]");
+    if (!vdso)
+        return LEFTOVERS_NONE;
+    vec_each (thread, &hold->threads) // it is still on its way out of a dead recorder's call
+        if (vdso->region.end - thread->regs.rip <= CALL_STUB_SIZE)
+            return LEFTOVERS_ORPHANED;
     enum leftovers worst = LEFTOVERS_NONE;
-    struct presence presence;
-    vec_each (mapping, &search.mappings.all)
-        if (read_presence(&search, mapping, &presence)) {
-            enum leftovers state = judge(&search, hold, mapping->region.start, &presence);
-            worst = MAX(worst, state);
-        }
+    struct remnant remnant;
+    vec_each (mapping, &search.mappings.all) {
+        enum leftovers state = read_remnant(&search, mapping, &remnant) ? judge(&search, hold, &remnant) : LEFTOVERS_NONE;
+        worst = MAX(worst, state);
+    }
     if (worst > LEFTOVERS_IN_USE)
         return worst;
     vec_each (mapping, &search.mappings.all)
-        if (read_presence(&search, mapping, &presence) &&
-            !judge(&search, hold, mapping->region.start, &presence) &&
-            !remove_one(&search, hold, mapping, &presence))
+        if (read_remnant(&search, mapping, &remnant) && !judge(&search, hold, &remnant) &&
+            !remove_one(&search, hold, vdso->region.end, &remnant))
             worst = LEFTOVERS_IN_USE;
     return worst;
 }

@@ -39,3 +39,13 @@ struct error *record_launch(const struct record_options *options, char **argv,
 // Returns when the recording is over: stopped, interrupted, or ended by the process.
 struct error *record_attach(const struct record_options *options, pid_t pid,
                             struct record_result *out);
+
+struct monitor_options {
+    string_vec names;           // of programs, or their paths
+    const char *command_filter; // that the command line must contain; or NULL
+    uint64_t most_recordings;   // at once; 0 for no limit
+};
+
+// Records each launch of the programs, until stopped or interrupted.
+struct error *record_monitor(const struct record_options *options,
+                             const struct monitor_options *what, struct record_result *out);

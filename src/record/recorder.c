@@ -172,13 +172,8 @@ static void serve_start(struct recorder *recorder)
         recorder_note(recorder, "attached: the process stood still for %.1f ms",
                       (double)(monotonic_ns() - recorder->paused_at) / 1e6);
     recorder->paused_at = 0;
-    if (recorder->options.ready_file) {
-        SCOPED(close)
-        int fd = open(recorder->options.ready_file, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-        if (fd < 0)
-            recorder_warn(recorder, "cannot create the file named by --ready-file");
-        recorder->options.ready_file = NULL;
-    }
+    crew_announce_ready(&recorder->options);
+    recorder->options.ready_file = NULL;
 }
 
 static void serve_mapped(struct recorder *recorder, uint64_t *word)

@@ -99,6 +99,7 @@ void recorder_warn(const struct recorder *recorder, const char *format, ...) PRI
 // attach.c
 struct error *attach_check(pid_t pid); // without stopping it
 struct error *attach_start(struct recorder *recorder);
+struct error *attach_start_held(struct recorder *recorder); // whose threads `hold` has captured
 
 // detach.c
 // Call it often. Asks the runtime to leave if the recording is to end, and helps it in or out of a
@@ -132,6 +133,7 @@ uint64_t keyframe_write(struct recorder *recorder); // answers REQUEST_KEYFRAME
 void follow_exec(struct recorder *recorder, pid_t inner_tid);
 
 // facts.c
+void facts_write(struct recorder *recorder, const char *format, ...) PRINTF_LIKE(2, 3);
 void facts_write_start(struct recorder *recorder);
 void facts_write_program(struct recorder *recorder);
 void facts_write_features(struct recorder *recorder); // if they have grown

@@ -5,7 +5,7 @@ SECTIONS
 {
     . = HOME_TEXT;
     .text : { home = .; KEEP(*(.header)) *(.text .text.* .rodata .rodata.*) }
-    ASSERT(. <= HOME_PRIVATE, "the runtime's code is too large")
+    ASSERT(. <= HOME_PRIVATE - 64 /* struct signature */, "the runtime's code is too large")
     . = HOME_PRIVATE;
     .bss : { *(.bss.hot) *(.bss .bss.* COMMON) }
     ASSERT(. <= HOME_SEEDS - 64 /* struct presence */, "the runtime's variables are too large")

@@ -12,11 +12,17 @@
 struct request {
     struct record_options options;
     struct operands program;
+    struct monitor_options monitor;
     uint64_t max_mb, rss_mb;
     const char *level, *attach;
     const char *stop, *wait; // TTD.exe does this with the same command
     bool quiet;
 };
+
+static void request_deinit(struct request *request)
+{
+    vec_deinit(&request->monitor.names);
+}
 
 static _Atomic bool status_is_shown;
 
@@ -51,6 +57,12 @@ static void parse(const struct command *command, int argc, char **argv, struct r
          .help = "put the date and time in the trace's name", .on = &options->timestamp_name},
         {"--attach", 0, "-attach", "PID",
          "record a running process, until Ctrl-C or `hindcast stop`", .text = &request->attach},
+        {"--monitor", 0, "-monitor", "NAME", "record each launch of a program (repeatable)",
+         .list = &request->monitor.names},
+        {"--cmdline-filter", 0, "-cmdLineFilter", "TEXT", "with --monitor: only if its command line has TEXT",
+         .text = &request->monitor.command_filter},
+        {"--max-concurrent", 0, "-maxConcurrentRecordings", "N", "with --monitor: at most N recordings at once",
+         .number = &request->monitor.most_recordings},
         {"--children", 0, "-children", .help = "record its descendants too, one trace each",
          .on = &options->children},
         {"--ring", 0, "-ring", .help = "keep only the newest history", .on = &options->ring},
@@ -91,6 +103,8 @@ static struct error *complete_options(struct request *request)
     if (level && !request->program.count)
         return error_new(
             "--cpu needs a program to launch: one that runs has chosen its code already");
+    if (!request->monitor.names.count && (request->monitor.command_filter || request->monitor.most_recordings))
+        return error_new("--cmdline-filter and --max-concurrent go with --monitor");
     if (isatty(STDERR_FILENO) && !request->quiet && !string_equal(getenv("TERM"), "dumb"))
         options->show_status =
             request->program.count && isatty(STDOUT_FILENO) ? show_in_title : show_in_line;
@@ -99,9 +113,10 @@ static struct error *complete_options(struct request *request)
 
 static int run(const struct command *command, int argc, char **argv)
 {
+    DEFER(request_deinit)
     struct request request = {{.warn = warn}, .max_mb = NO_LIMIT_GIVEN, .rss_mb = NO_LIMIT_GIVEN};
     parse(command, argc, argv, &request);
-    int ways = !!request.program.count + !!request.attach + !!request.stop;
+    int ways = !!request.program.count + !!request.attach + !!request.monitor.names.count + !!request.stop;
     if (!ways && request.wait)
         return await_recordings(command, request.wait);
     if (ways != 1)
@@ -122,10 +137,11 @@ static int run(const struct command *command, int argc, char **argv)
             return EXIT_OWN_FAILURE;
         return result.trace_failed ? EXIT_OWN_FAILURE : result.status;
     }
-    uint64_t pid;
-    if (!string_to_u64(request.attach, &pid) || !pid || pid > INT32_MAX)
+    uint64_t pid = 0;
+    if (request.attach && (!string_to_u64(request.attach, &pid) || !pid || pid > INT32_MAX))
         return command_misused(command, "--attach needs a process id, not '%s'", request.attach);
-    int status = command_finish(record_attach(&request.options, (pid_t)pid, &result));
+    int status = command_finish(pid ? record_attach(&request.options, (pid_t)pid, &result)
+                                    : record_monitor(&request.options, &request.monitor, &result));
     return result.trace_failed ? EXIT_FAILED : status;
 }
 
@@ -134,7 +150,8 @@ static const struct command record = {
     .group = GROUP_TIME_TRAVEL,
     .summary = "Record a program's run, for replay and time travel",
     .usage = "[-o TRACE] [OPTIONS] -- PROGRAM ARGS...\n"
-             "[-o TRACE] [OPTIONS] --attach PID",
+             "[-o TRACE] [OPTIONS] --attach PID\n"
+             "[-o FOLDER] [OPTIONS] --monitor NAME",
     .examples = "  hindcast record -o app.hct -- ./server --port 8080\n"
                 "  hindcast record --chaos -o race.hct -- ./flaky-test\n"
                 "  hindcast record --ring --max-file 512 -o /var/tmp --attach 4242\n",

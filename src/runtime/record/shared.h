@@ -27,17 +27,22 @@ struct thread_start {
     uint64_t waited_ns, transferred;
 };
 
-// The last bytes of the home's private part. From them, any recorder can tell whether what an
-// earlier one left in a process is still in use, so their layout must never change.
-struct presence {
+// From these two, any recorder can tell what an earlier one has left in a process, and whether it
+// is still in use. So their places and layouts must never change.
+struct signature {
     uint64_t magic;
     uint64_t thread_blocks, thread_blocks_size;
     uint64_t recorder_alive; // the address of control.alive
-    atomic_uint kickable;    // the signal handlers are the runtime's
-    atomic_uint lingering;   // threads that are finishing a call in the runtime's code
+    uint64_t memory_fd;      // open until the runtime has started
+};
+#define HOME_SIGNATURE (HOME_PRIVATE - 64)
+#define SIGNATURE_MAGIC 0x74736163646e6968 // "hindcast"
+
+struct presence {
+    atomic_uint kickable;  // the signal handlers are the runtime's
+    atomic_uint lingering; // threads that are finishing a call in the runtime's code
 };
 #define HOME_PRESENCE (HOME_SEEDS - 64)
-#define PRESENCE_MAGIC 0x74736163646e6968 // "hindcast"
 
 enum record_request {
     REQUEST_START = REQUEST_FIRST_OWN, // every thread waits: take the image
