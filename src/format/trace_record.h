@@ -39,6 +39,7 @@ enum record_kind {
     RECORD_EXIT,        // status
     RECORD_IMAGE,       // clock, home address, process id; the auxiliary vector
     RECORD_VDSO,        // address of a function, its system call number
+    RECORD_MARK,        // ; a label
 
     // About the memory of an image.
     RECORD_UNAVAILABLE = 64, // start, size: left out of a ring's window, which never touches it

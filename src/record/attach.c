@@ -6,6 +6,7 @@
 
 #include "base/strings.h"
 #include "record/crew.h"
+#include "record/intervals.h"
 #include "record/leftovers.h"
 #include "target/live.h"
 
@@ -133,7 +134,15 @@ static struct error *hold_idle_process(struct recorder *recorder)
 static struct error *begin(struct recorder *recorder)
 {
     struct held_process *hold = &recorder->hold;
-    struct error *err = inject_runtime(recorder, hold->threads.items, hold->threads.count);
+    bool record = true;
+    struct error *err = recorder->intervals ? intervals_decide(recorder, &record) : NULL;
+    if (err || !record) {
+        hold->threads.items[0].kill_on_release &= err != NULL;
+        hold_release(hold);
+        recorder->paused_at = 0;
+        return err;
+    }
+    err = inject_runtime(recorder, hold->threads.items, hold->threads.count);
     hold_forget(hold);
     return err;
 }

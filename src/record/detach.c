@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "record/leftovers.h"
-#include "record/recorder.h"
+#include "record/intervals.h"
 #include "runtime/record/call_kinds.h"
 #include "target/proc.h"
 
@@ -34,7 +34,7 @@ static void escort_if_stopped(struct recorder *recorder)
 void detach_hasten(struct recorder *recorder)
 {
     struct image *image = recorder->image;
-    bool leaving = recorder->end && image->started && !image->twin;
+    bool leaving = (recorder->end || image->leave_wanted) && image->started && !image->twin;
     if (leaving)
         image->shared->stop_wanted = true;
     if (leaving || !image->started)
@@ -44,6 +44,11 @@ void detach_hasten(struct recorder *recorder)
     if (!leaving || now - image->kicked_at < KICK_EVERY_NS)
         return;
     image->kicked_at = now;
+    detach_kick(recorder);
+}
+
+void detach_kick(struct recorder *recorder)
+{
     siginfo_t kick = {.si_signo = SIGBUS, .si_code = SI_QUEUE};
     kick.si_int = KICK_VALUE;
     SYS(pidfd_send_signal, recorder->pidfd, SIGBUS, &kick);
@@ -135,6 +140,8 @@ void detach_serve(struct recorder *recorder, bool may_help)
         see_threads_out(recorder, asker);
         left = hold->threads.count ? leftovers_remove(hold) : LEFTOVERS_NONE;
     }
+    if (recorder->intervals && !recorder->end)
+        intervals_resume_watch(recorder);
     hold_release(hold);
     if (left && may_help && !err)
         left = remove_after_lingering(recorder);

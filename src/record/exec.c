@@ -4,7 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "record/recorder.h"
+#include "record/intervals.h"
 #include "target/proc.h"
 
 enum {
@@ -28,7 +28,8 @@ static void start_next_image(struct recorder *recorder)
 {
     struct tracee thread = {.tid = recorder->pid}; // exec gives the thread the process's id
     recorder_drop_image(recorder);
-    recorder->ran_natively = false;
+    recorder->ran_natively = recorder->program_noted = false;
+    intervals_note_exec(recorder->intervals);
     SCOPED(error_free) struct error *err = tracee_finish_exec(&thread);
     if (err || recorder->end)
         tracee_release(&thread);

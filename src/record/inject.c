@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/embedded.h"
+#include "record/intervals.h"
 #include "record/twin.h"
 #include "target/proc.h"
 
@@ -16,7 +17,6 @@ enum {
     HIGHEST_HOME = 0x7a000000, // ends below where AddressSanitizer's shadow begins
     LOWEST_HOME = 0x10000000,
     HOME_STEP = 0x1000000,
-    MEMFD_EXECUTABLE = 0x10, // Linux 6.3; older kernels refuse the flag and need none
 };
 
 #define THREAD_BLOCKS_SIZE ((uint64_t)MAX_THREADS * THREAD_BLOCK_SIZE)
@@ -27,22 +27,6 @@ struct injection {
     uint64_t fd, home, thread_blocks;
     bool has_fd;
 };
-
-static struct error *create_memory_file(struct recorder *recorder, struct injection *made, int *fd)
-{
-    struct remote_calls *calls = &made->calls;
-    struct error *err =
-        REMOTE_CALL(calls, &made->fd, memfd_create, calls->text, MFD_CLOEXEC | MEMFD_EXECUTABLE);
-    if (err && err->number == EINVAL) {
-        error_free(err);
-        err = REMOTE_CALL(calls, &made->fd, memfd_create, calls->text, MFD_CLOEXEC);
-    }
-    TRY(err);
-    made->has_fd = true;
-    SCOPED(free) char *name = xasprintf("fd/%" PRIu64, made->fd);
-    *fd = proc_open_file(recorder->dir, calls->tracee->tid, name, O_RDWR);
-    return *fd < 0 ? error_errno("cannot share memory with the process") : NULL;
-}
 
 static struct error *map_home(struct injection *made, uint64_t address)
 {
@@ -85,6 +69,7 @@ static void configure(const struct recorder *recorder, struct record_control *sh
     shared->clock = recorder->clock;
     shared->cpu_level = recorder->options.cpu_level;
     shared->chaos = recorder->options.chaos;
+    intervals_configure(recorder->intervals, shared);
     shared->children = recorder->options.children;
     shared->attached = recorder->ran_natively;
     shared->twin_wanted = twin_is_advisable(recorder);
@@ -102,7 +87,8 @@ static struct error *build_home(struct recorder *recorder, struct image *image,
         if ((address -= HOME_STEP) < LOWEST_HOME)
             return error_new("it has no free address range below 2 GB, which the recorder needs");
     int fd;
-    TRY(create_memory_file(recorder, made, &fd));
+    TRY(remote_memory_file(&made->calls, recorder->dir, &made->fd, &fd));
+    made->has_fd = true;
     TRY(home_create(fd, address, record_runtime_start, EMBEDDED_SIZE(record_runtime),
                     &image->home));
     struct signature *signature = (struct signature *)(image->home->memory + HOME_SIGNATURE);

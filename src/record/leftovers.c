@@ -8,7 +8,7 @@
 
 #include "base/file.h"
 #include "base/strings.h"
-#include "record/mappings.h"
+#include "record/beacon.h"
 #include "target/proc.h"
 #include "translate/home.h"
 
@@ -69,7 +69,7 @@ bool leftovers_are_recorded(int dir, pid_t pid)
     vec_each (mapping, &search.mappings.all)
         if (read_remnant(&search, mapping, &remnant) && has_recorder(&search, &remnant))
             return true;
-    return false;
+    return beacon_has_recorder(search.memory, &search.mappings);
 }
 
 static enum leftovers judge(const struct search *search, const struct held_process *hold,

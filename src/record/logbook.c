@@ -65,8 +65,10 @@ void logbook_open(struct recorder *recorder)
     recorder_note(recorder, "hindcast %s on %s: Linux %s, %s", HINDCAST_VERSION, system.nodename,
                   system.release, processor);
     const struct record_options *options = &recorder->options;
-    recorder_note(recorder, "recording process %d; mode: %s%s%s", recorder->pid, recorder->mode,
-                  options->ring ? ", ring" : "", options->children ? ", children" : "");
+    recorder_note(recorder, "recording process %d; mode: %s%s%s%s", recorder->pid, recorder->mode,
+                  options->ring ? ", ring" : "", options->children ? ", children" : "", options->manual ? ", manual" : "");
+    vec_each (name, &options->modules)
+        recorder_note(recorder, "module: %s", *name);
     if (options->max_bytes)
         recorder_note(recorder, "size limit: %" PRIu64 " MB", options->max_bytes >> 20);
 }

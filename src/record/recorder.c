@@ -11,11 +11,13 @@
 
 #include "base/strings.h"
 #include "format/trace_ring.h"
+#include "record/intervals.h"
 #include "record/twin.h"
 #include "target/proc.h"
 
 enum {
     IDLE_CHECK_NS = 20000000,
+    EXIT_PATIENCE_MS = 500,
     ESCORT_CHECK_NS = 200000,
 };
 
@@ -76,6 +78,7 @@ struct error *recorder_init(struct recorder *recorder, struct crew *crew,
     TRY(triggers_init(&recorder->triggers, &recorder->options));
     TRY(create_trace(recorder, subject));
     recorder->files.writer = recorder->writer;
+    recorder->intervals = intervals_create(recorder);
     logbook_open(recorder);
     if (!string_equal(recorder->path, crew->options.path))
         recorder_warn(recorder, "recording process %d to %s", pid, recorder->path);
@@ -123,6 +126,8 @@ void recorder_deinit(struct recorder *recorder)
     files_deinit(&recorder->files);
     triggers_deinit(&recorder->triggers);
     hold_release(&recorder->hold);
+    intervals_destroy(recorder->intervals);
+    vec_deinit(&recorder->marks);
     filters_deinit(&recorder->filters);
     free(recorder->end);
     free(recorder->path);
@@ -155,6 +160,11 @@ bool recorder_process_ended(const struct recorder *recorder)
     return poll(&(struct pollfd){recorder->pidfd, POLLIN, 0}, 1, 0) > 0;
 }
 
+bool recorder_process_ends_soon(const struct recorder *recorder)
+{
+    return poll(&(struct pollfd){recorder->pidfd, POLLIN, 0}, 1, EXIT_PATIENCE_MS) > 0;
+}
+
 static void serve_start(struct recorder *recorder)
 {
     struct image *image = recorder->image;
@@ -162,13 +172,15 @@ static void serve_start(struct recorder *recorder)
         error_free(hold_stop(&recorder->hold));
         hold_release(&recorder->hold);
     }
-    facts_write_program(recorder);
+    if (!recorder->program_noted)
+        facts_write_program(recorder);
+    recorder->program_noted = true;
     if (image->shared->twin_wanted)
         image->twin = twin_find(recorder, image);
     image_write(recorder, image);
     writer_follow(recorder->writer, image->shared, image->home->memory + HOME_LOG);
     image->started = true;
-    if (recorder->paused_at)
+    if (recorder->paused_at && !recorder->intervals)
         recorder_note(recorder, "attached: the process stood still for %.1f ms",
                       (double)(monotonic_ns() - recorder->paused_at) / 1e6);
     recorder->paused_at = 0;
@@ -252,12 +264,18 @@ static void serve_request(struct recorder *recorder)
         follow_exec(recorder, (pid_t)word[0]);
         return;
     case REQUEST_ENDED:
-        if (!recorder->end)
+        if (!recorder->end && !(image->leave_wanted && word[0] == END_ASKED))
             recorder->end = describe_end((enum end_reason)word[0], word[1]);
         twin_finish(recorder, image, true);
         detach_serve(recorder, word[0] != END_SINGLE_STEP); // its trap flag would hit our calls
         recorder_drop_image(recorder);
         return;
+    case REQUEST_INTERVAL:
+        word[0] = intervals_count(recorder, word[0]);
+        break;
+    case REQUEST_CENSUS:
+        intervals_take_census(recorder, word[0]);
+        break;
     case REQUEST_FORKED:
     case REQUEST_CHILD_EXEC:
         children_serve(recorder, request == REQUEST_FORKED ? ARRIVES_FORKED : ARRIVES_BY_EXEC,
@@ -269,20 +287,21 @@ static void serve_request(struct recorder *recorder)
     home_answer(image->home);
 }
 
-static void attend_to_people(struct recorder *recorder)
+void recorder_attend(struct recorder *recorder)
 {
     control_serve(recorder, recorder->listener);
     if (crew_is_interrupted()) {
         recorder->stopped_on_request |= !recorder->end;
         recorder_stop(recorder, "it was interrupted");
     }
+    marks_tend(recorder);
     logbook_show_status(recorder);
 }
 
 bool recorder_serve(struct recorder *recorder)
 {
     if (!recorder->image)
-        return false;
+        return recorder->intervals && intervals_watch(recorder);
     served_home = recorder->image->home;
     const struct error *failure = writer_failure(recorder->writer);
     if (failure && !recorder->end)
@@ -291,7 +310,8 @@ bool recorder_serve(struct recorder *recorder)
     uint64_t now = monotonic_ns();
     if (escorting || now - recorder->listened_at >= IDLE_CHECK_NS) {
         recorder->listened_at = now;
-        attend_to_people(recorder);
+        recorder_attend(recorder);
+        intervals_tend(recorder);
         twin_finish(recorder, recorder->image, false);
         detach_hasten(recorder);
     }
@@ -300,12 +320,13 @@ bool recorder_serve(struct recorder *recorder)
         serve_request(recorder);
     else if (recorder_process_ended(recorder))
         recorder_drop_image(recorder);
-    return recorder->image != NULL;
+    return recorder->image || recorder->intervals;
 }
 
 static void answer_stoppers(struct recorder *recorder, const struct error *failure)
 {
     control_serve(recorder, recorder->listener);
+    marks_tend(recorder);
     close_scoped(&recorder->listener);
     recorder->listener = -1;
     vec_each (request, &recorder->stoppers) {

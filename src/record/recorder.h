@@ -27,7 +27,14 @@ struct image {
     struct dirty *dirty;
     bool started; // the runtime has taken the signals over
     uint64_t kicked_at;
+    bool leave_wanted; // the interval is over, although the recording is not
     struct twin *twin; // while the first image is still being read from it
+};
+
+struct pending_mark {
+    struct control_request request;
+    char label[MARK_SIZE];
+    bool is_posted;
 };
 
 struct recorder {
@@ -40,6 +47,8 @@ struct recorder {
     int dir, pidfd;
     bool attached;     // not launched by us
     char **command;    // that we launched, or NULL
+    struct intervals *intervals; // NULL if the whole run is recorded
+    bool program_noted; // in the facts
     bool ran_natively; // its present program
     struct held_process hold;
     uint64_t paused_at; // when we stopped the running process, or 0
@@ -60,6 +69,7 @@ struct recorder {
     int listener;                         // for control requests; or -1
     uint64_t listened_at;                 // when we last looked for one
     VEC(struct control_request) stoppers; // wait for the trace to be whole
+    VEC(struct pending_mark) marks;
     bool stopped_on_request;              // so its end is no cause for a warning
 
     int log; // or -1
@@ -83,7 +93,9 @@ void recorder_wake(void); // from a signal handler
 // Asks the runtime to leave. The first reason given is the one reported.
 void recorder_stop(struct recorder *recorder, const char *format, ...) PRINTF_LIKE(2, 3);
 void recorder_drop_image(struct recorder *recorder);
+void recorder_attend(struct recorder *recorder); // to requests, interrupts and the terminal
 bool recorder_process_ended(const struct recorder *recorder);
+bool recorder_process_ends_soon(const struct recorder *recorder); // waits a moment to see
 void recorder_conclude(struct recorder *recorder); // finishes the trace, and says how it went
 void recorder_discard(struct recorder *recorder);  // the files of one that has not begun
 
@@ -96,6 +108,9 @@ void recorder_note(const struct recorder *recorder, const char *format, ...) PRI
 // Goes to the user as well as to the log.
 void recorder_warn(const struct recorder *recorder, const char *format, ...) PRINTF_LIKE(2, 3);
 
+// marks.c
+void marks_tend(struct recorder *recorder);
+
 // attach.c
 struct error *attach_check(pid_t pid); // without stopping it
 struct error *attach_start(struct recorder *recorder);
@@ -105,6 +120,7 @@ struct error *attach_start_held(struct recorder *recorder); // whose threads `ho
 // Call it often. Asks the runtime to leave if the recording is to end, and helps it in or out of a
 // process that is stopped.
 void detach_hasten(struct recorder *recorder);
+void detach_kick(struct recorder *recorder); // makes a thread look at the control block
 void detach_serve(struct recorder *recorder, bool may_help); // answers REQUEST_ENDED
 struct span image_thread_blocks(const struct image *image);
 

@@ -1,5 +1,8 @@
 #include "record/tracee.h"
 
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/mman.h>
 #include <linux/rseq.h>
 #include <signal.h>
 #include <string.h>
@@ -20,6 +23,7 @@ enum {
     RESTART_BY_BLOCK = 516,
     SYSCALL_STOP = SIGTRAP | 0x80,
     CODE_SEGMENT_64 = 0x33,
+    MEMFD_EXECUTABLE = 0x10, // Linux 6.3; older kernels refuse the flag and need none
     FLAGS_KEPT = 0x240ed7,
 };
 
@@ -325,6 +329,22 @@ struct error *remote_call(struct remote_calls *calls, const char *what, uint64_t
     if (result)
         *result = regs.rax;
     return NULL;
+}
+
+struct error *remote_memory_file(struct remote_calls *calls, int dir, uint64_t *theirs, int *ours)
+{
+    struct error *err = REMOTE_CALL(calls, theirs, memfd_create, calls->text, MFD_CLOEXEC | MEMFD_EXECUTABLE);
+    if (err && (err->number == EINVAL || err->number == EACCES)) {
+        error_free(err);
+        err = REMOTE_CALL(calls, theirs, memfd_create, calls->text, MFD_CLOEXEC);
+    }
+    TRY(err);
+    SCOPED(free) char *name = xasprintf("fd/%" PRIu64, *theirs);
+    if ((*ours = proc_open_file(dir, calls->tracee->tid, name, O_RDWR)) >= 0)
+        return NULL;
+    err = error_errno("cannot share memory with the process");
+    error_free(REMOTE_CALL(calls, NULL, close, *theirs));
+    return err;
 }
 
 void remote_calls_end(struct remote_calls *calls)

@@ -68,4 +68,6 @@ struct error *remote_call(struct remote_calls *calls, const char *what, uint64_t
                           long number, const uint64_t args[6]);
 #define REMOTE_CALL(calls, result, name, ...)                                                      \
     remote_call(calls, #name, result, SYS_##name, (const uint64_t[6]){__VA_ARGS__})
+// A memory file named by the string given at the start, open in the process and here.
+struct error *remote_memory_file(struct remote_calls *calls, int dir, uint64_t *theirs, int *ours);
 void remote_calls_end(struct remote_calls *calls); // leaves the thread stopped, in its own state

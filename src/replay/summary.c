@@ -70,6 +70,11 @@ static void visit(const struct process_state *state, const struct record *record
     case RECORD_PROTECT:
         add_mapping(scan, state, record->field[0]);
         break;
+    case RECORD_MARK:
+        vec_push(&summary->marks,
+                 (struct summary_mark){arena_strndup(&summary->arena, record->size ? (const char *)record->data : "", record->size),
+                                       state->clock, state->time_ns});
+        break;
     case RECORD_OPENED:
         if ((record->field[1] & O_ACCMODE) != O_WRONLY && !(record->field[1] & O_PATH))
             add_file(scan, (const char *)record->data, record->size);
@@ -136,6 +141,7 @@ void trace_summary_deinit(struct trace_summary *summary)
 {
     vec_deinit(&summary->threads);
     vec_deinit(&summary->modules);
+    vec_deinit(&summary->marks);
     vec_deinit(&summary->features);
     vec_deinit(&summary->missing_features);
     vec_deinit(&summary->files_read);

@@ -14,6 +14,12 @@ struct summary_module {
     uint64_t address;
 };
 
+// From hindcast_record_mark() or `hindcast interval PID mark`.
+struct summary_mark {
+    const char *label;
+    uint64_t sequence, time_ns;
+};
+
 struct trace_summary {
     const char *command, *program, *folder, *mode, *kernel, *processor, *end;
     int64_t pid;
@@ -24,6 +30,7 @@ struct trace_summary {
     int status; // as a shell gives it
     VEC(struct summary_thread) threads;
     VEC(struct summary_module) modules;
+    VEC(struct summary_mark) marks;
     string_vec features, missing_features;
     string_vec files_read, variables; // the private data; of variables, only the names
     struct arena arena;

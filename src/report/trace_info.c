@@ -84,9 +84,20 @@ static void print_overview(struct text *text, const struct trace_summary *summar
     }
 }
 
+static void print_marks(struct text *text, const struct trace_summary *summary, bool all)
+{
+    if (summary->marks.count)
+        text_styled(text, TEXT_STRONG, "\nMarks (%zu)\n", summary->marks.count);
+    for (size_t i = 0; i < summary->marks.count && is_listed(text, i, summary->marks.count, all); i++) {
+        const struct summary_mark *mark = &summary->marks.items[i];
+        text_print(text, "  %10" PRIX64 ":0  %s  %s\n", mark->sequence, utc(mark->time_ns).string, mark->label);
+    }
+}
+
 void trace_info_text(struct text *text, const struct trace_summary *summary, bool all)
 {
     print_overview(text, summary);
+    print_marks(text, summary, all);
     text_styled(text, TEXT_STRONG, "\nThreads (%zu)\n", summary->threads.count);
     for (size_t i = 0;
          i < summary->threads.count && is_listed(text, i, summary->threads.count, all); i++)
@@ -133,6 +144,15 @@ static void write_lists(struct json *json, const struct trace_summary *summary)
         json_begin_object(json, NULL);
         json_string(json, "path", module->path);
         json_address(json, "address", module->address);
+        json_end_object(json);
+    }
+    json_end_array(json);
+    json_begin_array(json, "marks");
+    vec_each (mark, &summary->marks) {
+        json_begin_object(json, NULL);
+        json_string(json, "label", mark->label);
+        write_position(json, "position", mark->sequence);
+        json_string(json, "time", utc(mark->time_ns).string);
         json_end_object(json);
     }
     json_end_array(json);

@@ -17,14 +17,14 @@ static pthread_mutex_t *alive_mutex(struct home *home)
     return (pthread_mutex_t *)home->control->alive.storage;
 }
 
-static void announce_life(struct home *home)
+void hold_until_death(pthread_mutex_t *mutex)
 {
     pthread_mutexattr_t attributes;
     pthread_mutexattr_init(&attributes);
     pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
     pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
-    pthread_mutex_init(alive_mutex(home), &attributes);
-    pthread_mutex_lock(alive_mutex(home));
+    pthread_mutex_init(mutex, &attributes);
+    pthread_mutex_lock(mutex);
     pthread_mutexattr_destroy(&attributes);
 }
 
@@ -47,7 +47,7 @@ struct error *home_create(int fd, uint64_t address, const void *runtime, size_t 
     home->control = (struct control *)(home->memory + HOME_CONTROL);
     home->tables = (struct tables *)(home->memory + HOME_TABLES);
     memcpy(home->memory + HOME_TEXT, runtime, runtime_size);
-    announce_life(home);
+    hold_until_death(alive_mutex(home));
     *out = home;
     return NULL;
 }

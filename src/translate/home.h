@@ -1,6 +1,8 @@
 // The memory that we share with a runtime, seen from outside, and its requests.
 #pragma once
 
+#include <pthread.h>
+
 #include "base/error.h"
 #include "runtime/abi.h"
 #include "runtime/bell.h"
@@ -24,6 +26,9 @@ struct error *home_create(int fd, uint64_t address, const void *runtime, size_t 
                           struct home **out);
 void home_destroy(struct home *home);
 DEFINE_SCOPED(home_destroy, struct home *)
+
+// Makes a robust mutex in shared memory and locks it, so the kernel marks it if this thread dies.
+void hold_until_death(pthread_mutex_t *mutex);
 
 // Guest addresses.
 uint64_t home_entry_point(const struct home *home);

@@ -111,7 +111,7 @@ def test_the_limit_and_the_programs_own_user(spawn, monitor, tmp_path):
     wait_until(lambda: "ended" in next(tmp_path.glob("traces/*.log")).read_text(), "its end")
     recorder.terminate()
     assert "--max-concurrent" in recorder.communicate()[1]
-    (output,) = outputs(tmp_path / "traces", "watched_*.hct")
+    (output,) = outputs(tmp_path / "traces", "*_20*.hct")
     assert output.startswith("one\n")
 
 

@@ -1,4 +1,5 @@
 #include <stdio.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "base/strings.h"
@@ -14,7 +15,7 @@ struct request {
     struct operands program;
     struct monitor_options monitor;
     uint64_t max_mb, rss_mb;
-    const char *level, *attach;
+    const char *level, *attach, *mode;
     const char *stop, *wait; // TTD.exe does this with the same command
     bool quiet;
 };
@@ -22,6 +23,7 @@ struct request {
 static void request_deinit(struct request *request)
 {
     vec_deinit(&request->monitor.names);
+    vec_deinit(&request->options.modules);
 }
 
 static _Atomic bool status_is_shown;
@@ -65,6 +67,11 @@ static void parse(const struct command *command, int argc, char **argv, struct r
          .number = &request->monitor.most_recordings},
         {"--children", 0, "-children", .help = "record its descendants too, one trace each",
          .on = &options->children},
+        {"--module", 0, "-module", "NAME", "record only this library and what it calls (repeatable)",
+         .list = &options->modules},
+        {"--manual", .help = "record only intervals: see hindcast/record.h and `hindcast interval`",
+         .on = &options->manual},
+        {"--record-mode", 0, "-recordmode", "Automatic|Manual", .text = &request->mode},
         {"--ring", 0, "-ring", .help = "keep only the newest history", .on = &options->ring},
         {"--max-file", 0, "-maxFile", "MB", "the trace's greatest size (default with --ring: 2048)",
          .number = &request->max_mb},
@@ -105,6 +112,12 @@ static struct error *complete_options(struct request *request)
             "--cpu needs a program to launch: one that runs has chosen its code already");
     if (!request->monitor.names.count && (request->monitor.command_filter || request->monitor.most_recordings))
         return error_new("--cmdline-filter and --max-concurrent go with --monitor");
+    if (request->mode && strcasecmp(request->mode, "manual") == 0)
+        options->manual = true;
+    else if (request->mode && strcasecmp(request->mode, "automatic") != 0)
+        return error_new("-recordmode takes Automatic or Manual, not '%s'", request->mode);
+    if (options->manual + !!options->modules.count + options->children > 1)
+        return error_new("give only one of --manual, --module and --children");
     if (isatty(STDERR_FILENO) && !request->quiet && !string_equal(getenv("TERM"), "dumb"))
         options->show_status =
             request->program.count && isatty(STDOUT_FILENO) ? show_in_title : show_in_line;

@@ -140,6 +140,8 @@ static struct call call_from_registers(const struct thread *t, long number, enum
 
 static void record_any(struct thread *t, struct call *call)
 {
+    if (call->number == SYS_futex && record_beacon_call(t, call))
+        return;
     if (call->number == SYS_futex)
         record_futex(t, call);
     else if (!record_stream_call(t, call) && !record_memory_call(t, call) &&

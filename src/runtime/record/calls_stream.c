@@ -113,7 +113,7 @@ static void take_snapshot(struct writer *writer, struct call *call)
 {
     size_t size = 0;
     struct iovec part;
-    if (!writer->room && !(writer->room = own_memory(LARGEST_SNAPSHOT, PROT_READ | PROT_WRITE)))
+    if (!writer->room && !(writer->room = own_lasting_memory(LARGEST_SNAPSHOT)))
         return;
     for (uint64_t i = 0; buffer_of(call, i, &part); i++, size += part.iov_len)
         if (i == MOST_IOVECS || part.iov_len > LARGEST_SNAPSHOT - size ||

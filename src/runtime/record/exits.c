@@ -60,6 +60,8 @@ void thread_continue(struct thread *t)
         t->attention = t->kicked = false;
         if (guards_unsettled)
             guards_settle(t);
+        if (atomic_load_explicit(&SHARED->errands, memory_order_relaxed))
+            errands_run(t);
         if (must_end()) {
             end_recording(t, outside_alive() ? END_ASKED : END_RECORDER_GONE, 0);
             leave(t);

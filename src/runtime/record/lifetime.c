@@ -24,7 +24,8 @@ enum end_reason ending;
 static uint64_t end_detail, next_hint;
 static uint64_t rseq_offset;       // from the thread pointer
 static atomic_uint phase, arrived; // any thread's
-static unsigned parked;
+static struct iovec lasting[16];
+static unsigned parked, lasting_count;
 static bool recorder_helps; // it holds the threads as they leave
 
 void *own_memory(size_t size, int access)
@@ -33,6 +34,21 @@ void *own_memory(size_t size, int access)
     long address = SYS(mmap, hint, size, access, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
     next_hint = (next_hint + page_up(size) + GUEST_PAGE) % ((uint64_t)1 << 42);
     return sys_failed(address) ? NULL : (void *)address;
+}
+
+void *own_lasting_memory(size_t size)
+{
+    void *memory = lasting_count < COUNT_OF(lasting) ? own_memory(size, PROT_READ | PROT_WRITE) : NULL;
+    if (memory)
+        lasting[lasting_count++] = (struct iovec){memory, size};
+    return memory;
+}
+
+static void give_memory_back(void)
+{
+    volatile_uncover(0, UINT64_MAX);
+    for (unsigned i = 0; i < lasting_count; i++)
+        SYS(munmap, lasting[i].iov_base, lasting[i].iov_len);
 }
 
 void thread_use_own_signal_stack(struct thread *t, stack_t *old)
@@ -227,7 +243,7 @@ void leave(struct thread *t)
         CONTROL->word[1] = end_detail;
         ask(REQUEST_ENDED);
         twin_reap();
-        volatile_uncover(0, UINT64_MAX);
+        give_memory_back();
         PRESENCE->kickable = false;
         signals_give_back(&main_process);
         CONTROL->word[0] = (uint64_t)t;
@@ -245,7 +261,7 @@ void leave(struct thread *t)
 void leave_forked(struct thread *t, unsigned forks_served)
 {
     signals_held_for_process = t->held = 0;
-    volatile_uncover(0, UINT64_MAX);
+    give_memory_back();
     PRESENCE->kickable = false;
     signals_give_back(t->process);
     while (SHARED->children && SHARED->forks_served == forks_served && outside_alive())

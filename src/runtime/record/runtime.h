@@ -126,6 +126,7 @@ bool rseq_put_off(struct thread *t, const struct call *call); // false if it can
 void thread_use_own_signal_stack(struct thread *t, stack_t *old);
 void log_all_threads(void);                // each has saved its `vectors`
 void *own_memory(size_t size, int access); // NULL if there is none
+void *own_lasting_memory(size_t size); // the same, for what is unmapped only as we leave
 
 // exits.c
 void thread_continue(struct thread *t); // delivers what is pending, and picks the way on
@@ -251,6 +252,10 @@ void windows_close(struct thread *t);                 // before anything else ha
 // scratch.c: buffers that the kernel fills while the thread does not hold the token.
 void *scratch_take(struct thread *t, size_t size); // NULL if there is no memory
 void scratch_release(struct thread *t, bool everything);
+
+// messages.c
+bool record_beacon_call(struct thread *t, const struct call *call); // false for other futex calls
+void errands_run(struct thread *t);
 
 // twin.c
 extern int twin; // until it has been reaped

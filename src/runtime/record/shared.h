@@ -1,11 +1,13 @@
 // What the recorder and the recording runtime agree on, beyond runtime/abi.h.
 #pragma once
 
+#include "hindcast/record.h"
 #include "runtime/abi.h"
 
 enum {
     THREAD_BLOCK_SIZE = 128 * 1024, // aligned to its size, so a stack pointer finds its thread
     THREAD_OFFSET = 96 * 1024,      // of struct thread_start; the stacks lie below
+    MARK_SIZE = 256,
     MAX_STREAM_FDS = 1024,
     MAX_VOLATILE_RANGES = 8192,
     KICK_VALUE = 0x68637374, // in a queued SIGBUS: "look at the control block"
@@ -56,8 +58,15 @@ enum record_request {
     REQUEST_KEYFRAME,   // `volatile_ranges` is up to date; answers the bytes of log until the next
     REQUEST_WRITTEN,    // stream, address, size: the program has written this
     REQUEST_LEAVING,    // struct thread. Follows REQUEST_ENDED; answers whether the recorder helps
+    REQUEST_INTERVAL, // whether one opens or closes; answers false if it is too late for that
+    REQUEST_CENSUS, // the number of `live_slots`, whose registers are in their blocks
     REQUEST_FORKED,     // the child's id. It waits until `forks_served` moves on.
     REQUEST_CHILD_EXEC, // the id of a vfork child
+};
+
+enum errand_bits {
+    ERRAND_MARK = 1,
+    ERRAND_CENSUS = 2,
 };
 
 enum mapped_answer {
@@ -113,6 +122,9 @@ struct record_control {
 
     uint64_t caught_at[32]; // by signal, on the time-stamp counter
 
+    atomic_uint errands;
+    char mark[MARK_SIZE];
+    uint16_t live_slots[MAX_THREADS];
     atomic_uint forks_served;
     int twin; // its id in the process's namespace, or 0
     atomic_uint twin_released;
@@ -122,7 +134,8 @@ struct record_control {
     uint64_t thread_blocks;
     uint32_t thread_count;
     uint32_t cpu_level;
-    bool chaos, children, twin_wanted;
+    bool chaos, children, twin_wanted, manual;
+    uint32_t trap_nonce; // of this recorder's module traps, or 0
     bool attached; // the program has run natively, so it knows what the kernel really offers
     uint64_t seed;
     uint64_t vdso_clock_gettime; // or 0

@@ -37,7 +37,7 @@ bool window_open(struct thread *t, uint64_t address)
         return false;
     }
     if ((!before &&
-         !(before = own_memory(MOST_WINDOWS * sizeof *before, PROT_READ | PROT_WRITE))) ||
+         !(before = own_lasting_memory(MOST_WINDOWS * sizeof *before))) ||
         SYS(mprotect, page, GUEST_PAGE, PROT_READ | PROT_WRITE)) {
         end_recording(t, END_NO_MEMORY, 0);
         return true;
