@@ -31,9 +31,10 @@ bool beacon_has_recorder(int memory, struct mappings *mappings)
 
 static struct error *map_ours(int fd, uint32_t mode, struct beacon_page **out)
 {
-    struct beacon_page *page = ftruncate(fd, GUEST_PAGE)
-                                   ? MAP_FAILED
-                                   : mmap(NULL, GUEST_PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    struct beacon_page *page =
+        ftruncate(fd, GUEST_PAGE)
+            ? MAP_FAILED
+            : mmap(NULL, GUEST_PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (page == MAP_FAILED)
         return error_errno("cannot share memory with the process");
     hold_until_death(&page->life);

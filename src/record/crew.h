@@ -6,11 +6,11 @@
 
 struct crew {
     struct record_options options;
-    pthread_mutex_t lock; // for naming traces
-    atomic_uint running;  // threads
-    atomic_uint recordings; // of those, how many have got that far
+    pthread_mutex_t lock;     // for naming traces
+    atomic_uint running;      // threads
+    atomic_uint recordings;   // of those, how many have got that far
     uint64_t most_recordings; // 0 for no limit
-    atomic_bool failed;   // a trace could not be written to its end
+    atomic_bool failed;       // a trace could not be written to its end
 };
 
 void crew_init(struct crew *crew, const struct record_options *options);

@@ -3,8 +3,8 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "record/leftovers.h"
 #include "record/intervals.h"
+#include "record/leftovers.h"
 #include "runtime/record/call_kinds.h"
 #include "target/proc.h"
 

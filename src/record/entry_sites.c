@@ -47,9 +47,9 @@ static bool list_functions(struct target *target, const struct module *module, s
 
 static bool decode(const struct code *code, uint64_t pc, ZydisDecodedInstruction *out)
 {
-    return pc < code->text.end &&
-           ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(&code->decoder, NULL, code->bytes + (pc - code->text.start),
-                                                      code->text.end - pc, out));
+    return pc < code->text.end && ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(
+                                      &code->decoder, NULL, code->bytes + (pc - code->text.start),
+                                      code->text.end - pc, out));
 }
 
 static void mark(const struct code *code, uint64_t address)
@@ -73,7 +73,8 @@ static void mark_targets(const struct code *code, uint64_t pc, uint64_t end)
 
 static bool is_padding(const ZydisDecodedInstruction *instruction)
 {
-    return instruction->mnemonic == ZYDIS_MNEMONIC_NOP || instruction->mnemonic == ZYDIS_MNEMONIC_INT3;
+    return instruction->mnemonic == ZYDIS_MNEMONIC_NOP ||
+           instruction->mnemonic == ZYDIS_MNEMONIC_INT3;
 }
 
 static bool ends_path(const ZydisDecodedInstruction *instruction)
@@ -97,7 +98,8 @@ static bool has_room(const struct code *code, uint64_t site)
     return true;
 }
 
-// A table may begin a function early, at padding, so that is passed over. Returns 0 if there is none.
+// A table may begin a function early, at padding, so that is passed over. Returns 0 if there is
+// none.
 static uint64_t find_site(const struct code *code, uint64_t start, uint64_t end)
 {
     ZydisDecodedInstruction instruction;
@@ -105,8 +107,8 @@ static uint64_t find_site(const struct code *code, uint64_t start, uint64_t end)
          pc += instruction.length) {
         if (!is_padding(&instruction) && has_room(code, pc))
             return pc;
-        bool may_store = instruction.attributes & ZYDIS_ATTRIB_HAS_MODRM && instruction.raw.modrm.mod != 3 &&
-                         instruction.raw.disp.value < 0;
+        bool may_store = instruction.attributes & ZYDIS_ATTRIB_HAS_MODRM &&
+                         instruction.raw.modrm.mod != 3 && instruction.raw.disp.value < 0;
         if (may_store || ends_path(&instruction))
             break;
     }

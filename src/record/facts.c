@@ -43,7 +43,10 @@ void facts_write_start(struct recorder *recorder)
     (void)!readlinkat(recorder->dir, "cwd", folder, sizeof folder - 1);
     add(&facts, "recorder=hindcast %s", HINDCAST_VERSION);
     add(&facts, "mode=%s%s%s", recorder->mode,
-        recorder->options.manual ? ", manual" : recorder->options.modules.count ? ", modules" : "", recorder->options.chaos ? ", chaos" : "");
+        recorder->options.manual          ? ", manual"
+        : recorder->options.modules.count ? ", modules"
+                                          : "",
+        recorder->options.chaos ? ", chaos" : "");
     add(&facts, "kernel=%s", system.release);
     add(&facts, "processor=%s", processor);
     add(&facts, "cpu-level=%u", recorder->options.cpu_level);

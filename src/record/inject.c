@@ -92,9 +92,11 @@ static struct error *build_home(struct recorder *recorder, struct image *image,
     TRY(home_create(fd, address, record_runtime_start, EMBEDDED_SIZE(record_runtime),
                     &image->home));
     struct signature *signature = (struct signature *)(image->home->memory + HOME_SIGNATURE);
-    *signature = (struct signature){SIGNATURE_MAGIC, OWN_MEMORY_HINT, THREAD_BLOCKS_SIZE,
-                                    address + HOME_CONTROL + offsetof(struct control, alive), made->fd};
-    while (!mappings_free(&image->mappings, signature->thread_blocks, signature->thread_blocks + THREAD_BLOCKS_SIZE))
+    *signature =
+        (struct signature){SIGNATURE_MAGIC, OWN_MEMORY_HINT, THREAD_BLOCKS_SIZE,
+                           address + HOME_CONTROL + offsetof(struct control, alive), made->fd};
+    while (!mappings_free(&image->mappings, signature->thread_blocks,
+                          signature->thread_blocks + THREAD_BLOCKS_SIZE))
         signature->thread_blocks -= THREAD_BLOCKS_SIZE;
     uint64_t thread_blocks = signature->thread_blocks;
     TRY(map_home(made, address));

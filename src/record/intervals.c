@@ -33,8 +33,8 @@ struct intervals {
     unsigned bell_seen, entries_seen;
     uint64_t count, beacon_made_at;
 
-    uint64_t open;   // by the program
-    bool supervised; // open by `hindcast interval`
+    uint64_t open;                           // by the program
+    bool supervised;                         // open by `hindcast interval`
     VEC(struct control_request) supervisors; // wait until that is so
 
     struct traps *traps; // NULL for --manual
@@ -93,7 +93,8 @@ void intervals_configure(const struct intervals *intervals, struct record_contro
 static bool has_execed(const struct intervals *intervals)
 {
     uint32_t mode;
-    return !intervals->beacon || !fd_pread_all(intervals->memory, &mode, sizeof mode, HINDCAST_BEACON_);
+    return !intervals->beacon ||
+           !fd_pread_all(intervals->memory, &mode, sizeof mode, HINDCAST_BEACON_);
 }
 
 // System calls in the name of a process whose threads are captured.
@@ -133,7 +134,8 @@ static struct error *make_beacon(struct recorder *recorder, struct visit *visit)
     if (intervals->beacon)
         return NULL;
     intervals->beacon_made_at = monotonic_ns();
-    return beacon_create(&visit->calls, recorder->dir, &visit->mappings, intervals->mode, &intervals->beacon);
+    return beacon_create(&visit->calls, recorder->dir, &visit->mappings, intervals->mode,
+                         &intervals->beacon);
 }
 
 static void acknowledge(struct intervals *intervals, unsigned bell)
@@ -147,7 +149,9 @@ static bool gives_up_on_traps(struct recorder *recorder, struct error *err)
 {
     struct intervals *intervals = recorder->intervals;
     if (err && !intervals->untrappable)
-        recorder_warn(recorder, "everything is being recorded, because entries cannot be trapped in %s", err->message);
+        recorder_warn(recorder,
+                      "everything is being recorded, because entries cannot be trapped in %s",
+                      err->message);
     intervals->untrappable |= err != NULL;
     error_free(err);
     return err;
@@ -174,11 +178,13 @@ static struct error *decide_by_modules(struct recorder *recorder, struct visit *
                                        bool may_be_in_use, bool *record)
 {
     struct intervals *intervals = recorder->intervals;
-    traps_note_entries(intervals->traps, recorder->hold.threads.items, recorder->hold.threads.count);
-    *record = intervals->beacon->entries != intervals->entries_seen ||
-              gives_up_on_traps(recorder, survey(recorder)) ||
-              (may_be_in_use && is_in_module(recorder)) ||
-              gives_up_on_traps(recorder, traps_set(intervals->traps, &visit->calls, &visit->mappings));
+    traps_note_entries(intervals->traps, recorder->hold.threads.items,
+                       recorder->hold.threads.count);
+    *record =
+        intervals->beacon->entries != intervals->entries_seen ||
+        gives_up_on_traps(recorder, survey(recorder)) ||
+        (may_be_in_use && is_in_module(recorder)) ||
+        gives_up_on_traps(recorder, traps_set(intervals->traps, &visit->calls, &visit->mappings));
     intervals->entries_seen = intervals->beacon->entries;
     return *record ? traps_clear(intervals->traps, &visit->calls) : NULL;
 }
@@ -187,8 +193,8 @@ static void note_entry(struct recorder *recorder)
 {
     struct intervals *intervals = recorder->intervals;
     uint64_t now = intervals->entered_at = monotonic_ns();
-    bool came_back_soon = intervals->count++ &&
-                          now - intervals->left_at < WORTHWHILE_GAP * intervals->entry_ns;
+    bool came_back_soon =
+        intervals->count++ && now - intervals->left_at < WORTHWHILE_GAP * intervals->entry_ns;
     intervals->stay_ns = came_back_soon ? MIN(4 * intervals->stay_ns, MOST_STAY_NS)
                                         : MAX(intervals->stay_ns / 4, LEAST_STAY_NS);
     intervals->census_at = 0;
@@ -201,7 +207,8 @@ struct error *intervals_decide(struct recorder *recorder, bool *record)
     TRY(visit_begin(recorder, &visit));
     bool is_new = !intervals->beacon;
     TRY(make_beacon(recorder, &visit));
-    *record = intervals->open || intervals->supervised || intervals->beacon->bell != intervals->bell_seen;
+    *record =
+        intervals->open || intervals->supervised || intervals->beacon->bell != intervals->bell_seen;
     if (intervals->traps)
         TRY(decide_by_modules(recorder, &visit, is_new, record));
     acknowledge(intervals, intervals->beacon->bell);
@@ -229,7 +236,8 @@ static struct error *resume_watch(struct recorder *recorder)
 void intervals_resume_watch(struct recorder *recorder)
 {
     SCOPED(error_free)
-    struct error *err = recorder->hold.threads.count ? resume_watch(recorder) : error_new("it cannot be traced any more");
+    struct error *err = recorder->hold.threads.count ? resume_watch(recorder)
+                                                     : error_new("it cannot be traced any more");
     recorder->intervals->left_at = monotonic_ns();
     if (err && !recorder_process_ended(recorder))
         recorder->end = xasprintf("cannot wait for the next interval: %s", err->message);
@@ -280,7 +288,8 @@ static void finish(struct recorder *recorder)
     }
     for (size_t i = 0; i < recorder->options.modules.count; i++)
         if (!traps_saw_module(intervals->traps, i))
-            recorder_warn(recorder, "no module called %s was ever loaded", recorder->options.modules.items[i]);
+            recorder_warn(recorder, "no module called %s was ever loaded",
+                          recorder->options.modules.items[i]);
     if (intervals->count)
         recorder_note(recorder, "intervals: %llu", (unsigned long long)intervals->count);
     else
@@ -388,13 +397,15 @@ void intervals_take_census(struct recorder *recorder, uint64_t count)
     struct image *image = recorder->image;
     DEFER(vec_deinit) VEC(struct cpu_state) threads = {0};
     for (uint64_t i = 0; i < MIN(count, MAX_THREADS); i++) {
-        uint64_t block = image->shared->thread_blocks + (uint64_t)image->shared->live_slots[i] * THREAD_BLOCK_SIZE;
-        if (!fd_pread_all(image->memory, vec_push(&threads, (struct cpu_state){0}), sizeof(struct cpu_state),
-                          block + THREAD_OFFSET))
+        uint64_t block = image->shared->thread_blocks +
+                         (uint64_t)image->shared->live_slots[i] * THREAD_BLOCK_SIZE;
+        if (!fd_pread_all(image->memory, vec_push(&threads, (struct cpu_state){0}),
+                          sizeof(struct cpu_state), block + THREAD_OFFSET))
             return;
     }
     struct intervals *intervals = recorder->intervals;
-    if (!intervals || !intervals->traps || intervals->untrappable || gives_up_on_traps(recorder, survey(recorder)) ||
+    if (!intervals || !intervals->traps || intervals->untrappable ||
+        gives_up_on_traps(recorder, survey(recorder)) ||
         traps_module_is_active(intervals->traps, threads.items, threads.count))
         return;
     image->leave_wanted = true;
@@ -405,8 +416,10 @@ static void supervise(struct recorder *recorder, struct control_request *request
 {
     struct intervals *intervals = recorder->intervals;
     if (!intervals || intervals->traps) {
-        control_fail(request, error_remedy(error_new("process %d is not being recorded in intervals", recorder->pid),
-                                           "record it with --manual"));
+        control_fail(
+            request,
+            error_remedy(error_new("process %d is not being recorded in intervals", recorder->pid),
+                         "record it with --manual"));
         return;
     }
     bool was_open = intervals->supervised;

@@ -43,12 +43,14 @@ struct remnant {
     struct presence presence;
 };
 
-static bool read_remnant(const struct search *search, const struct mapping *code, struct remnant *out)
+static bool read_remnant(const struct search *search, const struct mapping *code,
+                         struct remnant *out)
 {
     uint64_t home = code->region.start;
     out->code = code;
     return is_home_file(code) && !code->region.file_offset &&
-           fd_pread_all(search->memory, &out->signature, sizeof out->signature, home + HOME_SIGNATURE) &&
+           fd_pread_all(search->memory, &out->signature, sizeof out->signature,
+                        home + HOME_SIGNATURE) &&
            out->signature.magic == SIGNATURE_MAGIC &&
            fd_pread_all(search->memory, &out->presence, sizeof out->presence, home + HOME_PRESENCE);
 }
@@ -85,7 +87,8 @@ static enum leftovers judge(const struct search *search, const struct held_proce
     }
     bool in_use = remnant->presence.lingering;
     vec_each (thread, &hold->threads) {
-        if (thread->regs.rsp - remnant->signature.thread_blocks < remnant->signature.thread_blocks_size)
+        if (thread->regs.rsp - remnant->signature.thread_blocks <
+            remnant->signature.thread_blocks_size)
             return LEFTOVERS_ORPHANED;
         in_use |= thread->regs.rip - remnant->code->region.start < HOME_PRIVATE;
     }
@@ -97,7 +100,8 @@ static bool has_thread_blocks(struct search *search, const struct signature *sig
     uint64_t end = signature->thread_blocks + signature->thread_blocks_size;
     const struct mapping *first = mappings_at(&search->mappings, signature->thread_blocks);
     const struct mapping *last = mappings_at(&search->mappings, end - 1);
-    return first && last && !first->inode && !last->inode && !(last->region.flags & MAP_FLAG_ACCESS);
+    return first && last && !first->inode && !last->inode &&
+           !(last->region.flags & MAP_FLAG_ACCESS);
 }
 
 // A recorder may have died at any step of putting this in or taking it out, and so may we. In a
@@ -108,12 +112,15 @@ static struct error *unmap(struct remote_calls *calls, struct search *search, in
     const struct signature *signature = &remnant->signature;
     const struct mapping *code = remnant->code;
     struct stat file;
-    SCOPED(free) char *name = xasprintf("fd/%" PRIu64, signature->memory_fd), *link = xcalloc(64, 1);
+    SCOPED(free)
+    char *name = xasprintf("fd/%" PRIu64, signature->memory_fd),
+         *link = xcalloc(64, 1);
     if (readlinkat(dir, name, link, 63) > 0 && string_equal(link, code->region.path) &&
         fstatat(dir, name, &file, 0) == 0 && file.st_ino == code->inode)
         TRY(REMOTE_CALL(calls, NULL, close, signature->memory_fd));
     if (has_thread_blocks(search, signature))
-        TRY(REMOTE_CALL(calls, NULL, munmap, signature->thread_blocks, signature->thread_blocks_size));
+        TRY(REMOTE_CALL(calls, NULL, munmap, signature->thread_blocks,
+                        signature->thread_blocks_size));
     vec_each (mapping, &search->mappings.all)
         if (mapping != code && is_home_file(mapping) && mapping->inode == code->inode)
             TRY(REMOTE_CALL(calls, NULL, munmap, mapping->region.start,
@@ -127,7 +134,8 @@ static bool remove_one(struct search *search, struct held_process *hold, uint64_
 {
     struct remote_calls calls;
     SCOPED(error_free)
-    struct error *err = remote_calls_begin(&calls, hold->threads.items, search->memory, vdso_end, "");
+    struct error *err =
+        remote_calls_begin(&calls, hold->threads.items, search->memory, vdso_end, "");
     if (err)
         return false;
     err = unmap(&calls, search, hold->dir, remnant);
@@ -148,7 +156,9 @@ enum leftovers leftovers_remove(struct held_process *hold)
     enum leftovers worst = LEFTOVERS_NONE;
     struct remnant remnant;
     vec_each (mapping, &search.mappings.all) {
-        enum leftovers state = read_remnant(&search, mapping, &remnant) ? judge(&search, hold, &remnant) : LEFTOVERS_NONE;
+        enum leftovers state = read_remnant(&search, mapping, &remnant)
+                                   ? judge(&search, hold, &remnant)
+                                   : LEFTOVERS_NONE;
         worst = MAX(worst, state);
     }
     if (worst > LEFTOVERS_IN_USE)

@@ -66,7 +66,8 @@ void logbook_open(struct recorder *recorder)
                   system.release, processor);
     const struct record_options *options = &recorder->options;
     recorder_note(recorder, "recording process %d; mode: %s%s%s%s", recorder->pid, recorder->mode,
-                  options->ring ? ", ring" : "", options->children ? ", children" : "", options->manual ? ", manual" : "");
+                  options->ring ? ", ring" : "", options->children ? ", children" : "",
+                  options->manual ? ", manual" : "");
     vec_each (name, &options->modules)
         recorder_note(recorder, "module: %s", *name);
     if (options->max_bytes)

@@ -22,7 +22,8 @@ void marks_tend(struct recorder *recorder)
             control_reply(&first->request, "marked");
         else
             control_fail(&first->request,
-                         error_remedy(error_new("process %d is not being recorded at this moment", recorder->pid),
+                         error_remedy(error_new("process %d is not being recorded at this moment",
+                                                recorder->pid),
                                       "start an interval first"));
         memmove(first, first + 1, --recorder->marks.count * sizeof *first);
     }
@@ -30,7 +31,8 @@ void marks_tend(struct recorder *recorder)
 
 static void mark(struct recorder *recorder, struct control_request *request)
 {
-    struct pending_mark *pending = vec_push(&recorder->marks, (struct pending_mark){.request = *request});
+    struct pending_mark *pending =
+        vec_push(&recorder->marks, (struct pending_mark){.request = *request});
     snprintf(pending->label, sizeof pending->label, "%s", request->argument);
     marks_tend(recorder);
 }

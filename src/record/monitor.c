@@ -86,7 +86,8 @@ static struct error *add_program(struct monitor *monitor, const char *name)
     struct stat status;
     program.file = program.is_path ? realpath(name, NULL) : find_in_path(name);
     vec_push(&monitor->programs, program);
-    if (!*name || (program.is_path && (!program.file || stat(program.file, &status) || !S_ISREG(status.st_mode))))
+    if (!*name || (program.is_path &&
+                   (!program.file || stat(program.file, &status) || !S_ISREG(status.st_mode))))
         return error_remedy(error_new("cannot monitor '%s': there is no such program", name),
                             "give the path of its file, or only its name");
     return NULL;
@@ -144,7 +145,8 @@ static bool is_wanted(const struct crew *crew, pid_t pid)
 static bool watch_folder_of(int execs, const char *file)
 {
     SCOPED(free) char *folder = xasprintf("%.*s", (int)(path_basename(file) - file), file);
-    return !fanotify_mark(execs, FAN_MARK_ADD, FAN_OPEN_EXEC_PERM | FAN_EVENT_ON_CHILD, AT_FDCWD, folder);
+    return !fanotify_mark(execs, FAN_MARK_ADD, FAN_OPEN_EXEC_PERM | FAN_EVENT_ON_CHILD, AT_FDCWD,
+                          folder);
 }
 
 static bool watch_everywhere(int execs)
@@ -186,8 +188,8 @@ static void consider_exec(struct monitor *monitor, const struct fanotify_event_m
     vec_each (program, &monitor->programs)
         matches |= may_be(program, file);
     if (matches && event->pid > 0)
-        crew_add(&monitor->crew,
-                 &(struct newcomer){event->pid, ARRIVES_IN_EXEC, "monitor", .is_wanted = is_wanted});
+        crew_add(&monitor->crew, &(struct newcomer){event->pid, ARRIVES_IN_EXEC, "monitor",
+                                                    .is_wanted = is_wanted});
     struct fanotify_response answer = {event->fd, FAN_ALLOW};
     (void)!write(monitor->execs, &answer, sizeof answer);
     close(event->fd);
@@ -206,7 +208,10 @@ static void serve_execs(struct monitor *monitor)
 // A child that has only forked has its parent's program, and is no launch.
 static bool has_execed(pid_t pid)
 {
-    enum { FLAGS_COLUMN = 6, FORKED_WITHOUT_EXEC = 0x40 };
+    enum {
+        FLAGS_COLUMN = 6,
+        FORKED_WITHOUT_EXEC = 0x40
+    };
     SCOPED(close) int dir = proc_open(pid);
     DEFER(buffer_deinit) struct buffer text = {0};
     const char *at = proc_read(dir, 0, "stat", &text) ? strrchr(buffer_text(&text), ')') : NULL;
@@ -227,11 +232,13 @@ static void look_through_processes(struct monitor *monitor)
         uint64_t *since = &map_slot(&born, pid)->number;
         *since = before ? before->number : round;
         bool is_due = (*since > 1 && round - *since < YOUNG_ROUNDS) || round % YOUNG_ROUNDS == 1;
-        if (*since == KNOWN || !is_due || !is_wanted(&monitor->crew, (pid_t)pid) || !has_execed((pid_t)pid))
+        if (*since == KNOWN || !is_due || !is_wanted(&monitor->crew, (pid_t)pid) ||
+            !has_execed((pid_t)pid))
             continue;
         *since = KNOWN;
         if (round > 1)
-            crew_add(&monitor->crew, &(struct newcomer){(pid_t)pid, ARRIVES_RUNNING, .mode = "monitor"});
+            crew_add(&monitor->crew,
+                     &(struct newcomer){(pid_t)pid, ARRIVES_RUNNING, .mode = "monitor"});
     }
     if (all)
         closedir(all);
@@ -257,7 +264,9 @@ static struct error *check_folder(const char *output)
     struct stat status;
     bool is_folder = output && stat(output, &status) == 0 && S_ISDIR(status.st_mode);
     SCOPED(free)
-    char *folder = !output ? xstrdup(".") : is_folder ? xstrdup(output) : xasprintf("%.*s.", (int)(path_basename(output) - output), output);
+    char *folder = !output     ? xstrdup(".")
+                   : is_folder ? xstrdup(output)
+                               : xasprintf("%.*s.", (int)(path_basename(output) - output), output);
     if (access(folder, W_OK | X_OK) == 0)
         return NULL;
     return error_remedy(error_errno("cannot write traces to %s", output ? output : "."),
@@ -277,7 +286,8 @@ static struct error *arm(struct monitor *monitor)
         look_through_processes(monitor);
         SCOPED(free)
         char *message = xasprintf("each program's start will be missed, and a brief one altogether "
-                                  "(%s); run as root to catch them all", late->message);
+                                  "(%s); run as root to catch them all",
+                                  late->message);
         options->warn(message);
     }
     options->warn("monitoring, until Ctrl-C or `hindcast stop`");

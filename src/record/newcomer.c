@@ -104,7 +104,8 @@ static void say_what_was_missed(struct recorder *recorder)
     proc_read_schedule(recorder->dir, 0, &schedule);
     double milliseconds = (double)schedule.cpu_ns / 1e6;
     facts_write(recorder, "missed-cpu-ns=%llu", (unsigned long long)schedule.cpu_ns);
-    recorder_warn(recorder, "process %d was caught late: up to %.1f ms of its main thread's work is missing",
+    recorder_warn(recorder,
+                  "process %d was caught late: up to %.1f ms of its main thread's work is missing",
                   recorder->pid, milliseconds);
 }
 
@@ -157,7 +158,8 @@ static void *run_errand(void *argument)
     hold_release(&hold);
     SCOPED(free) char *own_thread = xasprintf("/proc/self/task/%d", (int)status.tracer);
     if (err && access(own_thread, F_OK)) { // else another of our threads has met it first
-        SCOPED(free) char *message = xasprintf("process %d runs unrecorded: %s", hold.pid, err->message);
+        SCOPED(free)
+        char *message = xasprintf("process %d runs unrecorded: %s", hold.pid, err->message);
         crew->options.warn(message);
     }
     errand_release(errand);

@@ -22,7 +22,8 @@ struct view {
 
 static size_t view_read(struct target *target, uint64_t address, void *out, size_t size)
 {
-    ssize_t got = pread(CONTAINER_OF(target, struct view, target)->memory, out, size, (off_t)address);
+    ssize_t got =
+        pread(CONTAINER_OF(target, struct view, target)->memory, out, size, (off_t)address);
     return MAX(got, 0);
 }
 
@@ -91,7 +92,8 @@ uint64_t process_view_function(struct target *view, const struct module *module,
 
 static struct registers registers_of(const struct cpu_state *cpu)
 {
-    static const unsigned names[] = {X64_RAX, X64_RCX, X64_RDX, X64_RBX, X64_RSP, X64_RBP, X64_RSI, X64_RDI};
+    static const unsigned names[] = {X64_RAX, X64_RCX, X64_RDX, X64_RBX,
+                                     X64_RSP, X64_RBP, X64_RSI, X64_RDI};
     struct registers registers = {0};
     for (unsigned i = 0; i < GPR_COUNT; i++)
         registers_set(&registers, i < COUNT_OF(names) ? names[i] : i, cpu->gpr[i]);
@@ -117,7 +119,8 @@ bool process_view_shows(int dir, const struct cpu_state *threads, size_t count,
                         const struct activity *activity)
 {
     SCOPED(target_destroy) struct target *view = process_view_create(dir);
-    SCOPED(symbols_destroy) struct symbols *symbols = symbols_create(view, &(struct symbol_options){0});
+    SCOPED(symbols_destroy)
+    struct symbols *symbols = symbols_create(view, &(struct symbol_options){0});
     SCOPED(unwinder_destroy) struct unwinder *unwinder = unwinder_create(view, symbols);
     SCOPED(free) struct machine_frame *frames = xcalloc(MOST_FRAMES, sizeof *frames);
     for (size_t i = 0; i < count; i++) {

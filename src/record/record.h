@@ -10,7 +10,7 @@ struct record_options {
     const char *path; // of the trace, or of a folder for it; NULL for the present folder
     bool timestamp_name;
     bool children;
-    bool manual; // record only the intervals that the program or a supervisor opens
+    bool manual;        // record only the intervals that the program or a supervisor opens
     string_vec modules; // record only while one of these is on a stack; empty for no such limit
     bool overwrite;
     unsigned cpu_level; // 2 or 3 to hide newer features; else 0

@@ -45,11 +45,11 @@ struct recorder {
     bool is_first;    // see struct subject
     pid_t pid;
     int dir, pidfd;
-    bool attached;     // not launched by us
-    char **command;    // that we launched, or NULL
+    bool attached;               // not launched by us
+    char **command;              // that we launched, or NULL
     struct intervals *intervals; // NULL if the whole run is recorded
-    bool program_noted; // in the facts
-    bool ran_natively; // its present program
+    bool program_noted;          // in the facts
+    bool ran_natively;           // its present program
     struct held_process hold;
     uint64_t paused_at; // when we stopped the running process, or 0
     struct filters filters;
@@ -70,7 +70,7 @@ struct recorder {
     uint64_t listened_at;                 // when we last looked for one
     VEC(struct control_request) stoppers; // wait for the trace to be whole
     VEC(struct pending_mark) marks;
-    bool stopped_on_request;              // so its end is no cause for a warning
+    bool stopped_on_request; // so its end is no cause for a warning
 
     int log; // or -1
     uint64_t status_shown_at, written_when_shown;

@@ -83,6 +83,7 @@ static const struct need needs[] = {
     NEEDED(rt_sigaction, SIGBUS, SOME_ADDRESS, 0, 8),
     NEEDED(rt_sigprocmask, SIG_SETMASK, SOME_ADDRESS, 0, 8),
     NEEDED(rt_sigreturn, 0),
+    TRIED(rt_sigpending, SOME_ADDRESS, 8),
     NEEDED(rt_tgsigqueueinfo, 1, 1, SIGBUS, SOME_ADDRESS),
     TRIED(tkill, 1, SIGBUS),
     NEEDED(sigaltstack, SOME_ADDRESS),

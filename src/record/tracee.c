@@ -2,10 +2,10 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <sys/mman.h>
 #include <linux/rseq.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/ptrace.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -333,7 +333,8 @@ struct error *remote_call(struct remote_calls *calls, const char *what, uint64_t
 
 struct error *remote_memory_file(struct remote_calls *calls, int dir, uint64_t *theirs, int *ours)
 {
-    struct error *err = REMOTE_CALL(calls, theirs, memfd_create, calls->text, MFD_CLOEXEC | MEMFD_EXECUTABLE);
+    struct error *err =
+        REMOTE_CALL(calls, theirs, memfd_create, calls->text, MFD_CLOEXEC | MEMFD_EXECUTABLE);
     if (err && (err->number == EINVAL || err->number == EACCES)) {
         error_free(err);
         err = REMOTE_CALL(calls, theirs, memfd_create, calls->text, MFD_CLOEXEC);

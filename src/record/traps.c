@@ -91,7 +91,8 @@ static bool is_named(const struct module *module, const char *name)
     if (strchr(name, '/'))
         return string_equal(module->path, name) || string_equal(module->path, real);
     size_t length = strlen(name);
-    return !strncmp(module->name, name, length) && (!module->name[length] || module->name[length] == '.');
+    return !strncmp(module->name, name, length) &&
+           (!module->name[length] || module->name[length] == '.');
 }
 
 static bool is_wanted(struct traps *traps, const struct module *module)
@@ -138,19 +139,20 @@ static struct error *add_module_text(struct traps *traps, struct target *view,
 }
 
 // Debuggers learn of libraries through the same empty function.
-static struct error *add_loader(struct traps *traps, struct target *view, const struct module *loader)
+static struct error *add_loader(struct traps *traps, struct target *view,
+                                const struct module *loader)
 {
     vec_each (trapped, &traps->texts)
-        if (!trapped->is_entry)
-        {
- trapped->is_mapped = true;
- return NULL;
-}
+        if (!trapped->is_entry) {
+            trapped->is_mapped = true;
+            return NULL;
+        }
     uint8_t code[16];
     uint64_t hook = process_view_function(view, loader, "_dl_debug_state");
     if (!hook || !target_read(view, hook, code, sizeof code) || !entry_site_is_empty_function(code))
         return error_new("it does not tell when it loads a library");
-    struct trapped trapped = {{page_down(hook), page_up(hook + SITE_SIZE)}, xstrdup(loader->path), .is_mapped = true};
+    struct trapped trapped = {
+        {page_down(hook), page_up(hook + SITE_SIZE)}, xstrdup(loader->path), .is_mapped = true};
     vec_push(&trapped.sites, hook);
     vec_push(&traps->texts, trapped);
     return NULL;
@@ -180,7 +182,8 @@ struct error *traps_survey(struct traps *traps)
         else if (is_wanted(traps, module) && region->flags & (REGION_WRITE | REGION_SHARED))
             failure = error_new("its code is writable");
         else if (is_wanted(traps, module))
-            failure = add_module_text(traps, view, module, (struct span){region->start, region->end});
+            failure =
+                add_module_text(traps, view, module, (struct span){region->start, region->end});
         if (err)
             error_free(failure);
         else
@@ -189,7 +192,8 @@ struct error *traps_survey(struct traps *traps)
     drop_unmapped(traps);
     vec_each (trapped, &traps->texts) // discarding those would undo more than our own changes
         if (!err && !trapped->is_set && has_own_pages(traps->dir, trapped->text))
-            err = error_new("%s: its code has been changed in memory", path_basename(trapped->path));
+            err =
+                error_new("%s: its code has been changed in memory", path_basename(trapped->path));
     return err;
 }
 
@@ -226,7 +230,8 @@ void traps_note_entries(struct traps *traps, const struct tracee *threads, size_
         struct entering_call call = {.sp = thread->regs.rsp + TRAP_STACK_SIZE + sizeof call.sp};
         vec_each (trapped, &traps->texts)
             if (trapped->is_entry && page_down(thread->regs.rip) == trapped->page &&
-                tracee_read(thread, thread->regs.rsp + TRAP_STACK_SIZE, &call.return_address, sizeof call.return_address))
+                tracee_read(thread, thread->regs.rsp + TRAP_STACK_SIZE, &call.return_address,
+                            sizeof call.return_address))
                 vec_push(&traps->activity.calls, call);
     }
 }
@@ -238,7 +243,8 @@ static struct error *make_page(struct traps *traps, struct trapped *trapped,
     mappings->fresh = false;
     do {
         page -= PAGE_SEARCH_STEP;
-        if (trapped->text.end - page > FARTHEST_PAGE || page < PAGE_SEARCH_STEP || page > trapped->text.end)
+        if (trapped->text.end - page > FARTHEST_PAGE || page < PAGE_SEARCH_STEP ||
+            page > trapped->text.end)
             return error_new("there is no free page near it");
     } while (!mappings_free(mappings, page, page + GUEST_PAGE));
     uint8_t code[GUEST_PAGE];
@@ -292,7 +298,8 @@ struct error *traps_set(struct traps *traps, struct remote_calls *calls, struct 
 {
     vec_each (trapped, &traps->texts)
         if (!trapped->is_set)
-            TRY(error_wrap(set_one(traps, trapped, calls, mappings), "%s", path_basename(trapped->path)));
+            TRY(error_wrap(set_one(traps, trapped, calls, mappings), "%s",
+                           path_basename(trapped->path)));
     return NULL;
 }
 

@@ -15,7 +15,7 @@ void traps_forget(struct traps *traps); // the process has begun another program
 // Looks for modules that have come or gone. It may take a while, and needs no stop.
 // Fails if one of them cannot have traps.
 struct error *traps_survey(struct traps *traps);
-bool traps_are_set(const struct traps *traps);     // in all that the survey has found
+bool traps_are_set(const struct traps *traps);                 // in all that the survey has found
 bool traps_saw_module(const struct traps *traps, size_t name); // at any time
 // Whether one of the modules is on the stack of any of these threads, none of which runs.
 bool traps_module_is_active(struct traps *traps, const struct cpu_state *threads, size_t count);

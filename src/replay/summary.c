@@ -72,7 +72,9 @@ static void visit(const struct process_state *state, const struct record *record
         break;
     case RECORD_MARK:
         vec_push(&summary->marks,
-                 (struct summary_mark){arena_strndup(&summary->arena, record->size ? (const char *)record->data : "", record->size),
+                 (struct summary_mark){arena_strndup(&summary->arena,
+                                                     record->size ? (const char *)record->data : "",
+                                                     record->size),
                                        state->clock, state->time_ns});
         break;
     case RECORD_OPENED:

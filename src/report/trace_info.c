@@ -88,9 +88,11 @@ static void print_marks(struct text *text, const struct trace_summary *summary, 
 {
     if (summary->marks.count)
         text_styled(text, TEXT_STRONG, "\nMarks (%zu)\n", summary->marks.count);
-    for (size_t i = 0; i < summary->marks.count && is_listed(text, i, summary->marks.count, all); i++) {
+    for (size_t i = 0; i < summary->marks.count && is_listed(text, i, summary->marks.count, all);
+         i++) {
         const struct summary_mark *mark = &summary->marks.items[i];
-        text_print(text, "  %10" PRIX64 ":0  %s  %s\n", mark->sequence, utc(mark->time_ns).string, mark->label);
+        text_print(text, "  %10" PRIX64 ":0  %s  %s\n", mark->sequence, utc(mark->time_ns).string,
+                   mark->label);
     }
 }
 

@@ -164,7 +164,11 @@ def test_a_killed_recorder_leaves_nothing_that_waits(spawn, trace, flags, succes
     assert ask(process, "start") == "started 0\n"
     if successor is not None:
         recorder = start_recorder(spawn, trace, *successor, "--attach", process.pid)
-    assert converse(process, "greet", "unload", "greet") == ["plugin 7.5", "unloaded 0", "plugin 7.5"]
+    assert converse(process, "greet", "unload", "greet") == [
+        "plugin 7.5",
+        "unloaded 0",
+        "plugin 7.5",
+    ]
     if successor is not None:
         stop(recorder, process.pid)
         assert replayed(trace).count("plugin 7.5") == 2

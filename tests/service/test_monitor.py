@@ -21,8 +21,12 @@ def outputs(folder, pattern="*.hct"):
 
 
 def test_each_descendant_of_a_launch_gets_a_trace(tmp_path):
-    script = "echo parent; /bin/echo child; (echo subshell; sh -c '/bin/echo grandchild; :'; :); exit 3"
-    result = hindcast("record", "-children", "-out", tmp_path, "-launch", "sh", "-c", script, status=3)
+    script = (
+        "echo parent; /bin/echo child; (echo subshell; sh -c '/bin/echo grandchild; :'; :); exit 3"
+    )
+    result = hindcast(
+        "record", "-children", "-out", tmp_path, "-launch", "sh", "-c", script, status=3
+    )
     assert result.stdout == "parent\nchild\nsubshell\ngrandchild\n"
     assert outputs(tmp_path) == ["", "child\n", "grandchild\n", "parent\n", "subshell\n"]
     assert replayed(tmp_path / "sh01.hct", status=3) == "parent\n"
@@ -44,7 +48,9 @@ def test_children_of_an_attached_process(spawn, tmp_path):
 
 
 def test_the_log_beside_the_trace(tmp_path):
-    hindcast("record", "-accepteula", "-timestampFilename", "-ring", "-maxFile", 8, "true", cwd=tmp_path)
+    hindcast(
+        "record", "-accepteula", "-timestampFilename", "-ring", "-maxFile", 8, "true", cwd=tmp_path
+    )
     (log,) = tmp_path.glob("*.log")
     assert re.fullmatch(r"true_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d\.hct\.log", log.name)
     assert log.stat().st_mode & 0o777 == 0o600
@@ -73,7 +79,12 @@ def test_a_terminal_shows_size_rate_and_window(spawn, tmp_path):
 @pytest.fixture
 def monitor(spawn, tmp_path):
     """Starts a monitor for one private file, so that only its folder is watched."""
-    if os.geteuid() or not int(re.search(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text())[1], 16) >> 21 & 1:
+    if (
+        os.geteuid()
+        or not int(re.search(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text())[1], 16)
+        >> 21
+        & 1
+    ):
         pytest.skip("watching a single folder needs CAP_SYS_ADMIN")
     (tmp_path / "bin").mkdir()
     (tmp_path / "traces").mkdir()
@@ -133,7 +144,10 @@ def test_a_bare_name_anywhere_in_a_guest(kernel):
         for word in one two; do {1} ./watched -c "echo early; sleep 3; echo $word"; done >/dev/null
         hindcast stop watched >/dev/null; wait $monitor
         for trace in out/*.hct; do hindcast replay $trace; done"""
-    steps = {"root": script.format("a", ""), "user": script.format("b", "/bin/setpriv --reuid 1000")}
+    steps = {
+        "root": script.format("a", ""),
+        "user": script.format("b", "/bin/setpriv --reuid 1000"),
+    }
     results = guest.run_steps(steps, kernel, programs=["/bin/dash", "/usr/bin/setpriv"])
     assert results["root"].stdout == "early\none\nearly\ntwo\n", results["root"].stderr
     assert results["user"].stdout.replace("early\n", "") == "one\ntwo\n", results["user"].stderr

@@ -20,8 +20,9 @@ static int run(const struct command *command, int argc, char **argv)
     int status = command_finish(control_find(words.items[0], &recordings));
     vec_each (recording, &recordings) {
         DEFER(buffer_deinit) struct buffer reply = {0};
-        status |= command_finish(control_ask(recording, marks ? "mark" : "interval",
-                                             words.items[words.count - 1], -1, ANSWER_SECONDS, &reply));
+        status |=
+            command_finish(control_ask(recording, marks ? "mark" : "interval",
+                                       words.items[words.count - 1], -1, ANSWER_SECONDS, &reply));
     }
     return status;
 }

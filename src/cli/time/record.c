@@ -61,14 +61,16 @@ static void parse(const struct command *command, int argc, char **argv, struct r
          "record a running process, until Ctrl-C or `hindcast stop`", .text = &request->attach},
         {"--monitor", 0, "-monitor", "NAME", "record each launch of a program (repeatable)",
          .list = &request->monitor.names},
-        {"--cmdline-filter", 0, "-cmdLineFilter", "TEXT", "with --monitor: only if its command line has TEXT",
+        {"--cmdline-filter", 0, "-cmdLineFilter", "TEXT",
+         "with --monitor: only if its command line has TEXT",
          .text = &request->monitor.command_filter},
-        {"--max-concurrent", 0, "-maxConcurrentRecordings", "N", "with --monitor: at most N recordings at once",
+        {"--max-concurrent", 0, "-maxConcurrentRecordings", "N",
+         "with --monitor: at most N recordings at once",
          .number = &request->monitor.most_recordings},
         {"--children", 0, "-children", .help = "record its descendants too, one trace each",
          .on = &options->children},
-        {"--module", 0, "-module", "NAME", "record only this library and what it calls (repeatable)",
-         .list = &options->modules},
+        {"--module", 0, "-module", "NAME",
+         "record only this library and what it calls (repeatable)", .list = &options->modules},
         {"--manual", .help = "record only intervals: see hindcast/record.h and `hindcast interval`",
          .on = &options->manual},
         {"--record-mode", 0, "-recordmode", "Automatic|Manual", .text = &request->mode},
@@ -110,7 +112,8 @@ static struct error *complete_options(struct request *request)
     if (level && !request->program.count)
         return error_new(
             "--cpu needs a program to launch: one that runs has chosen its code already");
-    if (!request->monitor.names.count && (request->monitor.command_filter || request->monitor.most_recordings))
+    if (!request->monitor.names.count &&
+        (request->monitor.command_filter || request->monitor.most_recordings))
         return error_new("--cmdline-filter and --max-concurrent go with --monitor");
     if (request->mode && strcasecmp(request->mode, "manual") == 0)
         options->manual = true;
@@ -129,7 +132,8 @@ static int run(const struct command *command, int argc, char **argv)
     DEFER(request_deinit)
     struct request request = {{.warn = warn}, .max_mb = NO_LIMIT_GIVEN, .rss_mb = NO_LIMIT_GIVEN};
     parse(command, argc, argv, &request);
-    int ways = !!request.program.count + !!request.attach + !!request.monitor.names.count + !!request.stop;
+    int ways =
+        !!request.program.count + !!request.attach + !!request.monitor.names.count + !!request.stop;
     if (!ways && request.wait)
         return await_recordings(command, request.wait);
     if (ways != 1)

@@ -38,7 +38,8 @@ void *own_memory(size_t size, int access)
 
 void *own_lasting_memory(size_t size)
 {
-    void *memory = lasting_count < COUNT_OF(lasting) ? own_memory(size, PROT_READ | PROT_WRITE) : NULL;
+    void *memory =
+        lasting_count < COUNT_OF(lasting) ? own_memory(size, PROT_READ | PROT_WRITE) : NULL;
     if (memory)
         lasting[lasting_count++] = (struct iovec){memory, size};
     return memory;

@@ -126,7 +126,7 @@ bool rseq_put_off(struct thread *t, const struct call *call); // false if it can
 void thread_use_own_signal_stack(struct thread *t, stack_t *old);
 void log_all_threads(void);                // each has saved its `vectors`
 void *own_memory(size_t size, int access); // NULL if there is none
-void *own_lasting_memory(size_t size); // the same, for what is unmapped only as we leave
+void *own_lasting_memory(size_t size);     // the same, for what is unmapped only as we leave
 
 // exits.c
 void thread_continue(struct thread *t); // delivers what is pending, and picks the way on

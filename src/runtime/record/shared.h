@@ -58,8 +58,8 @@ enum record_request {
     REQUEST_KEYFRAME,   // `volatile_ranges` is up to date; answers the bytes of log until the next
     REQUEST_WRITTEN,    // stream, address, size: the program has written this
     REQUEST_LEAVING,    // struct thread. Follows REQUEST_ENDED; answers whether the recorder helps
-    REQUEST_INTERVAL, // whether one opens or closes; answers false if it is too late for that
-    REQUEST_CENSUS, // the number of `live_slots`, whose registers are in their blocks
+    REQUEST_INTERVAL,   // whether one opens or closes; answers false if it is too late for that
+    REQUEST_CENSUS,     // the number of `live_slots`, whose registers are in their blocks
     REQUEST_FORKED,     // the child's id. It waits until `forks_served` moves on.
     REQUEST_CHILD_EXEC, // the id of a vfork child
 };
@@ -136,7 +136,7 @@ struct record_control {
     uint32_t cpu_level;
     bool chaos, children, twin_wanted, manual;
     uint32_t trap_nonce; // of this recorder's module traps, or 0
-    bool attached; // the program has run natively, so it knows what the kernel really offers
+    bool attached;       // the program has run natively, so it knows what the kernel really offers
     uint64_t seed;
     uint64_t vdso_clock_gettime; // or 0
     uint32_t volatile_count;

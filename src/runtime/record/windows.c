@@ -36,8 +36,7 @@ bool window_open(struct thread *t, uint64_t address)
         t->fault.info.si_addr = (void *)(t->fault.address = address);
         return false;
     }
-    if ((!before &&
-         !(before = own_lasting_memory(MOST_WINDOWS * sizeof *before))) ||
+    if ((!before && !(before = own_lasting_memory(MOST_WINDOWS * sizeof *before))) ||
         SYS(mprotect, page, GUEST_PAGE, PROT_READ | PROT_WRITE)) {
         end_recording(t, END_NO_MEMORY, 0);
         return true;
