@@ -112,10 +112,9 @@ static struct error *unmap(struct remote_calls *calls, struct search *search, in
     const struct signature *signature = &remnant->signature;
     const struct mapping *code = remnant->code;
     struct stat file;
-    SCOPED(free)
-    char *name = xasprintf("fd/%" PRIu64, signature->memory_fd),
-         *link = xcalloc(64, 1);
-    if (readlinkat(dir, name, link, 63) > 0 && string_equal(link, code->region.path) &&
+    char link[64] = "";
+    SCOPED(free) char *name = xasprintf("fd/%" PRIu64, signature->memory_fd);
+    if (readlinkat(dir, name, link, sizeof link - 1) > 0 && string_equal(link, code->region.path) &&
         fstatat(dir, name, &file, 0) == 0 && file.st_ino == code->inode)
         TRY(REMOTE_CALL(calls, NULL, close, signature->memory_fd));
     if (has_thread_blocks(search, signature))
