@@ -44,7 +44,7 @@ int main(int argc, char **argv)
     void *library = argc > 2 ? dlopen(argv[2], RTLD_NOW) : NULL;
     setvbuf(stdout, NULL, _IOLBF, 0);
     puts("ready");
-    while (argc == 2) // standard input is the heartbeat's
+    if (argc == 2) // standard input is the heartbeat's
         pause();
     for (char line[32]; fgets(line, sizeof line, stdin);) {
         if (!strcmp(line, "enter\n"))
