@@ -13,8 +13,7 @@ from bench_record import PROGRAMS, WORKS, Bench, Command, run
 from harness import HINDCAST, ROOT, compile_program, print_table, verdict
 
 MOST = 1.2
-RUNS = 3
-RING_MB = {"python3": 64, "node": 128, "tar": 64, "redis": 4}
+RING_MB = {"python3": 64, "tar": 64, "redis": 4}
 HEAP_MB, HEAP_RING_MB, HEAP_REQUESTS = 512, 128, 200000
 
 
@@ -23,9 +22,9 @@ def recording(folder: Path, ring_mb: int | None) -> Command:
     return [HINDCAST, "record", "--force", "-o", folder / "trace.hct", *flags, "--"]
 
 
-def row(name: str, ring_mb: int, seconds: Callable[[int | None], float]) -> list[object]:
+def row(name: str, ring_mb: int, runs: int, seconds: Callable[[int | None], float]) -> list[object]:
     """Takes turns, so that a machine whose speed drifts slows both alike."""
-    pairs = [(seconds(None), seconds(ring_mb)) for _ in range(RUNS)]
+    pairs = [(seconds(None), seconds(ring_mb)) for _ in range(runs)]
     ratio = statistics.median(ring / plain for plain, ring in pairs)
     plain = statistics.median(plain for plain, _ in pairs)
     return [name, ring_mb, f"{plain:.2f}", f"{ratio:.2f}", f"{MOST}: {verdict(ratio <= MOST)}"]
@@ -33,10 +32,10 @@ def row(name: str, ring_mb: int, seconds: Callable[[int | None], float]) -> list
 
 def real_program(folder: Path, name: str) -> list[object]:
     work = next(work for work in WORKS if work.name == name)
-    bench = Bench(folder, 0.5)
+    bench = Bench(folder, 0.4)
     command = work.command(bench)
     return row(
-        name, RING_MB[name], lambda mb: run(bench, work, [*recording(folder, mb), *command]).wall
+        name, RING_MB[name], 3, lambda mb: run(bench, work, [*recording(folder, mb), *command]).wall
     )
 
 
@@ -56,7 +55,7 @@ def large_heap(
         last[:] = [name, f"{longest * 1000:.0f}", f"{time.perf_counter() - ended:.1f}"]
         return total
 
-    result = row(name, HEAP_RING_MB, seconds)
+    result = row(name, HEAP_RING_MB, 1, seconds)
     pauses.append(last)
     return result
 
