@@ -234,7 +234,8 @@ static uint64_t scan_protected(const struct scan *scan, struct span range)
                                      .mode = UFFDIO_REGISTER_MODE_WP};
     struct uffdio_writeprotect clear = {.range = wanted.range};
     if (ioctl(scan->dirty->userfault, UFFDIO_REGISTER, &wanted) ||
-        (!was_registered && ioctl(scan->dirty->userfault, UFFDIO_WRITEPROTECT, &clear)))
+        (!was_registered && scan->visitor &&
+         ioctl(scan->dirty->userfault, UFFDIO_WRITEPROTECT, &clear)))
         return range.start;
     return scan_runs(scan, range, was_registered);
 }

@@ -12,6 +12,7 @@
 #include "base/strings.h"
 #include "record/crew.h"
 #include "record/image_writer.h"
+#include "target/pagemap.h"
 #include "target/proc.h"
 
 enum {
@@ -21,11 +22,13 @@ enum {
     UNSHARE_DESCRIPTORS = 2,
 };
 
+#define MOST_SEARCHED ((uint64_t)16 << 30)
+
 struct twin {
-    int dir, pidfd, memory;
+    int dir, pidfd, memory, pagemap;
     struct dirty *dirty;
     struct image *image;
-    VEC(struct span) not_inherited, ranges;
+    VEC(struct span) ranges;
     struct image_writer out;
     uint64_t keyframe_at;
     pthread_t thread;
@@ -114,26 +117,9 @@ static void twin_destroy(struct twin *twin)
     close_scoped(&twin->dir);
     close_scoped(&twin->pidfd);
     close_scoped(&twin->memory);
-    vec_deinit(&twin->not_inherited);
+    close_scoped(&twin->pagemap);
     vec_deinit(&twin->ranges);
     free(twin);
-}
-
-// MADV_DONTFORK and MADV_WIPEONFORK.
-static bool find_not_inherited(struct twin *twin, int dir)
-{
-    DEFER(buffer_deinit) struct buffer text = {0};
-    if (!proc_read(dir, 0, "smaps", &text))
-        return false;
-    struct span range = {0};
-    for (char *rest = text.data, *line, *end; (line = strsep(&rest, "\n"));) {
-        uint64_t start = strtoull(line, &end, 16);
-        if (*end == '-')
-            range = (struct span){start, strtoull(end + 1, NULL, 16)};
-        else if (string_starts(line, "VmFlags:") && (strstr(line, " dc") || strstr(line, " wf")))
-            vec_push(&twin->not_inherited, range);
-    }
-    return true;
 }
 
 struct twin *twin_find(struct recorder *recorder, struct image *image)
@@ -144,7 +130,8 @@ struct twin *twin_find(struct recorder *recorder, struct image *image)
     twin->dir = pid ? proc_open(pid) : -1;
     twin->pidfd = pid ? (int)SYS(pidfd_open, pid) : -1;
     twin->memory = proc_open_file(twin->dir, 0, "mem", O_RDONLY);
-    if (twin->pidfd < 0 || twin->memory < 0 || !find_not_inherited(twin, recorder->dir)) {
+    twin->pagemap = proc_open_file(twin->dir, 0, "pagemap", O_RDONLY);
+    if (twin->pidfd < 0 || twin->memory < 0 || twin->pagemap < 0) {
         twin_destroy(twin);
         image->shared->twin_released = true;
         return NULL;
@@ -156,16 +143,29 @@ struct twin *twin_find(struct recorder *recorder, struct image *image)
     return twin;
 }
 
+// After MADV_DONTFORK or MADV_WIPEONFORK it has none, although the program may. The flags are only
+// in smaps, which takes longer to read than the fork. The pieces grow, since most heaps are dense.
+static bool has_pages(const struct twin *twin, struct span range)
+{
+    DEFER(vec_deinit) range_vec found = {0};
+    uint64_t end = MIN(range.end, range.start + MOST_SEARCHED);
+    pagemap_find(twin->pagemap, PAGES_TOUCHED, range.end - LEAST_MAPPING_SIZE, range.end, &found);
+    for (uint64_t at = range.start, size = LEAST_MAPPING_SIZE; at < end && !found.count;
+         at += size, size *= 2)
+        pagemap_find(twin->pagemap, PAGES_TOUCHED, at, MIN(at + size, end), &found);
+    return found.count;
+}
+
 bool twin_takes(struct twin *twin, const struct mapping *mapping)
 {
     const struct region *region = &mapping->region;
     struct span range = {region->start, region->end};
-    if (!twin || mapping->inode || range.end - range.start < LEAST_MAPPING_SIZE ||
+    if (!twin || mapping->inode || !(region->flags & MAP_FLAG_ACCESS) ||
+        range.end - range.start < LEAST_MAPPING_SIZE ||
         string_starts(region->path ? region->path : "", "[v"))
         return false;
-    vec_each (other, &twin->not_inherited)
-        if (other->start < range.end && range.start < other->end)
-            return false;
+    if (!has_pages(twin, range))
+        return false;
     dirty_protect(twin->image->dirty, range);
     vec_push(&twin->ranges, range);
     return true;
