@@ -345,15 +345,33 @@ static const struct value_class range_class = {
     .methods = (const struct method[]){{"", "first, count", 2, 2, range, 0}, {0}},
 };
 
+static struct value *name_of(const struct invocation *call)
+{
+    struct query *query = call->query;
+    struct scope scope = query_scope(query);
+    uint64_t address, size = 1;
+    NEED(value_to_bits(query, call->arguments[0], &address));
+    NEED(call->count < 2 || value_to_bits(query, call->arguments[1], &size));
+    DEFER(buffer_deinit) struct buffer name = {0};
+    bool found = variables_name_address(query->variables, &scope, address, size, &name);
+    return value_string(query, found ? buffer_text(&name) : NULL);
+}
+
+static const struct value_class name_of_class = {
+    .name = "a function",
+    .methods = (const struct method[]){{"", "address [, size]", 1, 2, name_of, 0}, {0}},
+};
+
 const char *const process_root_names[] = {
-    "@$cursession", "@$curprocess", "@$create", "@$range", "@$curthread",
-    "@$curframe",   "@$curstack",   "@$vars",   NULL,
+    "@$cursession", "@$curprocess", "@$create",   "@$range", "@$nameof",
+    "@$curthread",  "@$curframe",   "@$curstack", "@$vars",  NULL,
 };
 
 struct value *process_root(struct query *query, const char *name)
 {
     static const struct value_class *const classes[] = {
-        &session_class, &process_class, &create_class, &range_class, &thread_class, &frame_class,
+        &session_class, &process_class, &create_class, &range_class,
+        &name_of_class, &thread_class,  &frame_class,
     };
     const struct query_scene *scene = &query->scene;
     if (string_equal(name, "@$curstack"))

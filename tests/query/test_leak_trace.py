@@ -44,3 +44,8 @@ def test_leaks_are_grouped_by_stack(leaky):
 def test_verdicts(leaky, what, verdict, groups):
     report = hindcast_json("leak", leaky(what))
     assert (report["verdict"], len(own_groups(report))) == (verdict, groups)
+
+
+def test_what_a_static_libc_keeps_in_read_only_memory_is_not_lost(tmp_path):
+    trace = record(tmp_path / "t.hct", compile_program("query/leaky.c", "-static")).trace
+    assert hindcast_json("leak", trace)["verdict"] == "no-leak"

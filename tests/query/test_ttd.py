@@ -49,6 +49,8 @@ def test_calls(trace):
         f"{mixed}[0].ReturnValue": {"whole": 10 + ord("f"), "part": 2.5},
         f'{calls("many")}[0].Parameters': [1, 2, 3, 4, 5, 6, -7],
         f'{calls("many")}[0].ReturnValue': {"a": 6, "b": 15, "c": -7},
+        f'{calls("count_down")}[1].ReturnValue': 1,
+        f'{calls("count_down")}.Select(c => c.ReturnValue)': [0, 1, 2],
         f'{calls("jumps")}.Select(c => c.TimeEnd)': ["FFFFFFFFFFFFFFFE:0"],
         f'{calls("bump")}.CountBy(c => c.UniqueThreadId).OrderBy(g => g.Key)': [
             {"Key": 2, "Count": 20},

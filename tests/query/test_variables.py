@@ -57,6 +57,9 @@ def test_globals(core):
         "sizeof(struct node) + sizeof(packed) + sizeof numbers + sizeof(numbers[0])": 68,
         "sizeof(long long) * sizeof(char *)": 64,
         "(long)&((struct node *)0)->next": 16,
+        "@$nameof(&table[1].next, 8) + @$nameof(&matrix[1][2])": "table[1].nextmatrix[1][2]",
+        "@$nameof(&table[2], sizeof *table) + @$nameof((char *)&huge + 1)": "table[2]huge+0x1",
+        "@$nameof(16)": None,
         "wild->key": {"error": "cannot read memory at 0x10"},
     }
     check(core, cases)
@@ -71,6 +74,7 @@ def test_locals(core, request):
         f"{middle}.LocalVariables.hidden": 104,
         f"{middle}.LocalVariables.sized[3]": 9,
         f"{inlined}.Parameters": {"depth": 5},
+        f'@$nameof(&{middle}.LocalVariables.sized[0]).StartsWith("sized")': True,
         f"{inlined}.IsInlined": True,
     }
     check(core, cases)

@@ -30,7 +30,8 @@ struct call {
 struct stream {
     const struct function_set *set;
     struct scan *scan;
-    struct map open; // call's number -> row
+    struct map open;    // call's number -> row
+    struct map looping; // stack pointer -> number, for functions that jump to their own start
     VEC(struct value *) ahead;
     size_t given; // of those
     bool is_over;
@@ -57,11 +58,27 @@ static void settle(struct call *call, const struct hit *back)
     call->xmm1 = state->xmm[1][0];
 }
 
+// The scan gives each round of such a loop a new number, which the open row takes over.
+static bool goes_round(struct stream *stream, const struct traced_function *function,
+                       const struct hit *hit)
+{
+    union map_value *last = map_slot(&stream->looping, hit->sp);
+    uint64_t number = last->number;
+    struct value *row = map_get(&stream->open, number);
+    last->number = hit->call;
+    if (!row || call_of(row)->function != function || call_of(row)->return_address != hit->address)
+        return false;
+    map_remove(&stream->open, number);
+    map_slot(&stream->open, hit->call)->pointer = row;
+    return true;
+}
+
 static void begin_call(struct query *query, struct stream *stream, const struct hit *hit)
 {
     POOL_SCOPE(query);
     const struct watched_function *watched = function_set_find(stream->set, hit);
-    if (!watched)
+    if (!watched || (function_loops_to_entry(travel_of(query), watched->function) &&
+                     goes_round(stream, watched->function, hit)))
         return;
     struct call call = {watched->function, watched->full_name, hit->position,
                         POSITION_END,      hit->address,       .stream = stream};
@@ -105,6 +122,7 @@ static void stream_deinit(struct stream *stream)
     for (size_t i = stream->given; i < stream->ahead.count; i++)
         value_release(stream->ahead.items[i]);
     map_deinit(&stream->open);
+    map_deinit(&stream->looping);
     vec_deinit(&stream->ahead);
 }
 
@@ -113,12 +131,17 @@ static struct error *search_for_return(struct travel *travel, struct call *call)
     struct search search = {.functions = &call->function->address, .function_count = 1};
     SCOPED(scan_destroy) struct scan *scan = NULL;
     TRY(timeline_scan(travel->timeline, &search, call->start, POSITION_END, &scan));
-    const struct hit *hit;
-    do
+    for (uint64_t number = 1;;) {
+        const struct hit *hit;
         TRY(scan_next(scan, &hit));
-    while (hit && (hit->kind != HIT_RETURN || hit->call != 1));
-    settle(call, hit);
-    return NULL;
+        if (!hit || (hit->kind == HIT_RETURN && hit->call == number)) {
+            settle(call, hit);
+            return NULL;
+        }
+        if (call->function->has_loop && hit->kind == HIT_CALL &&
+            hit->sp == call->in.general[X64_RSP] && hit->address == call->return_address)
+            number = hit->call;
+    }
 }
 
 static bool find_end(struct query *query, struct call *call)

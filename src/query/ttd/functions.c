@@ -1,5 +1,6 @@
 #include "query/ttd/functions.h"
 
+#include <Zydis/Zydis.h>
 #include <string.h>
 
 typedef VEC(struct symbol) symbol_vec;
@@ -170,6 +171,31 @@ const struct signature *function_signature(struct travel *travel, struct traced_
                                 function->address, &function->signature);
     function->sought_signature = true;
     return function->has_signature ? &function->signature : NULL;
+}
+
+bool function_loops_to_entry(struct travel *travel, struct traced_function *function)
+{
+    if (function->sought_loop || !function->module)
+        return function->has_loop;
+    function->sought_loop = true;
+    struct symbols *symbols = travel_module(travel, function->module)->symbols;
+    uint64_t at, end;
+    if (!symbols_function_range(symbols, function->address, &at, &end))
+        return false;
+    ZydisDecoder decoder;
+    ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+    while (at < end && !function->has_loop) {
+        uint8_t code[ZYDIS_MAX_INSTRUCTION_LENGTH];
+        ZydisDecodedInstruction decoded;
+        size_t size = symbols_read(symbols, at, code, sizeof code);
+        if (!ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(&decoder, NULL, code, size, &decoded)))
+            break;
+        at += decoded.length;
+        function->has_loop = decoded.raw.imm[0].is_relative &&
+                             decoded.mnemonic != ZYDIS_MNEMONIC_CALL &&
+                             at + decoded.raw.imm[0].value.s == function->address;
+    }
+    return function->has_loop;
 }
 
 size_t functions_count_inlined(struct travel *travel, const char *text,

@@ -8,7 +8,7 @@
 struct traced_function {
     const struct history_module *module; // NULL for generated code
     uint64_t address;
-    bool sought_signature, has_signature;
+    bool sought_signature, has_signature, sought_loop, has_loop;
     struct signature signature;
 };
 
@@ -35,6 +35,9 @@ const struct watched_function *function_set_find(const struct function_set *set,
                                                  const struct hit *call);
 
 const struct signature *function_signature(struct travel *travel, struct traced_function *function);
+
+// Whether it can jump back to its own first instruction, which a search takes for a call.
+bool function_loops_to_entry(struct travel *travel, struct traced_function *function);
 
 // Appends why nothing matches the pattern.
 void functions_explain_absence(struct travel *travel, const char *text, struct buffer *out);

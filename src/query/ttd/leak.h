@@ -18,7 +18,7 @@ typedef VEC(struct acquisition) acquisition_vec;
 
 struct run_ledger {
     acquisition_vec blocks, descriptors; // that were never released
-    struct map heap_pages;               // where a block ever began
+    struct map heap_pages;               // where a small block ever began
     uint64_t allocations, openings;
     bool has_allocator;
 };

@@ -9,6 +9,7 @@
 enum {
     NO_PATH = -1,
     STANDARD_STREAMS = 3,
+    OWN_MAPPING = 64 * 1024, // no smaller block gets one
 };
 
 struct bookkeeper {
@@ -72,7 +73,8 @@ static bool call_ends(const struct heap_call *call, void *context)
     if (call->action == HEAP_FREE || !call->address)
         return true;
     ledger->allocations++;
-    map_slot(&ledger->heap_pages, ALIGN_DOWN(call->address, 4096));
+    if (call->size < OWN_MAPPING) // whose addresses may later serve anything
+        map_slot(&ledger->heap_pages, ALIGN_DOWN(call->address, 4096));
     acquire(&ledger->blocks, &keeper->blocks,
             (struct acquisition){call->address, call->size, call->start,
                                  site_of(call->return_address, call->sp), call->function, 0,

@@ -101,6 +101,15 @@ static void read_region(struct marker *marker, const struct region *region,
     }
 }
 
+// Memory can be made read-only after it is filled, as the part of a module before its data is.
+static bool may_hold_pointers(const struct target *target, const struct region *region)
+{
+    if (region->flags & REGION_WRITE || (!region->path && region->flags & REGION_READ))
+        return true;
+    return region->flags == REGION_READ && region < vec_last(&target->regions) &&
+           region[1].flags & REGION_WRITE && string_equal(region->path, region[1].path);
+}
+
 struct error *run_ledger_mark(struct travel *travel, struct position from,
                               struct run_ledger *ledger)
 {
@@ -121,7 +130,7 @@ struct error *run_ledger_mark(struct travel *travel, struct position from,
         for (unsigned i = 0; i < X64_RIP; i++)
             mark(&marker, thread->registers.value[i], false);
     vec_each (region, &marker.target->regions)
-        if (region->flags & REGION_WRITE)
+        if (may_hold_pointers(marker.target, region))
             read_region(&marker, region, knows_all ? &ledger->heap_pages : NULL);
     while (marker.unread.count) {
         const struct acquisition *block = marker.unread.items[--marker.unread.count];

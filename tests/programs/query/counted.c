@@ -71,6 +71,12 @@ APART int triangle(int rows)
     return sum;
 }
 
+// Counts down, in a loop that begins at the first instruction.
+__asm__(".text\n.globl count_down\n.type count_down, @function\n"
+        "count_down: dec %edi\njnz count_down\nmov %esi, %eax\nret\n"
+        ".size count_down, . - count_down");
+int count_down(int rounds, int result);
+
 APART void bump(void)
 {
     pthread_mutex_lock(&lock);
@@ -124,6 +130,8 @@ int main(int argc, char **argv)
     mixed(2, (struct pair){2, 5}, name, (struct large){7, 8, 10});
     many(1, 2, 3, 4, 5, 6, -7);
     triangle(4);
+    for (int i = 0; i < 3; i++)
+        count_down(5, i);
     if (!setjmp(escape))
         jumps();
     for (int i = 0; i < 7; i++) {
