@@ -9,6 +9,7 @@ struct evidence {
     // From the flags.
     struct target_options target_options;
     struct symbol_options symbol_options;
+    const char *value; // --value: the address or variable to follow back; or NULL
     // Once open.
     struct target *target;
     struct symbols *symbols;

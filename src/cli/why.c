@@ -1,6 +1,8 @@
 // `hindcast why` and `hindcast threads`. The first is the second with every other analysis added.
 #include "cli/why.h"
 
+#include <errno.h>
+
 #include "cli/output.h"
 #include "report/threads.h"
 
@@ -40,18 +42,28 @@ static int compare_sections(const void *left, const void *right)
     return COMPARE(a->section->order, b->section->order);
 }
 
-static void run_sections(struct evidence *evidence, struct triage *triage, section_vec *sections)
+static struct error *run_sections(struct evidence *evidence, struct triage *triage,
+                                  section_vec *sections)
 {
     registry_each (section, why_sections)
         vec_push(sections, (struct section_result){.section = section});
     vec_sort(sections, compare_sections);
+    bool followed = false;
     vec_each (entry, sections) {
         SCOPED(error_free)
         struct error *err = entry->section->analyse(evidence, triage, &entry->result);
+        followed |= entry->section->follows_value && entry->result;
+        if (err && (err->number == EINTR || (entry->section->follows_value && evidence->value)))
+            return TAKE(err);
         if (err)
             target_note(evidence->target, "%s: %s%s%s", entry->section->name, err->message,
                         err->remedy ? "; " : "", err->remedy ? err->remedy : "");
     }
+    if (evidence->value && !followed)
+        return error_remedy(
+            error_new("--value needs a recording, and this is a %s", evidence->target->kind),
+            "make one with `hindcast record`");
+    return NULL;
 }
 
 static void write_json(FILE *stream, const struct triage *triage, const section_vec *sections)
@@ -75,8 +87,15 @@ static void write_text(struct text *text, bool all, const struct triage *triage,
     threads_text_rest(text, &layout);
 }
 
-bool why_print(struct evidence *evidence, struct rules *rules, const struct why_options *options,
-               struct text *text)
+static void write_value_text(struct text *text, bool all, const section_vec *sections)
+{
+    vec_each (entry, sections)
+        if (entry->section->follows_value)
+            entry->section->write_text(text, entry->result, all);
+}
+
+struct error *why_print(struct evidence *evidence, struct rules *rules,
+                        const struct why_options *options, struct text *text, bool *found)
 {
     struct triage_options how = {
         .rules = rules,
@@ -87,12 +106,15 @@ bool why_print(struct evidence *evidence, struct rules *rules, const struct why_
         triage_create(evidence->target, evidence->symbols, evidence->unwinder, &how);
     DEFER(sections_deinit) section_vec sections = {0};
     if (options->with_sections)
-        run_sections(evidence, triage, &sections);
+        TRY(run_sections(evidence, triage, &sections));
     if (options->json)
         write_json(text->stream, triage, &sections);
+    else if (evidence->value)
+        write_value_text(text, options->all, &sections);
     else
         write_text(text, options->all, triage, &sections);
-    return triage->findings.count > 0;
+    *found = triage->findings.count > 0;
+    return NULL;
 }
 
 static struct error *diagnose(struct request *request, const char *name, bool *found)
@@ -103,7 +125,7 @@ static struct error *diagnose(struct request *request, const char *name, bool *f
     TRY(output_open(&request->output));
     TRY(evidence_open(&request->evidence, name));
     request->options.json = request->output.json;
-    *found = why_print(&request->evidence, rules, &request->options, &request->output.text);
+    TRY(why_print(&request->evidence, rules, &request->options, &request->output.text, found));
     return output_commit(&request->output);
 }
 
@@ -116,6 +138,11 @@ static int run(const struct command *command, int argc, char **argv, bool with_s
          .list = &request.rule_files},
         {"--fail-on-finding", .help = "exit with status 3 if a problem is found",
          .on = &request.fail_on_finding},
+        {"--value", .value = "PLACE",
+         .help = with_sections
+                     ? "in a recording, follow an address or a variable back to its origin"
+                     : NULL,
+         .text = &request.evidence.value},
         EVIDENCE_FLAGS(&request.evidence),
         DAC_FLAG(&request.evidence),
         KERNEL_FLAGS(&request.evidence),
@@ -146,7 +173,8 @@ static const struct command why = {
     .usage = "TARGET [OPTION...]",
     .examples = "hindcast why 4711\n"
                 "hindcast why core.4711 --sysroot /mnt/image\n"
-                "hindcast why pasted-stacks.txt\n",
+                "hindcast why pasted-stacks.txt\n"
+                "hindcast why app.hct --value 'config->timeout'\n",
     .run = run_why,
 };
 REGISTER(commands, why);

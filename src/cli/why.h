@@ -7,8 +7,9 @@
 #include "threads/triage.h"
 
 struct why_section {
-    const char *name; // for the warning if it fails, which costs only this section
-    int order;        // lowest first
+    const char *name;   // for the warning if it fails, which costs only this section
+    int order;          // lowest first
+    bool follows_value; // it answers --value, and then its failure is the command's
     // Leaves *result NULL, with no error, when it does not apply to the evidence. It may add
     // findings to the triage (threads/extend.h), which then count for --fail-on-finding.
     struct error *(*analyse)(struct evidence *evidence, struct triage *triage, void **result);
@@ -26,6 +27,6 @@ struct why_options {
     bool all, json;
 };
 
-// Analyses open evidence and writes the report. True if there was a finding.
-bool why_print(struct evidence *evidence, struct rules *rules, const struct why_options *options,
-               struct text *text);
+// Analyses open evidence and writes the report. Sets *found if there was a finding.
+struct error *why_print(struct evidence *evidence, struct rules *rules,
+                        const struct why_options *options, struct text *text, bool *found);

@@ -80,6 +80,12 @@ uint64_t history_time_at(const struct trace_history *history, uint64_t sequence)
     return time->ns + MIN(even, MIN(ticks, UINT32_MAX) * SLOWEST_TICK_NS);
 }
 
+uint64_t history_duration(const struct trace_history *history)
+{
+    return history_time_at(history, history->last.sequence) -
+           history_time_at(history, history->first.sequence);
+}
+
 uint64_t history_cost_at(const struct trace_history *history, uint64_t sequence)
 {
     sequence = MIN(MAX(sequence, history->first.sequence), history->last.sequence);

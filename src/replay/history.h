@@ -92,6 +92,7 @@ const struct history_signal *history_signal_at(const struct trace_history *histo
 // Wall-clock time in nanoseconds since 1970, to about a millisecond, and back.
 uint64_t history_time_at(const struct trace_history *history, uint64_t sequence);
 uint64_t history_sequence_at_time(const struct trace_history *history, uint64_t ns);
+uint64_t history_duration(const struct trace_history *history);
 
 // An estimate of the nanoseconds that a replay takes to get there, and back.
 uint64_t history_cost_at(const struct trace_history *history, uint64_t sequence);

@@ -4,6 +4,17 @@
 #include <string.h>
 #include <xxhash.h>
 
+const char *index_state_name(enum index_state state)
+{
+    static const char *const names[] = {
+        [INDEX_MISSING] = "missing",
+        [INDEX_STALE] = "stale",
+        [INDEX_DAMAGED] = "damaged",
+        [INDEX_READY] = "ready",
+    };
+    return names[state];
+}
+
 struct error *cancelled_error(void)
 {
     struct error *err = error_new("interrupted");

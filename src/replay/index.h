@@ -51,7 +51,9 @@ struct supervisor {
     bool (*cancelled)(void);
 };
 
-// The error for that; its number is EINTR.
+const char *index_state_name(enum index_state state);
+
+// The error for cancelled work; its number is EINTR.
 struct error *cancelled_error(void);
 
 // Leaves it without keyframes unless its state is INDEX_READY.

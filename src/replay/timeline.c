@@ -52,9 +52,10 @@ struct error *timeline_build_index(struct timeline *timeline, uint64_t most_rate
 {
     struct recording *recording = &timeline->recording;
     struct trace_index index = {0};
+    if (recording->open_scans)
+        return error_new("the index is in use by a search that has not ended");
     TRY(index_build(&recording->history, &recording->files, most_rate, &timeline->supervisor,
                     &index));
-    ASSERT(!recording->open_scans);
     index_close(&recording->index);
     recording->index = index;
     return NULL;
@@ -174,6 +175,11 @@ size_t timeline_read(struct timeline *timeline, uint64_t address, void *out, siz
         whole = end == next;
     }
     return end > address ? engine_read(engine, address, out, end - address) : 0;
+}
+
+size_t timeline_peek(struct timeline *timeline, uint64_t address, void *out, size_t size)
+{
+    return engine_read(timeline->traveller.engine, address, out, size);
 }
 
 struct error *timeline_registers(struct timeline *timeline, size_t slot, struct cpu_state *cpu,

@@ -25,11 +25,17 @@ static inline const struct trace_history *timeline_history(const struct timeline
     return &timeline->recording.history;
 }
 
-// Builds it anew. No scan may be open. The calls below build it by themselves when it pays.
+// Builds it anew. The calls below build it by themselves when it pays.
 struct error *timeline_build_index(struct timeline *timeline, uint64_t most_rate);
 
 // To the first position at or after `goal`, or to the last of all.
 struct error *timeline_seek(struct timeline *timeline, struct position goal);
+
+// Back to a position where it has stood. Nothing runs until the process there is looked at.
+static inline void timeline_return(struct timeline *timeline, struct position position)
+{
+    timeline->position = position;
+}
 
 // These do not move.
 // The last position of a sequence: where its tick, system call or signal comes.
@@ -61,6 +67,8 @@ size_t timeline_read(struct timeline *timeline, uint64_t address, void *out, siz
 // Appends the pages there that may hold other than zeroes or their file's bytes.
 void timeline_touched_pages(struct timeline *timeline, uint64_t start, uint64_t end,
                             range_vec *out);
+// For the `accept` of a backward search that only steps: reads wherever that has got to.
+size_t timeline_peek(struct timeline *timeline, uint64_t address, void *out, size_t size);
 // `slot` is the thread's index in the state. `vectors` may be NULL.
 struct error *timeline_registers(struct timeline *timeline, size_t slot, struct cpu_state *cpu,
                                  struct packed_vectors *vectors);

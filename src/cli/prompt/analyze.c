@@ -33,8 +33,8 @@ static struct error *report(struct session *session, const char *text, bool with
         }
     }
     renew_old_snapshot(session);
-    why_print(session->evidence, rules, &options, session->out);
-    return NULL;
+    bool found;
+    return why_print(session->evidence, rules, &options, session->out, &found);
 }
 
 static struct error *run_analyze(struct session *session, const struct prompt_call *call)

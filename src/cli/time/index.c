@@ -1,6 +1,6 @@
 #include "cli/output.h"
 #include "cli/progress.h"
-#include "replay/timeline.h"
+#include "cli/time/travel.h"
 #include "report/json.h"
 
 struct request {
@@ -11,32 +11,20 @@ struct request {
 
 static void report(const struct timeline *timeline, struct output *output)
 {
-    static const char *const states[] = {
-        [INDEX_MISSING] = "missing",
-        [INDEX_STALE] = "stale",
-        [INDEX_DAMAGED] = "damaged",
-        [INDEX_READY] = "ready",
-    };
     const struct trace_index *index = &timeline->recording.index;
     const struct trace_history *history = timeline_history(timeline);
-    SCOPED(free) char *path = xasprintf("%s" INDEX_SUFFIX, history->trace->path);
-    uint64_t ns = history_time_at(history, history->last.sequence) -
-                  history_time_at(history, history->first.sequence);
-    if (output->json) {
-        struct json json = json_begin_document(output->text.stream);
-        json_string(&json, "path", path);
-        json_string(&json, "state", states[index->state]);
-        json_uint(&json, "keyframes", index->keyframes.count);
-        json_uint(&json, "size", index->file.size);
-        json_uint(&json, "recorded_ns", ns);
-        json_end_document(&json);
-    } else if (index->state == INDEX_READY) {
-        text_print(&output->text, "%s: ready, %zu keyframes in %.1f MB for %.1f recorded seconds\n",
-                   path, index->keyframes.count, (double)index->file.size / 1e6, (double)ns / 1e9);
-    } else {
-        text_print(&output->text, "%s: %s; it is built when first needed, or by `hindcast index`\n",
-                   path, states[index->state]);
+    if (!output->json) {
+        travel_show_index(&output->text, timeline);
+        return;
     }
+    SCOPED(free) char *path = xasprintf("%s" INDEX_SUFFIX, history->trace->path);
+    struct json json = json_begin_document(output->text.stream);
+    json_string(&json, "path", path);
+    json_string(&json, "state", index_state_name(index->state));
+    json_uint(&json, "keyframes", index->keyframes.count);
+    json_uint(&json, "size", index->file.size);
+    json_uint(&json, "recorded_ns", history_duration(history));
+    json_end_document(&json);
 }
 
 static struct error *index_trace(const char *path, struct request *request)

@@ -208,13 +208,20 @@ void hits_begin_instruction(const struct exit_record *record)
     }
 }
 
+// The log has more than was written by an instruction such as xsave, or by another process.
 static void begin_outside(const struct record *record, uint64_t start, uint64_t size)
 {
     bool is_write = record->kind == RECORD_WRITE;
+    bool by_instruction = is_write && last_stop_kind == RECORD_INSTRUCTION;
     for (unsigned i = begin(is_write ? HIT_WRITTEN : HIT_MAPPED, last_stop,
                             (struct span){start, start + size}, ACCESS_WRITE);
-         i < pending_count; i++)
+         i < pending_count; i++) {
         pending[i].hit->source = (uint8_t)(is_write ? record->field[1] : record->kind);
+        if (by_instruction)
+            pending[i].hit->kind = HIT_ACCESS;
+        if (by_instruction || (is_write && record->field[1] == WRITE_BY_OTHERS))
+            pending[i].operand.flags = OPERAND_MASKED;
+    }
 }
 
 void hits_begin_effect(const struct record *record)

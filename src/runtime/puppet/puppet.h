@@ -25,6 +25,7 @@ struct place {
 // run.c
 extern uint64_t steps;
 extern struct place last_stop;
+extern enum record_kind last_stop_kind;
 struct place place_now(void);
 _Noreturn void diverge(enum divergence what, uint64_t expected, uint64_t found);
 void request(uint32_t kind); // with the position; ends the puppet if the engine is gone

@@ -8,6 +8,7 @@ enum {
 
 uint64_t steps;
 struct place last_stop;
+enum record_kind last_stop_kind;
 
 static bool stepping;  // rather than running at full speed
 static bool in_string; // a repeated string instruction is running part of its way
@@ -53,6 +54,7 @@ static void check_stop(enum record_kind kind, uint64_t checksum)
         diverge(DIVERGED_REGISTERS, 0, 0);
     hits_finish();
     last_stop = place_now();
+    last_stop_kind = kind;
     SHARED->previous = last_stop.position;
 }
 

@@ -1,0 +1,236 @@
+#include "origin/block.h"
+
+#include <inttypes.h>
+
+#include "base/strings.h"
+
+#define FARTHEST_POINTER ((uint64_t)1 << 30)
+
+enum {
+    MOST_HOPS = 200,
+    DEEPEST_CALL = 16,       // within an allocator, or a library function that is given a pointer
+    FARTHEST_INTO = 1 << 20, // from an argument to what is accessed through it
+    NO_ARGUMENT = GPR_COUNT,
+};
+
+static const struct allocator {
+    const char *name;
+    uint8_t size, factor; // the arguments whose product is the size
+    bool releases;        // its first argument
+} allocators[] = {
+    {"malloc", RDI, NO_ARGUMENT, false},      {"calloc", RDI, RSI, false},
+    {"realloc", RSI, NO_ARGUMENT, true},      {"aligned_alloc", RSI, NO_ARGUMENT, false},
+    {"memalign", RSI, NO_ARGUMENT, false},    {"posix_memalign", RDX, NO_ARGUMENT, false},
+    {"free", NO_ARGUMENT, NO_ARGUMENT, true},
+};
+
+struct entry {
+    uint64_t address;
+    const struct allocator *allocator;
+};
+
+struct entries {
+    VEC(struct entry) all;
+    const struct allocator *sought;
+};
+
+static void entries_deinit(struct entries *entries)
+{
+    vec_deinit(&entries->all);
+}
+
+static bool add_entry(const struct symbol *symbol, void *context)
+{
+    struct entries *entries = context;
+    if (symbol->is_function)
+        vec_push(&entries->all, (struct entry){symbol->address, entries->sought});
+    return true;
+}
+
+static void find_entries(struct sleuth *sleuth, struct entries *out)
+{
+    for (out->sought = allocators; out->sought < allocators + COUNT_OF(allocators); out->sought++)
+        symbols_search(sleuth->symbols, out->sought->name, add_entry, out);
+}
+
+// `caller` is the frame that it returns to.
+static const struct allocator *find_allocator(struct sleuth *sleuth, struct machine_frame *caller)
+{
+    struct machine_frame frames[DEEPEST_CALL];
+    DEFER(entries_deinit) struct entries entries = {0};
+    find_entries(sleuth, &entries);
+    for (size_t count = sleuth_machine_frames(sleuth, frames, DEEPEST_CALL); count > 1; count--) {
+        const struct machine_frame *frame = &frames[count - 2];
+        uint64_t start, end;
+        if (!symbols_function_range(sleuth->symbols, frame->pc - frame->is_return_address, &start,
+                                    &end))
+            continue;
+        vec_each (entry, &entries.all) {
+            if (entry->address == start) {
+                *caller = frame[1];
+                return entry->allocator;
+            }
+        }
+    }
+    return NULL;
+}
+
+const char *sleuth_allocator(struct sleuth *sleuth)
+{
+    struct machine_frame caller;
+    const struct allocator *allocator = find_allocator(sleuth, &caller);
+    return allocator ? allocator->name : NULL;
+}
+
+static bool releases_block(const struct hit *hit, void *context)
+{
+    return hit->has_state && hit_state(hit)->cpu.gpr[RDI] == ((const struct block *)context)->start;
+}
+
+// A realloc that leaves the block where it is only changes its size.
+static struct error *find_release(struct sleuth *sleuth, struct position from,
+                                  struct position until, struct block *block)
+{
+    DEFER(entries_deinit) struct entries entries = {0};
+    DEFER(vec_deinit) VEC(struct watch) watches = {0};
+    find_entries(sleuth, &entries);
+    DEFER(vec_deinit) VEC(const struct allocator *) kinds = {0};
+    vec_each (entry, &entries.all) {
+        if (entry->allocator->releases) {
+            vec_push(&watches, (struct watch){entry->address, entry->address + 1, ACCESS_EXECUTE});
+            vec_push(&kinds, entry->allocator);
+        }
+    }
+    struct search search = {watches.items, watches.count, .with_state = true,
+                            .accept = releases_block, .context = block};
+    for (struct whole_hit found, back;; from = back.hit.position) {
+        TRY(timeline_find(sleuth->timeline, &search, from, until, false, &found));
+        if (!found.hit.kind || found.hit.watch >= kinds.count)
+            return NULL;
+        bool resizes = kinds.items[found.hit.watch]->size != NO_ARGUMENT;
+        TRY(sleuth_go(sleuth, found.hit.position, found.hit.thread_id));
+        if (resizes)
+            TRY(sleuth_find_return(sleuth, found.state.stack[0], found.hit.sp + 8,
+                                   found.hit.position, &back));
+        if (resizes && (!back.hit.kind || position_compare(back.hit.position, until) > 0))
+            return NULL;
+        uint64_t result = resizes ? back.state.cpu.gpr[RAX] : 0, size = found.state.cpu.gpr[RSI];
+        if (resizes && (result == block->start || (!result && size))) {
+            block->size = result ? size : block->size;
+            continue;
+        }
+        block->is_freed = true;
+        block->release =
+            sleuth_step(sleuth, "%s the %" PRIu64 "-byte block at 0x%" PRIx64,
+                        resizes ? "moves, and so frees," : "frees", block->size, block->start);
+        return NULL;
+    }
+}
+
+struct error *block_being_made(struct sleuth *sleuth, struct position until, struct block *out)
+{
+    struct machine_frame caller;
+    const struct allocator *allocator = find_allocator(sleuth, &caller);
+    *out = (struct block){0};
+    if (!allocator || allocator->size == NO_ARGUMENT)
+        return NULL;
+    DEFER(entries_deinit) struct entries entries = {.sought = allocator};
+    DEFER(vec_deinit) VEC(struct watch) watches = {0};
+    symbols_search(sleuth->symbols, allocator->name, add_entry, &entries);
+    vec_each (entry, &entries.all)
+        vec_push(&watches, (struct watch){entry->address, entry->address + 1, ACCESS_EXECUTE});
+    struct hit frame = {.thread_id = (int32_t)sleuth->thread_id, .sp = caller.sp - 8};
+    struct search search = {watches.items, watches.count, .with_state = true,
+                            .accept = hit_is_in_frame, .context = &frame};
+    struct whole_hit call, back;
+    struct position here = sleuth->timeline->position;
+    TRY(sleuth_find_before(sleuth, &search, position_after(here), &call));
+    TRY(sleuth_find_return(sleuth, caller.pc, caller.sp, here, &back));
+    if (!call.hit.kind || !back.hit.kind)
+        return NULL;
+    const uint64_t *arguments = call.state.cpu.gpr;
+    out->known = true;
+    out->size = arguments[allocator->size] *
+                (allocator->factor == NO_ARGUMENT ? 1 : arguments[allocator->factor]);
+    out->start = back.state.cpu.gpr[RAX];
+    if (string_equal(allocator->name, "posix_memalign")) {
+        TRY(sleuth_go(sleuth, back.hit.position, sleuth->thread_id));
+        out->start =
+            machine_value(&sleuth->machine, (struct location){IN_MEMORY, 0, arguments[RDI], 8});
+    }
+    TRY(sleuth_go(sleuth, call.hit.position, sleuth->thread_id));
+    out->allocation = sleuth_step(sleuth, "allocates %" PRIu64 " bytes and gets 0x%" PRIx64,
+                                  out->size, out->start);
+    return out->start ? find_release(sleuth, back.hit.position, until, out) : NULL;
+}
+
+// The pointer must stay near the address all the way, or it is some other's.
+static struct error *trace_pointer(struct sleuth *sleuth, struct flow flow, uint64_t address,
+                                   struct position until, struct block *out)
+{
+    DEFER(trail_deinit) struct trail trail = {0};
+    TRY(trail_start(&trail, sleuth, flow, PURSUE_POINTER));
+    for (int i = 0; i < MOST_HOPS && trail.location.kind != NOWHERE; i++) {
+        struct hop hop;
+        if (trail.location.size < 8 ||
+            trail.value - address + FARTHEST_POINTER > 2 * FARTHEST_POINTER)
+            return NULL;
+        TRY(trail_next(&trail, &hop));
+        if (hop.kind == HOP_INSTRUCTION && sleuth_allocator(sleuth))
+            return block_being_made(sleuth, until, out);
+    }
+    return NULL;
+}
+
+struct error *block_of_argument(struct sleuth *sleuth, unsigned number, struct block *out)
+{
+    *out = (struct block){0};
+    return trace_pointer(sleuth, (struct flow){FLOW_COPIED, .from = in_register(number)},
+                         sleuth->machine.cpu.gpr[number], sleuth->timeline->position, out);
+}
+
+// The nearest below the address, or NO_ARGUMENT.
+static unsigned argument_for(const struct cpu_state *cpu, uint64_t address)
+{
+    static const uint8_t arguments[] = {RDI, RSI, RDX};
+    unsigned best = NO_ARGUMENT;
+    for (size_t i = 0; i < COUNT_OF(arguments); i++) {
+        uint64_t distance = address - cpu->gpr[arguments[i]];
+        if (distance < FARTHEST_INTO &&
+            (best == NO_ARGUMENT || distance < address - cpu->gpr[best]))
+            best = arguments[i];
+    }
+    return best;
+}
+
+// The library's string functions play tricks with their pointers, so those are taken at the call.
+struct error *block_of_access(struct sleuth *sleuth, uint64_t address, bool written,
+                              struct block *out)
+{
+    struct position until = sleuth->timeline->position;
+    int64_t thread_id = sleuth->thread_id;
+    struct machine_frame frames[DEEPEST_CALL];
+    *out = (struct block){0};
+    if (sleuth_allocator(sleuth))
+        return NULL;
+    size_t count = sleuth_machine_frames(sleuth, frames, DEEPEST_CALL), own = 0;
+    for (const struct module *module; own < count &&
+                                      (module = target_module_at(sleuth->target, frames[own].pc)) &&
+                                      is_library_module(module->name);)
+        own++;
+    struct whole_hit call = {0};
+    if (own && own < count)
+        TRY(sleuth_find_call(sleuth, &frames[own], &call));
+    unsigned number = call.hit.kind ? argument_for(&call.state.cpu, address) : NO_ARGUMENT;
+    // What a function reads through a pointer that it has loaded is not the caller's doing.
+    if (number != NO_ARGUMENT && (written || own == 1)) {
+        TRY(sleuth_go(sleuth, call.hit.position, thread_id));
+        return trace_pointer(sleuth, (struct flow){FLOW_COPIED, .from = in_register(number)},
+                             address, until, out);
+    }
+    const ZydisDecodedOperand *operand = machine_operand_at(&sleuth->machine, address, written);
+    if (!operand || own)
+        return NULL;
+    return trace_pointer(sleuth, machine_address_flow(&sleuth->machine, operand, PURSUE_POINTER),
+                         address, until, out);
+}

@@ -1,0 +1,33 @@
+// Follows a value to its origin, as steps for people, and judges each write on the way.
+#pragma once
+
+#include "origin/block.h"
+
+struct chain_start {
+    struct flow flow; // an input of the instruction that the sleuth stands before
+    enum pursuit pursuit;
+    bool is_return_address, is_guard; // on the stack, where only a function's entry may write them
+    bool starts_in_allocator;         // so a value that comes out of one is not yet explained
+    uint64_t fault_address;           // of a bad access, else 0
+};
+
+// Adds to the sleuth's result, whose first step is in place.
+struct error *chain_follow(struct sleuth *sleuth, const struct chain_start *start);
+
+// verdict.c. Each may name the cause, and add its last step. They move the sleuth.
+
+struct memory_hop {
+    struct position read_at; // where the value was taken from memory
+    int64_t reader;
+    struct hop write;
+    struct origin_step step; // of the write
+};
+
+struct error *judge_memory_hop(struct sleuth *sleuth, const struct memory_hop *hop);
+// For a sound block that the allocator will not take back: who damaged the headers around it.
+struct error *judge_headers(struct sleuth *sleuth, const struct block *block);
+// `verb` says what `use` did to those bytes.
+void judge_block(struct sleuth *sleuth, const struct block *block, const struct origin_step *use,
+                 const char *verb, struct span access);
+void origin_conclude(struct sleuth *sleuth, const char *kind, const char *format, ...)
+    PRINTF_LIKE(3, 4);

@@ -1,0 +1,239 @@
+// Picks the value that a crash is about.
+#include <inttypes.h>
+#include <signal.h>
+#include <string.h>
+
+#include "base/strings.h"
+#include "origin/chain.h"
+#include "origin/explain.h"
+
+enum {
+    DEEPEST_ABORT = 32,
+    LONGEST_TEST = 16, // instructions from a comparison to the call that reports its failure
+    STACK_REACH = 65536,
+};
+
+static bool is_canonical(uint64_t address)
+{
+    return (int64_t)(address << 16) >> 16 == (int64_t)address;
+}
+
+static bool is_transfer(const struct decoded *code)
+{
+    return decoded_is(code, ZYDIS_CATEGORY_RET) || decoded_is(code, ZYDIS_CATEGORY_CALL) ||
+           decoded_is(code, ZYDIS_CATEGORY_UNCOND_BR);
+}
+
+// The sleuth stands before an instruction that goes to where there is no code.
+static struct error *explain_transfer(struct sleuth *sleuth)
+{
+    const struct machine *machine = &sleuth->machine;
+    bool is_return = decoded_is(&machine->code, ZYDIS_CATEGORY_RET);
+    struct location source = is_return ? (struct location){IN_MEMORY, 0, machine->cpu.gpr[RSP], 8}
+                                       : machine_operand(machine, &machine->code.operands[0]);
+    if (source.kind == NOWHERE)
+        return NULL;
+    uint64_t target = machine_value(machine, source);
+    const char *verb = is_return                                         ? "returns"
+                       : decoded_is(&machine->code, ZYDIS_CATEGORY_CALL) ? "makes a call"
+                                                                         : "jumps";
+    vec_push(&sleuth->origin->steps,
+             sleuth_step(sleuth, "%s to 0x%" PRIx64 ", where there is no code", verb, target));
+    return chain_follow(sleuth, &(struct chain_start){.flow = {FLOW_COPIED, .from = source},
+                                                      .pursuit = PURSUE_BAD_POINTER,
+                                                      .is_return_address = is_return,
+                                                      .fault_address = target});
+}
+
+// A general protection fault reports no address.
+static const ZydisDecodedOperand *faulting_operand(const struct machine *machine,
+                                                   const struct traced_signal *signal)
+{
+    const struct decoded *code = &machine->code;
+    const ZydisDecodedOperand *likeliest = NULL;
+    for (unsigned i = 0; i < code->instruction.operand_count; i++) {
+        struct location place = machine_operand(machine, &code->operands[i]);
+        if (place.kind != IN_MEMORY)
+            continue;
+        if (signal->code == SI_KERNEL ? !is_canonical(place.at)
+                                      : signal->address - place.at < place.size)
+            return &code->operands[i];
+        if (!likeliest && !is_transfer(code))
+            likeliest = &code->operands[i];
+    }
+    return likeliest;
+}
+
+static struct error *explain_access(struct sleuth *sleuth, const ZydisDecodedOperand *operand)
+{
+    const struct machine *machine = &sleuth->machine;
+    uint64_t address = machine_operand(machine, operand).at, sp = machine->cpu.gpr[RSP];
+    struct chain_start start = {.flow = machine_address_flow(machine, operand, PURSUE_BAD_POINTER),
+                                .pursuit = PURSUE_BAD_POINTER,
+                                .starts_in_allocator = sleuth_allocator(sleuth),
+                                .fault_address = address};
+    if (machine->code.instruction.mnemonic == ZYDIS_MNEMONIC_LEAVE)
+        start.flow = (struct flow){FLOW_COPIED, .from = in_register(RBP)};
+    bool overflows = address - sp + STACK_REACH < (uint64_t)2 * STACK_REACH;
+    if (start.flow.kind == FLOW_ADDRESS || overflows)
+        return NULL;
+    bool writes = operand->actions & ZYDIS_OPERAND_ACTION_MASK_WRITE;
+    vec_push(&sleuth->origin->steps, sleuth_step(sleuth, "faults as it %s 0x%" PRIx64,
+                                                 writes ? "writes to" : "reads from", address));
+    return chain_follow(sleuth, &start);
+}
+
+static struct error *explain_fault(struct sleuth *sleuth, const struct history_signal *signal)
+{
+    const struct machine *machine = &sleuth->machine;
+    struct position position;
+    TRY(timeline_last_step(sleuth->timeline, signal->sequence, &position));
+    TRY(sleuth_go(sleuth, position, sleuth->history->threads.items[signal->thread].id));
+    ZydisMnemonic mnemonic = machine->code.instruction.mnemonic;
+    if (signal->signal.number == SIGFPE) {
+        if (mnemonic != ZYDIS_MNEMONIC_DIV && mnemonic != ZYDIS_MNEMONIC_IDIV)
+            return NULL;
+        struct location divisor = machine_operand(machine, &machine->code.operands[0]);
+        vec_push(&sleuth->origin->steps,
+                 sleuth_step(sleuth, "divides by 0x%" PRIx64, machine_value(machine, divisor)));
+        return chain_follow(sleuth, &(struct chain_start){.flow = {FLOW_COPIED, .from = divisor}});
+    }
+    const struct region *code = target_region_at(sleuth->target, machine->cpu.pc);
+    if (!code || !(code->flags & REGION_EXECUTE)) {
+        struct whole_hit last;
+        TRY(sleuth_previous(sleuth, position, &last));
+        if (!last.hit.kind)
+            return NULL;
+        TRY(sleuth_go(sleuth, last.hit.position, sleuth->thread_id));
+        return is_transfer(&machine->code) ? explain_transfer(sleuth) : NULL;
+    }
+    if (signal->signal.number == SIGILL)
+        return NULL;
+    const ZydisDecodedOperand *operand = faulting_operand(machine, &signal->signal);
+    if (operand)
+        return explain_access(sleuth, operand);
+    return is_transfer(&machine->code) ? explain_transfer(sleuth) : NULL;
+}
+
+// The input of a comparison that is not a constant, nor the stack guard's own copy.
+static struct location compared(const struct machine *machine, bool *is_guard)
+{
+    struct location input = {NOWHERE, 0, 0, 0};
+    *is_guard = false;
+    for (unsigned i = machine->code.instruction.operand_count_visible; i--;) {
+        const ZydisDecodedOperand *operand = &machine->code.operands[i];
+        struct location place = machine_operand(machine, operand);
+        if (place.kind == IN_MEMORY && operand->mem.segment == ZYDIS_REGISTER_FS)
+            *is_guard = true;
+        else if (place.kind != NOWHERE)
+            input = place;
+    }
+    return input;
+}
+
+// The sleuth stands before the call that reports a failed check.
+static struct error *explain_check(struct sleuth *sleuth, const char *reporter)
+{
+    const struct machine *machine = &sleuth->machine;
+    bool branched = false;
+    for (int i = 0; i < LONGEST_TEST; i++) {
+        struct whole_hit last;
+        TRY(sleuth_previous(sleuth, sleuth->timeline->position, &last));
+        if (!last.hit.kind)
+            return NULL;
+        TRY(sleuth_go(sleuth, last.hit.position, sleuth->thread_id));
+        const ZydisAccessedFlags *flags = machine->code.instruction.cpu_flags;
+        if (branched && flags && flags->modified & ZYDIS_CPUFLAG_ZF)
+            break;
+        if (decoded_is(&machine->code, ZYDIS_CATEGORY_RET) || i == LONGEST_TEST - 1)
+            return NULL;
+        branched |= decoded_is(&machine->code, ZYDIS_CATEGORY_COND_BR);
+    }
+    struct chain_start start = {.flow = {FLOW_COPIED}};
+    start.flow.from = compared(machine, &start.is_guard);
+    if (start.flow.from.kind == NOWHERE)
+        return NULL;
+    start.is_guard |= strstr(reporter, "stack_chk_fail") != NULL;
+    vec_push(&sleuth->origin->steps,
+             sleuth_step(sleuth, "tests 0x%" PRIx64 ", and so calls %s",
+                         machine_value(machine, start.flow.from), reporter));
+    return chain_follow(sleuth, &start);
+}
+
+// The sleuth stands before a call of free or realloc that the allocator refuses.
+static struct error *explain_release(struct sleuth *sleuth)
+{
+    struct position position = sleuth->timeline->position;
+    int64_t thread_id = sleuth->thread_id;
+    uint64_t pointer = sleuth->machine.cpu.gpr[RDI];
+    struct origin_step use = sleuth_step(sleuth, "frees 0x%" PRIx64 ", which is refused", pointer);
+    struct block block;
+    vec_push(&sleuth->origin->steps, use);
+    TRY(block_of_argument(sleuth, RDI, &block));
+    if (block.is_freed) {
+        judge_block(sleuth, &block, &use, "frees", (struct span){pointer, pointer + 1});
+        return NULL;
+    }
+    TRY(sleuth_go(sleuth, position, thread_id));
+    struct chain_start start = {.flow = {FLOW_COPIED, .from = in_register(RDI)},
+                                .pursuit = PURSUE_POINTER};
+    if (!block.known || block.start != pointer)
+        return chain_follow(sleuth, &start);
+    return judge_headers(sleuth, &block);
+}
+
+static struct error *explain_abort(struct sleuth *sleuth)
+{
+    struct machine_frame frames[DEEPEST_ABORT];
+    size_t count = sleuth_machine_frames(sleuth, frames, DEEPEST_ABORT), own = 0;
+    const char *allocator = sleuth_allocator(sleuth), *reporter = sleuth_library_function(sleuth);
+    for (const struct module *module; own < count &&
+                                      (module = target_module_at(sleuth->target, frames[own].pc)) &&
+                                      is_library_module(module->name);)
+        own++;
+    struct whole_hit call;
+    if (!own || own == count || !reporter)
+        return NULL;
+    TRY(sleuth_find_call(sleuth, &frames[own], &call));
+    if (!call.hit.kind)
+        return NULL;
+    TRY(sleuth_go(sleuth, call.hit.position, sleuth->thread_id));
+    if (string_equal(allocator, "free") || string_equal(allocator, "realloc"))
+        return explain_release(sleuth);
+    bool reports = strstr(reporter, "assert") || strstr(reporter, "stack_chk_fail") ||
+                   string_equal(reporter, "abort");
+    return reports ? explain_check(sleuth, reporter) : NULL;
+}
+
+// A crash handler raises the signal again, or aborts, with the fault still on its stack.
+static const struct history_signal *fault_behind(struct sleuth *sleuth,
+                                                 const struct history_signal *fatal)
+{
+    struct stack stack = sleuth_stack(sleuth);
+    for (const struct history_signal *signal = fatal; signal >= sleuth->history->signals.items;
+         signal--) {
+        if (!signal->is_fault || signal->thread != fatal->thread)
+            continue;
+        for (size_t i = 0; i < stack.count; i++)
+            if (stack.frames[i].address == signal->pc && stack.frames[i].trust == TRUST_REGISTERS)
+                return signal;
+        break;
+    }
+    return fatal->is_fault ? fatal : NULL;
+}
+
+struct error *explain_crash(struct sleuth *sleuth)
+{
+    const struct history_signal *fatal = vec_last(&sleuth->history->signals);
+    TRY(sleuth_go(sleuth, sleuth->home, sleuth->history->threads.items[fatal->thread].id));
+    const struct history_signal *fault = fault_behind(sleuth, fatal);
+    struct origin_step end =
+        sleuth_step(sleuth, "ends the program with signal %d", fatal->signal.number);
+    if (fault)
+        TRY(explain_fault(sleuth, fault));
+    else if (fatal->signal.number == SIGABRT)
+        TRY(explain_abort(sleuth));
+    if (!sleuth->origin->steps.count) // no value is to blame
+        vec_push(&sleuth->origin->steps, end);
+    return NULL;
+}

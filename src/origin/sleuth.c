@@ -1,0 +1,287 @@
+#include "origin/sleuth.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/strings.h"
+#include "symbols/source_text.h"
+#include "symbols/variables.h"
+
+enum {
+    MOST_FRAMES = 64,
+    RED_ZONE = 128,
+};
+
+#define PATIENCE_NS ((uint64_t)120 * 1000000000)
+
+void origin_destroy(struct origin *origin)
+{
+    if (!origin)
+        return;
+    vec_deinit(&origin->steps);
+    vec_deinit(&origin->related);
+    vec_deinit(&origin->waits);
+    arena_deinit(&origin->arena);
+    free(origin);
+}
+
+struct error *sleuth_init(struct sleuth *sleuth, const struct triage *triage)
+{
+    struct timeline *timeline = target_timeline(triage->target);
+    *sleuth = (struct sleuth){.timeline = timeline,
+                              .history = timeline_history(timeline),
+                              .home = timeline->position,
+                              .symbol_options = symbols_options(triage->symbols),
+                              .origin = xcalloc(1, sizeof *sleuth->origin),
+                              .deadline_ns = monotonic_ns() + PATIENCE_NS,
+                              .machine.timeline = timeline};
+    sleuth->origin->time_ns = history_time_at(sleuth->history, sleuth->home.sequence);
+    TRY(trace_target_view(timeline, &sleuth->target));
+    sleuth->symbols = symbols_create(sleuth->target, sleuth->symbol_options);
+    return NULL;
+}
+
+void sleuth_deinit(struct sleuth *sleuth)
+{
+    if (sleuth->timeline)
+        timeline_return(sleuth->timeline, sleuth->home);
+    unwinder_destroy(sleuth->unwinder);
+    symbols_destroy(sleuth->symbols);
+    target_destroy(sleuth->target);
+    origin_destroy(sleuth->origin);
+}
+
+struct error *sleuth_go(struct sleuth *sleuth, struct position position, int64_t thread_id)
+{
+    struct machine *machine = &sleuth->machine;
+    const struct process_state *state;
+    bool modules_changed;
+    unwinder_destroy(TAKE(sleuth->unwinder));
+    sleuth->stack = (struct stack){0};
+    sleuth->thread_id = thread_id;
+    TRY(timeline_seek(sleuth->timeline, position));
+    TRY(trace_target_refresh(sleuth->target, &modules_changed));
+    if (modules_changed) {
+        symbols_destroy(sleuth->symbols);
+        sleuth->symbols = symbols_create(sleuth->target, sleuth->symbol_options);
+    }
+    sleuth->unwinder = unwinder_create(sleuth->target, sleuth->symbols);
+    TRY(timeline_state(sleuth->timeline, &state));
+    size_t slot = state->running;
+    vec_each (thread, &state->threads)
+        if (thread->live && thread->id == thread_id)
+            slot = thread - state->threads.items;
+    TRY(timeline_registers(sleuth->timeline, slot, &machine->cpu, &machine->vectors));
+    uint8_t bytes[ZYDIS_MAX_INSTRUCTION_LENGTH];
+    decode(machine->cpu.pc, bytes,
+           timeline_read(sleuth->timeline, machine->cpu.pc, bytes, sizeof bytes), &machine->code);
+    return NULL;
+}
+
+struct stack sleuth_stack(struct sleuth *sleuth)
+{
+    struct registers registers = {0};
+    registers_from_cpu(&sleuth->machine.cpu, &registers);
+    if (!sleuth->stack.count)
+        sleuth->stack = unwind_registers(sleuth->unwinder, &registers);
+    return sleuth->stack;
+}
+
+size_t sleuth_machine_frames(struct sleuth *sleuth, struct machine_frame *out, size_t limit)
+{
+    struct registers registers = {0};
+    registers_from_cpu(&sleuth->machine.cpu, &registers);
+    return unwind_machine_frames(sleuth->unwinder, &registers, out, limit);
+}
+
+struct error *sleuth_find_before(struct sleuth *sleuth, const struct search *search,
+                                 struct position to, struct whole_hit *out)
+{
+    struct position start = {history_image_at(sleuth->history, to.sequence)->first, 0};
+    return timeline_find(sleuth->timeline, search, start, to, true, out);
+}
+
+static bool runs(const struct hit *hit, void *context)
+{
+    (void)context;
+    return !hit->faults;
+}
+
+struct error *sleuth_previous(struct sleuth *sleuth, struct position position,
+                              struct whole_hit *out)
+{
+    struct search step = {.stepped_thread = sleuth->thread_id, .with_state = true, .accept = runs};
+    return sleuth_find_before(sleuth, &step, position, out);
+}
+
+bool hit_is_in_frame(const struct hit *hit, void *context)
+{
+    const struct hit *wanted = context;
+    return hit->thread_id == wanted->thread_id && hit->sp == wanted->sp;
+}
+
+struct error *sleuth_find_call(struct sleuth *sleuth, const struct machine_frame *frame,
+                               struct whole_hit *out)
+{
+    struct watch watch = {frame->pc - ZYDIS_MAX_INSTRUCTION_LENGTH, frame->pc, ACCESS_EXECUTE};
+    struct hit wanted = {.thread_id = (int32_t)sleuth->thread_id, .sp = frame->sp};
+    struct search search = {&watch, 1, .with_state = true, .accept = hit_is_in_frame,
+                            .context = &wanted};
+    return sleuth_find_before(sleuth, &search, sleuth->timeline->position, out);
+}
+
+struct error *sleuth_find_return(struct sleuth *sleuth, uint64_t pc, uint64_t sp,
+                                 struct position from, struct whole_hit *out)
+{
+    struct watch watch = {pc, pc + 1, ACCESS_EXECUTE};
+    struct hit wanted = {.thread_id = (int32_t)sleuth->thread_id, .sp = sp};
+    struct search search = {&watch, 1, .with_state = true, .accept = hit_is_in_frame,
+                            .context = &wanted};
+    return timeline_find(sleuth->timeline, &search, position_after(from), sleuth->home, false, out);
+}
+
+bool is_library_module(const char *name)
+{
+    static const char *const starts[] = {"libc.so", "libc-",     "ld-linux",
+                                         "ld-musl", "libstdc++", "libc++",
+                                         "libm.so", "libgcc_s.", "libpthread"};
+    for (size_t i = 0; name && i < COUNT_OF(starts); i++)
+        if (string_starts(name, starts[i]))
+            return true;
+    return false;
+}
+
+// Code from the libraries' headers is in the program's own module, and in a static one so is all.
+static bool is_library_frame(const struct frame *frame)
+{
+    return is_library_module(frame->module) ||
+           (frame->file && string_starts(frame->file, "/usr/include/")) ||
+           (frame->function && !frame->file && string_starts(frame->function, "_") &&
+            !string_equal(frame->function, "_start"));
+}
+
+static size_t own_frame(struct stack stack)
+{
+    for (size_t i = 0; i < stack.count; i++)
+        if (!is_library_frame(&stack.frames[i]))
+            return stack.frames[i].function && string_equal(stack.frames[i].function, "_start") ? 0
+                                                                                                : i;
+    return 0;
+}
+
+// __GI___libc_malloc and __strcpy_avx2 are known to people as malloc and strcpy.
+static const char *plain_name(struct arena *arena, const char *name)
+{
+    static const char *const prefixes[] = {"__GI_", "__libc_", "_IO_new_", "_IO_", "__"};
+    static const char *const variants[] = {"_sse", "_ssse", "_avx", "_evex", "_erms"};
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++)
+        name += string_starts(name, prefixes[i]) ? strlen(prefixes[i]) : 0;
+    size_t length = strlen(name);
+    for (size_t i = 0; i < COUNT_OF(variants); i++) {
+        const char *variant = strstr(name, variants[i]);
+        length = variant ? MIN(length, (size_t)(variant - name)) : length;
+    }
+    return arena_strndup(arena, name, length);
+}
+
+static const char *library_function(struct sleuth *sleuth, struct stack stack, size_t own)
+{
+    if (!own)
+        return NULL;
+    const struct frame *frame = &stack.frames[own - 1];
+    return frame->function ? plain_name(&sleuth->origin->arena, frame->function)
+                           : arena_strdup(&sleuth->origin->arena, frame->module);
+}
+
+const char *sleuth_library_function(struct sleuth *sleuth)
+{
+    struct stack stack = sleuth_stack(sleuth);
+    return library_function(sleuth, stack, own_frame(stack));
+}
+
+static struct stack keep_stack(struct arena *arena, struct stack stack)
+{
+    size_t count = MIN(stack.count, MOST_FRAMES);
+    struct frame *frames = arena_alloc(arena, count, sizeof *frames);
+    for (size_t i = 0; i < count; i++) {
+        frames[i] = stack.frames[i];
+        frames[i].function = arena_strdup(arena, frames[i].function);
+        frames[i].module = arena_strdup(arena, frames[i].module);
+        frames[i].file = arena_strdup(arena, frames[i].file);
+    }
+    return (struct stack){frames, count, count < stack.count ? STACK_END_TOO_DEEP : stack.end};
+}
+
+struct origin_step sleuth_step(struct sleuth *sleuth, const char *format, ...)
+{
+    struct arena *arena = &sleuth->origin->arena;
+    const struct trace_history *history = sleuth->history;
+    DEFER(buffer_deinit) struct buffer text = {0};
+    BUFFER_FORMAT_ARGUMENTS(&text, format);
+    struct origin_step step = {
+        .position = sleuth->timeline->position,
+        .time_ns = history_time_at(history, sleuth->timeline->position.sequence),
+        .thread_id = sleuth->thread_id,
+        .summary = arena_strdup(arena, buffer_text(&text)),
+        .stack = keep_stack(arena, sleuth_stack(sleuth)),
+    };
+    step.own_frame = own_frame(step.stack);
+    const struct frame *own = step.stack.count ? &step.stack.frames[step.own_frame] : NULL;
+    buffer_truncate(&text, 0);
+    if (own && source_line_read(own->file, own->line,
+                                history_time_at(history, history->last.sequence), &text))
+        step.source = arena_strdup(arena, text.data);
+    return step;
+}
+
+const char *sleuth_site(struct sleuth *sleuth, const struct origin_step *step)
+{
+    if (!step->stack.count)
+        return "unknown code";
+    const struct frame *own = &step->stack.frames[step->own_frame];
+    const char *library = library_function(sleuth, step->stack, step->own_frame);
+    DEFER(buffer_deinit) struct buffer text = {0};
+    if (library && !string_equal(library, "free") && !string_equal(library, "malloc"))
+        buffer_printf(&text, "%s in ", library);
+    if (own->function)
+        buffer_puts(&text, own->function);
+    else if (own->module)
+        buffer_printf(&text, "%s+0x%" PRIx64, own->module, own->offset);
+    else
+        buffer_printf(&text, "the code at 0x%" PRIx64, own->address);
+    if (own->file && own->line)
+        buffer_printf(&text, " (%s:%" PRIu32 ")", path_basename(own->file), own->line);
+    return arena_strdup(&sleuth->origin->arena, text.data);
+}
+
+bool sleuth_is_stack(struct sleuth *sleuth, uint64_t address)
+{
+    const struct region *region = target_region_at(sleuth->target, address);
+    vec_each (thread, &sleuth->target->threads) {
+        uint64_t sp = thread->registers.value[X64_RSP];
+        if (region && sp >= region->start && sp < region->end && address + RED_ZONE >= sp &&
+            (address < thread->registers.value[X64_FS_BASE] ||
+             thread->registers.value[X64_FS_BASE] - region->start >= region->end - region->start))
+            return true;
+    }
+    return false;
+}
+
+const char *sleuth_name_memory(struct sleuth *sleuth, uint64_t address, uint64_t size)
+{
+    struct arena *arena = &sleuth->origin->arena;
+    DEFER(buffer_deinit) struct buffer name = {0};
+    struct thread thread = {.id = sleuth->thread_id};
+    struct symbol symbol;
+    registers_from_cpu(&sleuth->machine.cpu, &thread.registers);
+    SCOPED(variables_destroy) struct variables *variables = variables_create(sleuth->symbols);
+    variables_name_address(variables, &(struct scope){sleuth->unwinder, &thread, 0}, address, size,
+                           &name);
+    if (!name.size && symbols_covering(sleuth->symbols, address, &symbol))
+        buffer_printf(&name, address > symbol.address ? "%s+0x%" PRIx64 : "%s", symbol.name,
+                      address - symbol.address);
+    if (name.size)
+        return arena_printf(arena, "%s (0x%" PRIx64 ")", name.data, address);
+    return arena_printf(arena, "0x%" PRIx64 "%s", address,
+                        sleuth_is_stack(sleuth, address) ? " on the stack" : "");
+}

@@ -1,0 +1,46 @@
+// Follows a value back through a recording, one write at a time.
+#pragma once
+
+#include "origin/sleuth.h"
+
+enum hop_kind {
+    HOP_INSTRUCTION, // see `flow`
+    HOP_KERNEL,      // in a system call, or for a signal
+    HOP_OTHER_PROCESS,
+    HOP_MAPPED,  // never written since
+    HOP_INITIAL, // as the recording, or its stretch, began
+    HOP_LOST,
+};
+
+// One write. The sleuth stands before it, unless it is HOP_INITIAL or HOP_LOST.
+struct hop {
+    enum hop_kind kind;
+    struct location to; // the part of the value that it wrote
+    uint64_t value, old_value;
+    struct span access; // all of a write to memory
+    struct flow flow;
+    bool looped; // the same instructions updated it before, and are passed over from here on
+};
+
+struct trail {
+    struct sleuth *sleuth;
+    // The value is here, just before this position.
+    struct position position;
+    int64_t thread_id;
+    struct location location; // NOWHERE once the trail has ended
+    uint64_t value;
+    enum pursuit pursuit;
+
+    struct map stores;   // pc and address → how often it has been met
+    u64_vec passed_over; // pcs
+    bool skips_updates;  // of the register
+};
+
+// Starts from an input of the instruction that the sleuth stands before.
+struct error *trail_start(struct trail *trail, struct sleuth *sleuth, struct flow flow,
+                          enum pursuit pursuit);
+void trail_deinit(struct trail *trail);
+struct error *trail_next(struct trail *trail, struct hop *out);
+
+// Between the trail's own files. Finds the instruction that last wrote the trail's register.
+struct error *trail_find_register_write(struct trail *trail, enum hop_kind *kind);
