@@ -8,6 +8,7 @@ import importlib
 import json
 import os
 import shutil
+import struct
 import subprocess
 import sys
 import tempfile
@@ -68,6 +69,20 @@ def report_accuracy(title: str, tallies: dict[str, Counter[str]], judged: bool) 
             )
 
 
+def with_virtual_addresses(vmcore: Path, copy: Path) -> Path:
+    """drgn needs the segment to be where the kernel's image is, which QEMU does not say."""
+    shutil.copy(vmcore, copy)
+    with open(copy, "r+b") as file:
+        head = bytearray(file.read(1 << 14))
+        offset = int(head.split(b"kimage_voffset)=")[1].split()[0], 16)
+        segment = struct.unpack_from("<Q", head, 32)[0] + 56  # the one after the notes
+        physical = struct.unpack_from("<Q", head, segment + 24)[0]
+        struct.pack_into("<Q", head, segment + 16, physical + offset)
+        file.seek(0)
+        file.write(head)
+    return copy
+
+
 def report_cost(folder: Path) -> None:
     dumps = support("kernel_dumps").dumps("6.1").folder
     # The rest is written out, so that it costs as much to search as a real machine's would.
@@ -81,10 +96,11 @@ def report_cost(folder: Path) -> None:
     small, big = (cost for _, cost in list(costs.values())[:2])
     if drgn := shutil.which("drgn"):
         vmlinux = support("machine").MODELS["6.1"].kernel.vmlinux()
+        core = with_virtual_addresses(files[2], folder / "vmcore")
         (script := folder / "stacks.py").write_text(DRGN_SCRIPT)
         for name, command in {
             "hindcast, with vmlinux": [HINDCAST, "tasks", files[2], "--vmlinux", vmlinux],
-            "drgn, with vmlinux": [drgn, "-q", "-c", files[2], "-s", vmlinux, script],
+            "drgn, with vmlinux": [drgn, "-q", "-c", core, "-s", vmlinux, script],
         }.items():
             costs[name] = (files[2], measure(command))
     rows = [

@@ -55,6 +55,15 @@ static uint32_t word_at(struct a64_code *code, uint64_t address)
     return (uint32_t)kernel_number(code->kernel, address, 4);
 }
 
+// The start-up code is gone once the kernel has booted, but its frames stay on the first stack.
+static bool is_freed(struct a64_code *code, uint64_t address)
+{
+    struct kernel *kernel = code->kernel;
+    uint64_t physical;
+    return names_text_at(kernel, address) == &kernel->texts.items[TEXT_START_UP] &&
+           !mmu_translate(&kernel->boot.mmu, &kernel->ram, address, &physical);
+}
+
 // A PLT entry is: adrp x16; add x16, x16; br x16.
 static uint64_t through_plt(struct a64_code *code, uint64_t address)
 {
@@ -70,6 +79,8 @@ struct a64_step a64_call_before(struct a64_code *code, uint64_t return_address)
 {
     if (return_address % 4 || !names_text_at(code->kernel, return_address - 4))
         return (struct a64_step){0};
+    if (is_freed(code, return_address - 4))
+        return (struct a64_step){A64_CALL_INDIRECT, 0};
     struct a64_step step = a64_decode(word_at(code, return_address - 4), return_address - 4);
     if (step.op == A64_CALL)
         step.target = through_plt(code, step.target);
@@ -189,7 +200,7 @@ const struct a64_body *a64_body_at(struct a64_code *code, uint64_t address)
     body = ARENA_NEW(&code->arena, struct a64_body);
     map_slot(&code->bodies, function.start)->pointer = body;
     body->function = function;
-    if (!*function.name) { // its bounds are not known, so anything is possible
+    if (!*function.name || is_freed(code, address)) { // anything is possible
         body->varies = body->has_indirect_tail = true;
         return body;
     }

@@ -316,7 +316,8 @@ static void judge_user_mode(const struct recovery *recovery, struct kernel_task 
     if (task->user_mode != USER_MODE_POSSIBLE)
         return;
     vec_each (node, &recovery->nodes) {
-        if (node->parent == NO_RECORD && function_takes_interrupt(caller_name(node)))
+        if (node->parent == NO_RECORD && (function_takes_interrupt(caller_name(node)) ||
+                                          string_equal(caller_name(node), "work_pending")))
             task->user_mode = USER_MODE_LIKELY;
     }
 }

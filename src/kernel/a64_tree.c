@@ -12,7 +12,7 @@ struct builder {
     a64_node_vec *nodes;
     struct map by_address; // -> index
     struct range own_stack;
-    uint64_t root_fp; // what the outermost record points to
+    uint64_t final_record; // 0 on a stack that has none
 };
 
 struct owner_search {
@@ -96,6 +96,21 @@ static bool attach_call(struct builder *builder, struct a64_node *node,
     return true;
 }
 
+// Before 5.13 a kernel thread had no final record: assembly called it with x29 cleared.
+static bool is_outermost(const struct builder *builder, const struct a64_node *node)
+{
+    struct a64_record next;
+    if (builder->own_stack.end - node->address >= ROOT_REACH)
+        return false;
+    if (builder->final_record)
+        return node->record.fp == builder->final_record;
+    const struct a64_body *from = a64_body_at(builder->code, node->record.pc - 4);
+    return node->record.fp
+               ? node->record.fp > node->address && node->record.fp < builder->own_stack.end &&
+                     a64_read_record(builder->code->kernel, node->record.fp, &next) && next.is_final
+               : from && !from->has_record && !from->varies;
+}
+
 static void consider(struct builder *builder, uint64_t address, struct range stack)
 {
     struct a64_node node = {.address = address, .parent = NO_RECORD};
@@ -103,9 +118,7 @@ static void consider(struct builder *builder, uint64_t address, struct range sta
         return;
     const union map_value *index = map_find(&builder->by_address, node.record.fp);
     const struct a64_node *parent = index ? &builder->nodes->items[index->number] : NULL;
-    bool is_root = stack.start == builder->own_stack.start && node.record.fp == builder->root_fp &&
-                   builder->own_stack.end - address < ROOT_REACH;
-    if (!parent && !is_root)
+    if (!parent && !is_outermost(builder, &node))
         return;
     node.parent = index ? index->number : NO_RECORD;
     node.from = a64_body_at(builder->code, node.record.pc - (node.record.is_exception ? 0 : 4));
@@ -126,10 +139,9 @@ void a64_tree_build(struct a64_code *code, const struct range *stacks, size_t st
 {
     struct kernel_types *types = code->kernel->types;
     struct builder builder = {code, out, .own_stack = stacks[0]};
-    builder.root_fp = stacks[0].end - types_field(types, "pt_regs", "").size +
-                      types_field(types, "pt_regs", "stackframe").offset;
-    // Before 5.13 there was no final record: the outermost had no frame pointer.
-    for (int attempt = 0; attempt < 2 && !out->count; attempt++, builder.root_fp = 0)
+    builder.final_record = stacks[0].end - types_field(types, "pt_regs", "").size +
+                           types_field(types, "pt_regs", "stackframe").offset;
+    for (int attempt = 0; attempt < 2 && !out->count; attempt++, builder.final_record = 0)
         for (const struct range *stack = stacks; stack < stacks + stack_count; stack++)
             for (uint64_t at = stack->end - RECORD_SIZE; at > stack->start; at -= 8)
                 consider(&builder, at, *stack);

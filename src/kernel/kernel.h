@@ -24,6 +24,12 @@ struct kernel_text {
     uint64_t orc_ips, orc_entries, orc_count;
 };
 
+// The first of a kernel's texts; the modules' follow.
+enum {
+    TEXT_MAIN,
+    TEXT_START_UP,
+};
+
 struct kernel {
     struct target *target; // takes the notes, and its arena the strings
     struct ram ram;

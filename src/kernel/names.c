@@ -206,7 +206,8 @@ void names_load(struct kernel *kernel)
               .name = "vmlinux",
               .format = MODULE_KERNEL,
               .start = start,
-              .end = MAX(listed_address(kernel, "_end"), MAX(kernel->boot.uts_address, start + 1)),
+              .end = MAX(listed_address(kernel, "_end"),
+                         MAX(kernel->boot.uts_address, vec_last(&kernel->texts)->end)),
               .is_main = true});
 }
 

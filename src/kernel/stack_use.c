@@ -31,7 +31,8 @@ void stack_use_measure(struct kernel *kernel, struct kernel_dump *dump)
     SCOPED(free) uint8_t *bytes = xmalloc(kernel->stack_size + 1);
     size_t measured = 0, deep = 0;
     vec_each (task, &dump->tasks) {
-        if (!task->stack_size || !kernel_read(kernel, task->stack_start, bytes, task->stack_size))
+        if (!task->stack_size || task->stack_start % 4096 ||
+            !kernel_read(kernel, task->stack_start, bytes, task->stack_size))
             continue;
         struct cursor stack = cursor_over(bytes, task->stack_size);
         cursor_seek(&stack, marker);

@@ -28,6 +28,7 @@ enum orc_kind {
 enum {
     ORC_SIZE = 6,
     WORD = 8,
+    TABLES_REACH = 64 << 20,
 };
 
 struct orc {
@@ -49,12 +50,17 @@ static uint64_t ip_at(struct kernel *kernel, uint64_t table, uint64_t index)
 // self-relative addresses that rise through the text, and the second follows it.
 static void search_tables(struct kernel *kernel, struct kernel_text *text)
 {
-    struct cursor c = cursor_over(kernel->constants.data, kernel->constants.size);
+    // They lie between the data and the start-up code.
+    uint64_t start = ALIGN_DOWN(kernel->boot.uts_address, 4),
+             size = text[TEXT_START_UP].start - start;
+    DEFER(buffer_deinit) struct buffer data = {0};
+    if (size < TABLES_REACH)
+        kernel_copy(kernel, start, size, &data);
+    struct cursor c = cursor_over(data.data, data.size);
     for (uint64_t run = 0, previous = 0; cursor_left(&c) >= 4;) {
-        uint64_t at = kernel->constants_start + c.pos;
+        uint64_t at = start + c.pos;
         uint64_t ip = at + (uint64_t)(int32_t)cursor_le32(&c);
-        bool continues =
-            ip >= previous && (ip < text->end || (run && ip > at && ip - at < 64 << 20));
+        bool continues = run && ip >= previous && ip < at + TABLES_REACH;
         run = ip < text->start || ip == at ? 0 : continues ? run + 1 : ip < text->end;
         previous = ip;
         if (run > MAX(text->orc_count, (text->end - text->start) / 256)) {
@@ -67,16 +73,16 @@ static void search_tables(struct kernel *kernel, struct kernel_text *text)
 
 void x64_find_tables(struct kernel *kernel)
 {
-    struct kernel_text *text = kernel->texts.items; // the text, then the start-up code
+    struct kernel_text *text = &kernel->texts.items[TEXT_MAIN];
     text->orc_ips = names_address(kernel, "__start_orc_unwind_ip");
     text->orc_entries = names_address(kernel, "__start_orc_unwind");
     if (text->orc_ips)
         text->orc_count = (names_address(kernel, "__stop_orc_unwind_ip") - text->orc_ips) / 4;
     else if (!kernel->has_variables && types_field(kernel->types, "orc_entry", "").known)
         search_tables(kernel, text);
-    text[1].orc_ips = text->orc_ips;
-    text[1].orc_entries = text->orc_entries;
-    text[1].orc_count = text->orc_count;
+    text[TEXT_START_UP].orc_ips = text->orc_ips;
+    text[TEXT_START_UP].orc_entries = text->orc_entries;
+    text[TEXT_START_UP].orc_count = text->orc_count;
 }
 
 static struct orc decode(struct kernel *kernel, uint64_t address)

@@ -72,7 +72,7 @@ static void judge_stack(struct triage *triage, const struct kernel_task *task, s
             is_deep(task) || !task->stack_used
                 ? ": the stack has overflowed"
                 : ", though the stack does not look full: a large frame leapt "
-                  "there, or a stray write hit it");
+                  "there, a stray write hit it, or the dump is damaged");
     } else {
         finding = triage_add_finding(triage, "deep-stack", RANK_EFFECT);
         summary = arena_printf(arena, "Task %s came close to overflowing its stack.", name);
@@ -127,7 +127,7 @@ static void observe_running(struct triage *triage, const struct kernel_dump *dum
     for (size_t i = 0; i < dump->tasks.count; i++) {
         const struct kernel_task *task = &dump->tasks.items[i];
         const struct triaged_thread *thread = &triage->threads.items[i];
-        if (!task->on_cpu || thread->class == CLASS_IDLE)
+        if (!task->on_cpu || thread->class == CLASS_IDLE || (!task->pid && !thread->stack.count))
             continue;
         vec_push(&threads, i);
         recovered |= task->chain_count > 0;

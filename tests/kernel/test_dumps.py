@@ -113,6 +113,15 @@ def test_threads_folds_idle_kernel_threads(any_guest):
     assert observed["uninterruptible"] == [named(report, "vfork-wait")["id"]]
 
 
+def test_idle_cpus_are_recovered_as_idle(any_guest):
+    report = hindcast_json("tasks", any_guest.folder / "idle.raw")
+    running = [task for task in report["threads"] if task["on_cpu"]]
+    assert [task["name"] for task in running] == ["swapper/0", "swapper/1"]
+    if any_guest.model.arch == "arm64":
+        assert [task["class"] for task in running] == ["idle", "idle"]
+    assert "running" not in [entry["kind"] for entry in report["observations"]]
+
+
 def test_text_report(guest):
     text = hindcast("tasks", guest.folder / "ram.raw").stdout
     assert text.startswith(f"raw RAM at 0x40000000: Linux {guest.release}, aarch64, 2 CPUs, ")

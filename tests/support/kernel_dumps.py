@@ -1,7 +1,7 @@
 """Dumps of real guests with the truth about them, made once and kept in the cache.
 
 A folder holds one stop in four forms (FORMS), at which CPU 0 ran a program and CPU 1 the kernel,
-and `panic.raw` and `panic.elf` from after the same guest was made to panic.
+`idle.raw` from before, and `panic.raw` and `panic.elf` from after the guest was made to panic.
 """
 
 import json
@@ -40,11 +40,20 @@ def _settled_tasks(machine):
     return wait_until(settled, "the guest's tasks to fall asleep", timeout=600)
 
 
-def _stop_in_user_and_kernel(machine):
+def _stop(machine):
     machine.qmp("cont")
     time.sleep(0.03)
     machine.qmp("stop")
-    cpus = [machine.registers(cpu) for cpu in range(2)]
+    return [machine.registers(cpu) for cpu in range(2)]
+
+
+def _stop_idle(machine):
+    """Two CPUs at one instruction are at the one that waits for an interrupt."""
+    return len({cpu["pc"] for cpu in _stop(machine)}) == 1
+
+
+def _stop_in_user_and_kernel(machine):
+    cpus = _stop(machine)
     if machine.model.arch == "arm64":
         cpus[1]["records"] = machine.live_records(1)
         if len(cpus[1]["records"] or []) < 7:
@@ -59,6 +68,9 @@ def _copy_ram(machine, path):
 def make(model, folder):
     with Machine(model, folder) as machine:
         tasks = _settled_tasks(machine)
+        wait_until(lambda: _stop_idle(machine), "both CPUs to idle", timeout=600)
+        _copy_ram(machine, folder / "idle.raw")
+        machine.qmp("cont")
         machine.tell("run spin-user 0")
         machine.tell("run read-zero 1")
         cpus = wait_until(lambda: _stop_in_user_and_kernel(machine), "a good stop", timeout=600)
@@ -87,7 +99,7 @@ class Guest:
 
 def dumps(name):
     """The Guest for one of MODELS."""
-    folder = CACHE / "kernel-dumps" / MODELS[name].key()
+    folder = CACHE / "kernel-dumps" / MODELS[name].key(Path(__file__).read_text())
     with exclusive(folder):
         if not (folder / "truth.json").exists():
             shutil.rmtree(folder, ignore_errors=True)
