@@ -51,7 +51,7 @@ def report_accuracy(title: str, tallies: dict[str, Counter[str]], judged: bool) 
     def share(tally: Counter[str], key: str, of: str = "in kernel") -> str:
         return f"{tally[key] / tally[of]:.1%}" if tally[of] else "-"
 
-    columns = ["exact", "exact among alternatives", "holds every live record", "firm part right"]
+    columns = ["exact", "holds every live record", "or an alternative does", "firm part right"]
     rows = [
         [name, tally["stops"], tally["in kernel"], *(share(tally, key) for key in columns)]
         for name, tally in sorted(tallies.items(), key=lambda item: item[0].startswith("all"))

@@ -58,7 +58,7 @@ static void recovery_deinit(struct recovery *recovery)
 
 static const char *caller_name(const struct a64_node *node)
 {
-    return node->from && !node->record.is_exception ? node->from->function.name : "";
+    return node->from ? node->from->function.name : "";
 }
 
 static void read_state(struct recovery *recovery, struct kernel_task *task, bool panicked)
@@ -180,6 +180,12 @@ static void judge_system_calls(struct recovery *recovery, double *odds)
     }
 }
 
+static bool is_panic(const struct a64_body *body)
+{
+    return body && (string_equal(body->function.name, "panic") ||
+                    string_equal(body->function.name, "vpanic"));
+}
+
 static unsigned context_entered(const struct a64_node *node)
 {
     const char *name = caller_name(node);
@@ -190,7 +196,7 @@ static unsigned context_entered(const struct a64_node *node)
     return (function_takes_interrupt(name) ? IN_INTERRUPT : 0) |
            (function_runs_softirqs(name) ? IN_SOFTIRQ : 0) | (schedules ? IN_SCHEDULER : 0) |
            (may_lock_queue ? AT_RUN_QUEUE : 0) | (a64_is_system_call(node) ? IN_SYSTEM_CALL : 0) |
-           (string_equal(name, "panic") || string_equal(name, "vpanic") ? IN_PANIC : 0);
+           (is_panic(node->from) || is_panic(node->owner) ? IN_PANIC : 0);
 }
 
 // How well it fits the CPU's state that a record in this context is the innermost.

@@ -215,7 +215,10 @@ void tasks_load(struct kernel *kernel, struct kernel_dump *dump)
     // The other CPUs' idle tasks are on no list, and a task that exits has left them.
     for (size_t cpu = 0; cpu < kernel->per_cpu_offsets.count; cpu++) {
         const uint64_t tasks[] = {run_queue_member(kernel, (int64_t)cpu, "idle"),
-                                  run_queue_member(kernel, (int64_t)cpu, "curr")};
+                                  run_queue_member(kernel, (int64_t)cpu, "curr"),
+                                  kernel_number(kernel,
+                                                tasks_per_cpu(kernel, "__entry_task", (int64_t)cpu),
+                                                sizeof(uint64_t))};
         for (size_t i = 0; i < COUNT_OF(tasks); i++)
             if (tasks[i])
                 add(&census, tasks[i]);

@@ -3,6 +3,7 @@
 import ctypes
 import ctypes.util
 import re
+import shutil
 import struct
 import subprocess
 import zlib
@@ -250,7 +251,16 @@ def test_kdump_with_other_compression(guest, tmp_path, method, flag):
     "flags", [["-l", "-d", "31"], ["-c", "-d", "31", "-F"], ["-E", "-d", "31"]]
 )
 def test_filtered_by_makedumpfile(tmp_path, flags):
-    original = kernel_dumps.dumps("6.1-x86").folder / "panic.elf"
+    original = shutil.copy(kernel_dumps.dumps("6.1-x86").folder / "panic.elf", tmp_path)
+    with open(original, "r+b") as file:
+        # makedumpfile expects the program headers first, where QEMU has section headers.
+        head = bytearray(file.read(4096))
+        table, size = struct.unpack_from("<Q", head, 32)[0], 56 * head[56]
+        head[64 : 64 + size] = head[table : table + size]
+        struct.pack_into("<QQ", head, 32, 64, 0)
+        struct.pack_into("<HH", head, 60, 0, 0)
+        file.seek(0)
+        file.write(head)
     command = [require("makedumpfile"), *flags, original]
     with open(tmp_path / "printed", "wb") as printed:
         destination = [] if "-F" in flags else [tmp_path / "vmcore"]

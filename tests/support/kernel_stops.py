@@ -17,8 +17,8 @@ from support.machine import MODELS, Machine
 
 MEGABYTES, PAGE, BLOCK = 128, 4096, 65536
 # The recovery's rules were shaped on the first list alone.
-TUNING = ["read-zero", "mixed", "page-faults", "ping-pong", "paths"]
-HELD_OUT = ["read-random", "file-copy", "datagrams", "forks", "polls", "tunnel"]
+TUNING = ["read-zero", "mixed", "page-faults", "ping-pong", "paths", "read-random", "forks"]
+HELD_OUT = ["file-copy", "datagrams", "polls", "tunnel", "protections", "listings"]
 # Guest time follows the instruction count, so a loaded host does not crowd stops into interrupts.
 STEADY_CLOCK = ["-icount", "shift=1,sleep=off"]
 
@@ -97,12 +97,12 @@ def grade(stop, report):
     if not truth or not task["pid"]:  # idle, or entering the kernel with no record yet
         return []
     shown, firm = records_of(task["frames"]), records_of(live(task["frames"])[task["doubtful"] :])
-    chains = [records_of(live(chain["frames"])) for chain in [task, *task["alternatives"]]]
+    others = [records_of(chain["frames"]) for chain in task["alternatives"]]
     marks = {
         "in kernel": True,
-        "exact": chains[0] == truth,
-        "exact among alternatives": truth in chains,
+        "exact": records_of(live(task["frames"])) == truth,
         "holds every live record": shown[-len(truth) :] == truth,
+        "or an alternative does": truth in [chain[-len(truth) :] for chain in [shown, *others]],
         "firm part right": not firm or truth[-len(firm) :] == firm,
         "taken for user": said_user,
     }

@@ -156,6 +156,22 @@ static void polls(void)
         poll(many, 500, 0);
 }
 
+static void protections(void)
+{
+    size_t size = 1 << 20;
+    char *memory = mmap(NULL, size, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    for (;;) {
+        mprotect(memory, size, PROT_READ);
+        mprotect(memory, size, PROT_READ | PROT_WRITE);
+    }
+}
+
+static void listings(void)
+{
+    for (int fd = open("/proc", O_RDONLY);; lseek(fd, 0, SEEK_SET))
+        syscall(SYS_getdents64, fd, buffer, sizeof buffer);
+}
+
 // Runs the code of a module.
 static void tunnel(void)
 {
@@ -180,4 +196,6 @@ static const struct {
     {"forks", forks},
     {"polls", polls},
     {"tunnel", tunnel},
+    {"protections", protections},
+    {"listings", listings},
 };
