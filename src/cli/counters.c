@@ -133,7 +133,7 @@ static int run(const struct command *command, int argc, char **argv)
         {"--csv", .help = "write CSV, which `leak` can read", .on = &request.csv},
         {"--prometheus", .help = "write the newest sample as Prometheus text",
          .on = &request.prometheus},
-        OUTPUT_FLAGS(&request.output),
+        PLAIN_OUTPUT_FLAGS(&request.output),
         {0},
     };
     struct operands operands = {.least = 1, .most = 1};

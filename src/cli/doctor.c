@@ -86,7 +86,7 @@ static struct error *examine(struct output *output)
 static int run(const struct command *command, int argc, char **argv)
 {
     DEFER(output_close) struct output output = {0};
-    const struct flag flags[] = {OUTPUT_FLAGS(&output), {0}};
+    const struct flag flags[] = {PLAIN_OUTPUT_FLAGS(&output), {0}};
     flags_parse(command, flags, argc, argv, &(struct operands){0});
     return command_finish(examine(&output));
 }

@@ -110,6 +110,19 @@ static void parse_letters(struct parser *parser, const char *word)
     }
 }
 
+static void settle_forms(const struct command *command, const struct flag *flags)
+{
+    for (const struct flag *form = flags; !is_end(form); form++) {
+        for (const struct flag *base = flags; form->form_of && *form->on && !is_end(base); base++) {
+            if (!string_equal(base->name, form->form_of))
+                continue;
+            if (*base->on)
+                exit(command_misused(command, "give %s or %s, not both", base->name, form->name));
+            *base->on = true;
+        }
+    }
+}
+
 void flags_parse(const struct command *command, const struct flag *flags, int argc, char **argv,
                  struct operands *operands)
 {
@@ -130,6 +143,7 @@ void flags_parse(const struct command *command, const struct flag *flags, int ar
             parse_letters(&parser, word);
         }
     }
+    settle_forms(command, flags);
     operands->items[operands->count] = NULL;
     if (operands->count < operands->least)
         exit(command_misused(command, "an argument is missing"));

@@ -7,11 +7,12 @@
 
 // Give exactly one destination. A flag that is absent leaves it as it was.
 struct flag {
-    const char *name;  // "--output"; NULL if there is only a letter
-    char letter;       // 'o', or 0
-    const char *alias; // another tool's spelling, in any case: "-out"; or NULL
-    const char *value; // the value's name in the help: "FILE"
-    const char *help;  // NULL hides the flag
+    const char *name;    // "--output"; NULL if there is only a letter
+    char letter;         // 'o', or 0
+    const char *alias;   // another tool's spelling, in any case: "-out"; or NULL
+    const char *value;   // the value's name in the help: "FILE"
+    const char *help;    // NULL hides the flag
+    const char *form_of; // a switch that this one turns on too, and cannot be given with; or NULL
     bool *on;
     const char **text;
     uint64_t *number;

@@ -205,6 +205,8 @@ static int check_request(const struct command *command, struct request *request,
         return command_misused(command, "to trace a running process, use -p %" PRIu64, pid);
     if (request->program && request->pids.count)
         return command_misused(command, "give -p or a program, not both");
+    if (request->output.html && (request->folded || request->interval >= 0))
+        return command_misused(command, "--html is one report: it takes no --folded or --interval");
     if (request->folded && request->output.json)
         return command_misused(command, "give --folded or --json, not both");
     if (request->interval >= 0 && request->interval < 0.01)

@@ -14,7 +14,7 @@ struct text text_on(FILE *stream)
     return (struct text){stream, wanted && isatty(fileno(stream))};
 }
 
-static bool is_control(uint32_t code)
+bool text_is_control(uint32_t code)
 {
     bool reorders = (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
     return (code < 0x20 && code != '\n' && code != '\t') || (code >= 0x7f && code < 0xa0) ||
@@ -33,7 +33,7 @@ static void write_styled(struct text *text, enum text_style style, const struct 
     for (size_t at = 0; at < content->size;) {
         uint32_t code;
         size_t length = utf8_decode(bytes + at, content->size - at, &code);
-        if (length && !is_control(code)) {
+        if (length && !text_is_control(code)) {
             at += length;
             continue;
         }

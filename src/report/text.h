@@ -27,6 +27,9 @@ void text_print(struct text *text, const char *format, ...) PRINTF_LIKE(2, 3);
 void text_styled(struct text *text, enum text_style style, const char *format, ...)
     PRINTF_LIKE(3, 4);
 
+// Whether a character would control a terminal or reorder a line, and so is never written as it is.
+bool text_is_control(uint32_t code);
+
 // "module!function+0x1c at file.c:12", with a mark if it is inlined, stale or a guess. No newline.
 void text_frame(struct text *text, const struct frame *frame);
 

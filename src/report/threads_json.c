@@ -1,4 +1,5 @@
 #include "report/threads.h"
+#include "threads/signature.h"
 
 static void write_id(struct json *json, const char *key, int64_t id)
 {
@@ -67,6 +68,7 @@ static void write_findings(struct json *json, const char *key, const struct tria
     vec_each (finding, findings) {
         json_begin_object(json, NULL);
         json_string(json, "kind", finding->kind);
+        json_string(json, "signature", finding_signature(triage, finding).text);
         json_string(json, "summary", finding->summary);
         write_ids(json, "threads", triage, &finding->threads);
         write_ids(json, "behind", triage, &finding->behind);

@@ -1,0 +1,118 @@
+#include "threads/signature.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "base/buffer.h"
+#include "base/strings.h"
+#include "threads/phrase.h"
+
+enum {
+    PLACE_FRAMES = 3,
+    RUNAWAY_DEPTH = 256, // a crashed stack this deep is taken for a recursion that ran away
+};
+
+typedef VEC(uint64_t) hash_vec;
+
+// Without what the compiler added to a copy of the function, or the runtime's address in its name.
+static size_t stable_length(const char *name)
+{
+    static const char *const tails[] = {".isra.",     ".constprop.", ".part.", ".cold",   ".llvm.",
+                                        ".lto_priv.", " [clone",     "/0x",    "$$Lambda"};
+    size_t length = strlen(name);
+    for (size_t i = 0; i < COUNT_OF(tails); i++) {
+        const char *tail = strstr(name, tails[i]);
+        if (tail)
+            length = MIN(length, (size_t)(tail - name));
+    }
+    return length;
+}
+
+static void append_frame(struct buffer *words, const struct frame *frame, bool is_parked)
+{
+    if (frame->function)
+        buffer_append(words, frame->function, stable_length(frame->function));
+    else if (frame->module)
+        buffer_printf(words, "%s+%" PRIx64, frame->module, is_parked ? frame->offset : 0);
+    buffer_putc(words, '\n');
+}
+
+static uint64_t hash_of(const struct buffer *words)
+{
+    return XXH64(buffer_text(words), words->size, 0);
+}
+
+// The stack may run out in any function of the recursion, so the least of them stands for it.
+static uint64_t recursion_place(const struct stack *stack)
+{
+    uint64_t least = UINT64_MAX;
+    for (size_t i = RUNAWAY_DEPTH / 4; i < RUNAWAY_DEPTH / 2; i++) {
+        DEFER(buffer_deinit) struct buffer words = {0};
+        append_frame(&words, &stack->frames[i], true);
+        if (!stack->frames[i].inlined)
+            least = MIN(least, hash_of(&words));
+    }
+    return least;
+}
+
+// Inlined frames are left out, because they are known only where debug information is at hand.
+static uint64_t thread_place(const struct triaged_thread *thread)
+{
+    const struct stack *stack = &thread->stack;
+    bool crashed = thread->class == CLASS_CRASHED;
+    if (crashed && stack->count >= RUNAWAY_DEPTH)
+        return recursion_place(stack);
+    size_t start = thread->watch.has_loop_frame ? thread->watch.loop_frame
+                   : crashed                    ? 0
+                                                : thread->reading.first_frame;
+    start = first_own_frame(stack, start < stack->count ? start : 0);
+    DEFER(buffer_deinit) struct buffer words = {0};
+    for (size_t i = start, taken = 0; i < stack->count && taken < PLACE_FRAMES; i++) {
+        const struct frame *frame = &stack->frames[i];
+        if (frame->inlined || frame->stale || (taken && frame_is_library(frame)))
+            continue;
+        append_frame(&words, frame, taken++ || thread->class != CLASS_RUNNING);
+    }
+    return hash_of(&words);
+}
+
+static int compare_hashes(const void *a, const void *b)
+{
+    return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
+}
+
+// Every place of a deadlock matters. Elsewhere threads come and go, and the commonest counts.
+static void append_places(struct buffer *words, const hash_vec *sorted, bool all)
+{
+    uint64_t commonest = 0;
+    for (size_t i = 0, run, longest = 0; i < sorted->count; i += run) {
+        for (run = 1; i + run < sorted->count && sorted->items[i + run] == sorted->items[i];)
+            run++;
+        if (all)
+            buffer_printf(words, " %" PRIx64, sorted->items[i]);
+        else if (run > longest)
+            commonest = sorted->items[i];
+        longest = MAX(longest, run);
+    }
+    buffer_printf(words, " %" PRIx64, commonest);
+}
+
+struct signature finding_signature(const struct triage *triage, const struct finding *finding)
+{
+    bool skips_holder = string_equal(finding->kind, "convoy") && finding->threads.count > 1;
+    DEFER(vec_deinit) hash_vec places = {0};
+    for (size_t i = skips_holder; i < finding->threads.count; i++)
+        vec_push(&places, thread_place(&triage->threads.items[finding->threads.items[i]]));
+    vec_sort(&places, compare_hashes);
+    DEFER(buffer_deinit) struct buffer words = {0};
+    buffer_puts(&words, finding->kind);
+    if (string_equal(finding->kind, "crash") && triage->target->crash.name)
+        buffer_printf(&words, " %s", triage->target->crash.name);
+    append_places(&words, &places, string_equal(finding->kind, "deadlock"));
+    struct signature signature;
+    snprintf(signature.text, sizeof signature.text, "%s-%016" PRIx64, finding->kind,
+             hash_of(&words));
+    return signature;
+}
