@@ -89,6 +89,9 @@ static struct value *simplified(struct query *query, struct value *value,
         return text || query->error ? text : value;
     value = NEED(native_unreferenced(query, value));
     const struct type *type = type_plain(native_of(value)->type);
+    const struct place *place = &native_of(value)->place;
+    if (!place->in_memory && !place->known)
+        return native_read(query, value, &(char){0}, 1) ? value : NULL; // for its message
     if (format->raw && type->kind == TYPE_STRUCT)
         return value;
     if ((type->kind == TYPE_ENUM || (type->kind == TYPE_ARRAY && native_is_text(value))) &&

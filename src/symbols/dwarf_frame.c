@@ -101,9 +101,8 @@ static bool find_blocks(Dwarf_Die *parent, uint64_t pc, die_vec *blocks)
     return false;
 }
 
-static bool is_listed(const variable_vec *list, size_t first, Dwarf_Die *die)
+static bool is_listed(const variable_vec *list, size_t first, uint64_t identity)
 {
-    uint64_t identity = (uintptr_t)die_declaration(*die).addr;
     for (size_t i = first; i < list->count; i++)
         if (list->items[i].identity == identity)
             return true;
@@ -120,7 +119,7 @@ static void add_children(struct dwarf_frame *frame, Dwarf_Die *block, int wanted
         bool is_artificial =
             wanted_tag == DW_TAG_variable && die_flag(&declaration, DW_AT_artificial);
         if (name && !is_artificial && !die_flag(&declaration, DW_AT_declaration) &&
-            !is_listed(out, first, &child))
+            !is_listed(out, first, (uintptr_t)declaration.addr))
             vec_push(out, dwarf_frame_variable(frame, &child));
     }
 }
@@ -163,7 +162,12 @@ bool variables_of_frame(struct variables *variables, const struct scope *scope, 
             break;
         end = start;
     }
+    DEFER(vec_deinit) variable_vec found = {0};
     for (size_t i = start; i < end; i++)
-        add_block(&frame, &blocks.items[i], out);
+        add_block(&frame, &blocks.items[i], &found);
+    // An instance may put the abstract function's own locals in a block.
+    for (size_t i = 0; i < found.count; i++)
+        if (!is_listed(&found, i + 1, found.items[i].identity))
+            vec_push(out, found.items[i]);
     return true;
 }

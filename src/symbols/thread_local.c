@@ -44,6 +44,25 @@ static bool module_number(struct symbols *symbols, const struct module *module, 
     return false;
 }
 
+// In split DWARF, gcc gives the address of the variable's initial value instead of its offset.
+static bool check_offset(struct symbols *symbols, const struct module *module, uint64_t *offset)
+{
+    Elf64_Ehdr header;
+    Elf64_Phdr segment;
+    if (symbols_read(symbols, module->start, &header, sizeof header) != sizeof header)
+        return false;
+    for (unsigned i = 0; i < header.e_phnum; i++) {
+        if (symbols_read(symbols, module->start + header.e_phoff + i * sizeof segment, &segment,
+                         sizeof segment) != sizeof segment ||
+            segment.p_type != PT_TLS)
+            continue;
+        if (*offset >= segment.p_memsz)
+            *offset -= segment.p_vaddr;
+        return *offset < segment.p_memsz;
+    }
+    return false;
+}
+
 bool thread_local_address(struct symbols *symbols, const struct thread *thread,
                           const struct module *module, uint64_t offset, uint64_t *out)
 {
@@ -53,6 +72,7 @@ bool thread_local_address(struct symbols *symbols, const struct thread *thread,
     uint64_t number, table, length, block;
     if (!thread || (!is_x64 && target->cpu != CPU_AARCH64) ||
         !registers_known(&thread->registers, base) || !module_number(symbols, module, &number) ||
+        !check_offset(symbols, module, &offset) ||
         !target_read_pointer(target, thread->registers.value[base] + (is_x64 ? 8 : 0), &table) ||
         !target_read_pointer(target, table - TABLE_ENTRY_SIZE, &length) || number > length ||
         !target_read_pointer(target, table + number * TABLE_ENTRY_SIZE, &block))

@@ -75,6 +75,7 @@ def test_locals(core, request):
         f"{middle}.LocalVariables.sized[3]": 9,
         f"{inlined}.Parameters": {"depth": 5},
         f'@$nameof(&{middle}.LocalVariables.sized[0]).StartsWith("sized")': True,
+        f'{inlined}.LocalVariables.ToDisplayString().Split("doubled").Count()': 2,
         f"{inlined}.IsInlined": True,
     }
     check(core, cases)
@@ -86,6 +87,11 @@ def test_locals(core, request):
     assert "param int count = 4\nparam point corner = {x=11, y=21}\n" in text
     assert "local int hidden = 104\n" in text and "depth" not in text
     assert re.search(r"corner.x : 115\n::hidden +: 77", text)
+
+
+def test_split_dwarf(core_of):
+    cases = {"per_thread": 1, "head->key": 1, f'{frame_of("middle")}.Parameters.count': 4}
+    check(core_of("data.c", "-gsplit-dwarf"), cases)
 
 
 def test_objects(core):
