@@ -134,7 +134,7 @@ def test_events_and_threads(trace):
 
 
 def test_moving_and_searching_from_there(trace):
-    process = "@$curprocess.TTD"
+    process, thread = "@$curprocess.TTD", "@$curthread.TTD"
     cases = {
         f'(@$here = (@$call = {calls("add")}[50]).TimeEnd).SeekTo() == {process}.Position': True,
         "total": 1225,
@@ -142,6 +142,10 @@ def test_moving_and_searching_from_there(trace):
         f'{process}.PrevMemoryAccess("e", add, 1).Position == @$call.TimeStart': True,
         f'{process}.NextMemoryAccess("w", received, 8, &shared_count, 4).Size': 8,
         f'{process}.NextMemoryAccess("e", never_used, 1)': None,
+        f'{thread}.PrevRegisterWrite("eax").Value': 1275,
+        f'{thread}.NextRegisterWrite("eax", 1326).Position <= {calls("add")}[51].TimeEnd': True,
+        f'{process}.NextModuleAccess("plugin").ModuleName.EndsWith("plugin")': True,
+        f'{process}.PrevModuleAccess().Position < {calls("add")}[0].TimeStart': True,
         f'{calls("bump")}.Last().TimeStart.SeekTo() > @$here': True,
         "@$curframe.Function": "bump",
         f"{process}.SetPosition(0) == {process}.Lifetime.MinPosition": True,

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "query/ttd/objects.h"
+#include "replay/nearest.h"
 #include "replay/position_text.h"
 
 bool ttd_access(struct query *query, const char *mask, unsigned *out)
@@ -88,7 +89,8 @@ static void access_summarise(struct query *query, struct value *self, struct buf
     if (hit->kind != HIT_INSTRUCTION && hit->access & ACCESS_WRITE)
         buffer_printf(out, " over 0x%" PRIx64, hit->old_value);
     struct travel *travel = travel_of(query);
-    const struct history_module *module = NULL;
+    const struct history_module *module =
+        history_module_at(travel->history, hit->pc, hit->position.sequence);
     const struct frame *frames = NULL;
     if (module)
         symbols_frames_at(travel_module(travel, module)->symbols, hit->pc, false, &frames);

@@ -3,6 +3,7 @@
 
 #include "query/process.h"
 #include "query/ttd/objects.h"
+#include "replay/nearest.h"
 
 typedef VEC(struct watch) watch_vec;
 
@@ -64,4 +65,53 @@ struct value *ttd_find_access(const struct invocation *call)
     record_add(record, "Size", value_signed(query, (int64_t)hit.size));
     return record_add(record, "Value",
                       executes ? value_null(query) : ttd_raw(query, hit.value, hit.position));
+}
+
+struct value *ttd_find_module(const struct invocation *call)
+{
+    struct query *query = call->query;
+    struct travel *travel = travel_of(query);
+    const struct thread *thread = query_scope(query).thread;
+    DEFER(vec_deinit) string_vec patterns = {0};
+    for (size_t i = 0; i < call->count; i++) {
+        const char *pattern = NEED(value_to_text(query, call->arguments[i]));
+        vec_push(&patterns, pattern);
+    }
+    struct whole_hit whole;
+    if (!query_check(query, nearest_module_access(travel->timeline, thread ? thread->id : 0,
+                                                  &patterns, call->method->variant, &whole)) ||
+        !whole.hit.kind)
+        return not_found(call);
+    const struct history_module *module =
+        history_module_at(travel->history, whole.hit.pc, whole.hit.position.sequence);
+    struct value *record = finding(query, whole.hit.position);
+    record_add(record, "AccessType", value_string(query, "Execute"));
+    record_add(record, "Address", value_address(query, whole.hit.pc));
+    return record_add(record, "ModuleName", value_string(query, module ? module->path : NULL));
+}
+
+struct value *ttd_find_register(const struct invocation *call)
+{
+    struct query *query = call->query;
+    const char *name = NEED(value_to_text(query, call->arguments[0]));
+    struct register_part part;
+    if (!register_part_parse(name, strlen(name), &part)) {
+        query_mistake(query, "there is no register '%s'", name);
+        return query_remedy(query, "name a general register, a part of one, or xmm0 to xmm15");
+    }
+    struct scope scope;
+    uint64_t wanted = 0;
+    NEED(process_scope_of(query, call->self->held.items[0], &scope));
+    NEED(call->count < 2 || value_to_bits(query, call->arguments[1], &wanted));
+    wanted &= UINT64_MAX >> (64 - part.bits);
+    struct register_change change;
+    if (!query_check(query, nearest_register_change(travel_of(query)->timeline, scope.thread->id,
+                                                    part, call->count > 1 ? &wanted : NULL,
+                                                    call->method->variant, &change)) ||
+        !change.found)
+        return not_found(call);
+    struct value *record = finding(query, change.position);
+    record_add(record, "Register", value_string(query, name));
+    record_add(record, "Value", ttd_raw(query, change.value, change.position));
+    return record_add(record, "OriginalValue", ttd_raw(query, change.old_value, change.position));
 }

@@ -304,6 +304,8 @@ static const struct value_class process_ttd_class = {
              false},
             {"PrevMemoryAccess", "\"rwec\", address, size, ...", 2, UINT16_MAX, ttd_find_access,
              true},
+            {"NextModuleAccess", "[\"module\", ...]", 0, UINT16_MAX, ttd_find_module, false},
+            {"PrevModuleAccess", "[\"module\", ...]", 0, UINT16_MAX, ttd_find_module, true},
             {0},
         },
 };
@@ -320,6 +322,8 @@ static const struct value_class thread_ttd_class = {
     .get = thread_get,
     .methods =
         (const struct method[]){
+            {"NextRegisterWrite", "\"register\" [, value]", 1, 2, ttd_find_register, false},
+            {"PrevRegisterWrite", "\"register\" [, value]", 1, 2, ttd_find_register, true},
             {0},
         },
 };
