@@ -299,6 +299,18 @@ static void write_idle(struct page *page)
             write_group(page, &group->threads, SIZE_MAX);
 }
 
+// Notes that ask for symbols come one to a module, and must not crowd out the others.
+static void write_notes(struct page *page)
+{
+    const string_vec *notes = &page->triage->target->notes;
+    size_t written = 0;
+    for (int asks = 0; asks < 2; asks++)
+        vec_each (note, notes)
+            if ((strstr(*note, "--symbols") != NULL) == asks && written++ < page->detail->notes)
+                fold_paragraph(page->text, TEXT_STRONG, "Note: ", *note, 2);
+    write_omission(page, notes->count, page->detail->notes, "more note");
+}
+
 void threads_text_rest(struct text *text, const struct threads_layout *layout)
 {
     DEFER(page_deinit) struct page page = page_for(NULL, layout);
@@ -307,10 +319,7 @@ void threads_text_rest(struct text *text, const struct threads_layout *layout)
     write_suspects(&page, shown);
     text_print(text, "\n");
     write_idle(&page);
-    const string_vec *notes = &page.triage->target->notes;
-    for (size_t i = 0; i < MIN(notes->count, page.detail->notes); i++)
-        fold_paragraph(text, TEXT_STRONG, "Note: ", notes->items[i], 2);
-    write_omission(&page, notes->count, page.detail->notes, "more note");
+    write_notes(&page);
     if (!page.all)
         text_styled(text, TEXT_FAINT,
                     "Idle threads and library frames are folded; --all shows everything.\n");
