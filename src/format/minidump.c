@@ -32,6 +32,7 @@ static const struct {
     [MINIDUMP_MEMORY_INFO] = {16, "memory map"},
     [MINIDUMP_THREAD_INFO] = {17, "list of thread times"},
     [MINIDUMP_THREAD_NAMES] = {24, "list of thread names"},
+    [MINIDUMP_BREAKPAD] = {0x47670001, "record of the writing thread"},
     [MINIDUMP_LINUX_STATUS] = {0x47670004, "process status"},
     [MINIDUMP_LINUX_AUXV] = {0x47670008, "auxiliary vector"},
     [MINIDUMP_LINUX_MAPS] = {0x47670009, "list of mappings"},

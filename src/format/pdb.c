@@ -8,6 +8,9 @@ enum {
     STREAM_DBI = 3,
     GUID_SIZE = 16,
     MOVE_SIZE = 8,
+    SECTION_ALIGNMENT = 4096,
+    MAP_ENTRY_SIZE = 20,
+    MAP_EXECUTE = 4,
 };
 
 // Positions in `debug_streams`.
@@ -82,7 +85,7 @@ static void read_units(struct pdb *pdb, struct cursor c)
         unit.old_lines_size = cursor_le32(&c);
         unit.lines_size = cursor_le32(&c);
         cursor_bytes(&c, 16);
-        cursor_string(&c);
+        unit.name = cursor_string(&c);
         cursor_string(&c);
         if (!c.failed)
             vec_push(&pdb->units, unit);
@@ -105,15 +108,32 @@ static void read_contributions(struct pdb *pdb, struct cursor c)
     vec_sort(&pdb->contributions, ordered_compare);
 }
 
-static void read_debug_header(struct pdb *pdb, struct cursor c)
+// Some optimisers do not keep the linker's section headers. Its map has their sizes, in order.
+static void lay_out_sections(struct cursor map, struct pe_sections *out)
+{
+    uint32_t rva = SECTION_ALIGNMENT;
+    cursor_le32(&map);
+    // The last entry is for absolute symbols.
+    while (cursor_left(&map) > MAP_ENTRY_SIZE && out->count < COUNT_OF(out->items)) {
+        bool executable = cursor_le16(&map) & MAP_EXECUTE;
+        cursor_bytes(&map, MAP_ENTRY_SIZE - 6);
+        uint32_t size = cursor_le32(&map);
+        out->items[out->count++] =
+            (struct pe_section){.rva = rva, .size = size, .executable = executable};
+        rva += (uint32_t)ALIGN_UP((uint64_t)size, SECTION_ALIGNMENT);
+    }
+}
+
+static void read_debug_header(struct pdb *pdb, struct cursor c, struct cursor section_map)
 {
     for (size_t i = 0; i < COUNT_OF(pdb->debug_streams); i++)
         pdb->debug_streams[i] = cursor_left(&c) >= 2 ? cursor_le16(&c) : UINT16_MAX;
     pe_parse_sections(debug_stream(pdb, DEBUG_SECTIONS), &pdb->sections);
     pe_parse_sections(debug_stream(pdb, DEBUG_LINKED_SECTIONS), &pdb->linked_sections);
-    if (pdb->linked_sections.count)
-        pdb->moves = debug_stream(pdb, DEBUG_MOVES);
-    else
+    pdb->moves = debug_stream(pdb, DEBUG_MOVES);
+    if (!pdb->linked_sections.count && cursor_left(&pdb->moves))
+        lay_out_sections(section_map, &pdb->linked_sections);
+    if (!pdb->linked_sections.count)
         pdb->linked_sections = pdb->sections;
 }
 
@@ -129,8 +149,9 @@ static bool read_dbi(struct pdb *pdb)
     pdb->records_stream = cursor_le16(&c);
     cursor_seek(&c, 24);
     uint32_t units_size = cursor_le32(&c), contributions_size = cursor_le32(&c);
+    uint32_t map_size = cursor_le32(&c);
     uint64_t unused = 0;
-    for (int i = 0; i < 3; i++) // the section map, the files and the type servers
+    for (int i = 0; i < 2; i++) // the files and the type servers
         unused += cursor_le32(&c);
     cursor_le32(&c);
     uint32_t debug_header_size = cursor_le32(&c);
@@ -138,8 +159,9 @@ static bool read_dbi(struct pdb *pdb)
     cursor_seek(&c, 64);
     read_units(pdb, cursor_take(&c, units_size));
     struct cursor contributions = cursor_take(&c, contributions_size);
+    struct cursor section_map = cursor_take(&c, map_size);
     cursor_bytes(&c, unused);
-    read_debug_header(pdb, cursor_take(&c, debug_header_size));
+    read_debug_header(pdb, cursor_take(&c, debug_header_size), section_map);
     read_contributions(pdb, contributions);
     return !c.failed && pdb->sections.count;
 }
@@ -166,6 +188,8 @@ void pdb_deinit(struct pdb *pdb)
     msf_deinit(&pdb->msf);
     vec_deinit(&pdb->units);
     vec_deinit(&pdb->contributions);
+    vec_deinit(&pdb->types.offsets);
+    vec_deinit(&pdb->ids.offsets);
     vec_deinit(&pdb->frames);
     arena_deinit(&pdb->arena);
 }

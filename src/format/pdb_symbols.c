@@ -11,6 +11,7 @@ enum {
     S_SEPCODE = 0x1132,
     S_LPROC32_ID = 0x1146,
     S_GPROC32_ID = 0x1147,
+    MOST_ALIASES = 8,
     LARGEST_VARIABLE = 4096, // sizes are in the type records, which are not read
 };
 
@@ -41,11 +42,17 @@ static uint32_t room_at(const struct pdb *pdb, uint32_t rva)
     return section ? section->rva + section->size - rva : 0;
 }
 
+bool pdb_is_procedure(uint16_t record_kind)
+{
+    return record_kind == S_LPROC32 || record_kind == S_GPROC32 || record_kind == S_LPROC32_ID ||
+           record_kind == S_GPROC32_ID;
+}
+
 static void read_record(struct collector *collector, uint16_t kind, struct cursor record)
 {
     struct pdb *pdb = collector->pdb;
     struct pdb_symbol symbol = {.is_function = true};
-    if (kind == S_LPROC32 || kind == S_GPROC32 || kind == S_LPROC32_ID || kind == S_GPROC32_ID) {
+    if (pdb_is_procedure(kind)) {
         cursor_bytes(&record, 12);
         symbol.size = cursor_le32(&record);
         cursor_bytes(&record, 12);
@@ -66,6 +73,8 @@ static void read_record(struct collector *collector, uint16_t kind, struct curso
         symbol.name = read_name(pdb, &record);
         const struct pe_section *section = pe_section_at(&pdb->linked_sections, symbol.rva);
         symbol.is_public = kind == S_PUB32;
+        if (kind == S_LDATA32 && section && section->executable)
+            return; // a jump table, which would hide the rest of its function
         symbol.is_function = symbol.is_public && section && section->executable;
         symbol.size = room_at(pdb, symbol.rva);
         if (!symbol.is_function)
@@ -100,7 +109,12 @@ static void follow_moves(struct pdb *pdb, pdb_symbol_vec *symbols)
             continue;
         uint32_t size = end - rva;
         size_t i = ORDERED_UP_TO(&linked, from);
-        for (i -= i > 0; i < linked.count && linked.items[i].rva < (uint64_t)from + size; i++) {
+        i -= i > 0;
+        // A function and its public symbol start together.
+        for (int ties = 0;
+             ties < MOST_ALIASES && i && linked.items[i - 1].rva == linked.items[i].rva; ties++)
+            i--;
+        for (; i < linked.count && linked.items[i].rva < (uint64_t)from + size; i++) {
             struct pdb_symbol part = linked.items[i];
             uint32_t start = MAX(part.rva, from);
             if (start - part.rva >= part.size || symbols->count > linked.count + c.size)

@@ -203,6 +203,11 @@ static void note_what_is_missing(const struct pe_module *self)
                     module->name, self->has_image ? "only its exported names" : "no names",
                     module->debug_name, key);
     }
+    if (!self->has_image && !module->debug_name)
+        target_note(self->target,
+                    "%s has no names, and the dump records no PDB for it: give the file itself "
+                    "with --symbols DIR",
+                    module->name);
     if (!self->has_image && !self->sym && self->target->os == OS_WINDOWS &&
         self->target->cpu != CPU_X86)
         target_note(self->target,
@@ -231,19 +236,27 @@ static const char *status(void *state)
     return ((struct pe_module *)state)->status;
 }
 
+static void add_pdb_frames(struct pdb *pdb, uint32_t rva, frame_vec *frames)
+{
+    DEFER(vec_deinit) pdb_frame_vec inlined = {0};
+    pdb_find_inlines(pdb, rva, &inlined);
+    for (size_t i = inlined.count; i-- > 0;)
+        vec_push(frames, inlined.items[i]);
+    struct frame frame = {0};
+    if (pdb_find_line(pdb, rva, &frame.file, &frame.line) || inlined.count)
+        vec_push(frames, frame);
+}
+
 // Only frames that are shown come here, so the notes leave out modules that a scan merely tried.
 static void add_source_frames(void *state, uint64_t address, frame_vec *frames)
 {
     struct pe_module *self = state;
-    struct frame frame = {0};
     find_names(self);
     note_what_is_missing(self);
     if (self->sym)
         sym_module_add_frames(self->sym, address, frames);
-    else if (self->pdb_file.data &&
-             pdb_find_line(&self->pdb, (uint32_t)(address - self->module.start), &frame.file,
-                           &frame.line))
-        vec_push(frames, frame);
+    else if (self->pdb_file.data)
+        add_pdb_frames(&self->pdb, (uint32_t)(address - self->module.start), frames);
 }
 
 static bool function_range(void *state, uint64_t address, uint64_t *start, uint64_t *end)

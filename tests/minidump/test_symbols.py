@@ -2,6 +2,7 @@
 
 import functools
 import http.server
+import itertools
 import os
 import re
 import shutil
@@ -10,7 +11,7 @@ import threading
 
 import pytest
 
-from support import hindcast_json, require, windows
+from support import PROGRAMS, hindcast_json, require, windows
 
 
 def dump_at(image, addresses, folder, **options):
@@ -64,6 +65,63 @@ def test_functions_and_lines_agree_with_llvm_pdbutil(build, tmp_path, cpu):
         functions[max(start for start in functions if start <= address)] for address in lines
     ]
     assert all(frame["file"].endswith("shapes.c") for frame in frames)
+
+
+@pytest.mark.parametrize("cpu", windows.TRIPLES)
+def test_inlined_calls_agree_with_llvm_symbolizer(build, tmp_path, cpu):
+    image = build("inlines.cc", cpu)
+    listing = windows.output("llvm-objdump", "-d", image.path)
+    functions = image.functions()
+    first, end = functions["start"], functions["raise"]
+    found = re.findall(r"^ *(\w+):.*\t(?!int3|nop|udf|<unknown)\w+", listing, re.MULTILINE)
+    addresses = [at for at in (int(text, 16) for text in found) if first <= at < end]
+    dump = dump_at(image, addresses, tmp_path)
+    report = hindcast_json("threads", dump, "--symbols", image.path.parent)
+    theirs = windows.output(require("llvm-symbolizer"), "-e", image.path, *map(hex, addresses))
+    stacks = [[(f["function"], f["line"]) for f in t["frames"]] for t in report["threads"]]
+    for stack, text in zip(stacks, theirs.split("\n\n")):
+        assert [name for name, _ in stack] == text.split("\n")[::2]
+    # The source judges the lines: before version 15, llvm-symbolizer takes those of the next run.
+    source = ["", *(PROGRAMS / "windows" / "inlines.cc").read_text().splitlines()]
+    deepest = {tuple(source[line].strip() for _, line in stack) for stack in stacks if stack[3:]}
+    assert deepest == set(
+        itertools.product(
+            ["sink = amount;", "entries[sink] = 1;"],
+            ["ledger.post(amount);", "ledger.post(-amount);"],
+            ["bank::transfer(1);", "bank::transfer(sink);"],
+            ["twice();"],
+        )
+    )
+
+
+def add_moves(pdb, moves):
+    """Adds the map that an optimiser leaves, in the place of the type records."""
+    data = bytearray(pdb.read_bytes())
+    block, listed_at = struct.unpack_from("<I16xI", data, 32)
+    directory = struct.unpack_from("<I", data, listed_at * block)[0] * block
+    (count,) = struct.unpack_from("<I", data, directory)
+    sizes = struct.unpack_from(f"<{count}I", data, directory + 4)
+    assert sizes[0] == 0 and all(0 < size <= block for size in sizes[1:4])
+    types, dbi = (at * block for at in struct.unpack_from("<4x2I", data, directory + 4 + 4 * count))
+    struct.pack_into(f"<{len(moves)}I", data, types, *moves)
+    struct.pack_into("<I", data, directory + 12, 4 * len(moves))
+    (header_size,) = struct.unpack_from("<I", data, dbi + 48)
+    struct.pack_into("<H", data, dbi + sizes[3] - header_size + 6, 2)
+    return data
+
+
+def test_code_that_was_moved_after_linking_keeps_its_names(image, tmp_path):
+    linked = [image.functions()[name] for name in ("leaf", "large_frame")]
+    first, second = (address - image.base for address in linked)
+    moves = [0x1000, second, 0x1008, first, 0x1010, 0]
+    (tmp_path / "shapes.pdb").write_bytes(add_moves(image.pdb, moves))
+    before = hindcast_json(
+        "threads", dump_at(image, linked, tmp_path), "--symbols", image.pdb.parent
+    )
+    dump = dump_at(image, [image.base + 0x1008, image.base + 0x1000], tmp_path)
+    after = hindcast_json("threads", dump, "--symbols", tmp_path)
+    assert [frame["function"] for frame in tops(after)] == ["leaf", "large_frame"]
+    assert [frame["line"] for frame in tops(after)] == [frame["line"] for frame in tops(before)]
 
 
 def plain(name):
