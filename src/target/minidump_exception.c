@@ -3,6 +3,8 @@
 #include <signal.h>
 #include <strings.h>
 
+#include "base/strings.h"
+#include "symbols/msvc_names.h"
 #include "target/minidump_target.h"
 #include "target/signals.h"
 
@@ -10,6 +12,7 @@ enum {
     MOST_PARAMETERS = 15,
     BREAK_IN_STACK_SIZE = 4096,
     UNLOADED_MODULE_SIZE = 24,
+    LONGEST_TYPE_NAME = 1024,
 };
 
 struct exception {
@@ -73,6 +76,27 @@ static void note_unloaded_module(struct minidump_target *self, uint64_t pc)
     }
 }
 
+// The compiler's description of a throw leads, by 32-bit links, to the object's decorated type.
+static const char *thrown_type(struct target *target, const struct exception *exception)
+{
+    static const uint8_t link_at[] = {12, 4, 4}; // to the list of types, its first, and its name
+    size_t word = cpu_info(target->cpu)->pointer_size;
+    uint64_t address = exception->parameters[2], base = word == 8 ? exception->parameters[3] : 0;
+    for (size_t i = 0; i < COUNT_OF(link_at); i++) {
+        uint32_t link;
+        if (!target_read(target, address + link_at[i], &link, sizeof link))
+            return NULL;
+        address = base + le32toh(link);
+    }
+    char name[LONGEST_TYPE_NAME + 1] = {0};
+    target_read_some(target, address + 2 * word, name, LONGEST_TYPE_NAME);
+    if (!string_starts(name, ".?AV") && !string_starts(name, ".?AU"))
+        return NULL;
+    const char *variable = arena_printf(&target->arena, "?%s3HA", name + 4); // of the same name
+    const char *readable = msvc_readable(&target->arena, variable, false);
+    return *readable == '?' ? NULL : readable;
+}
+
 static void set_windows_crash(struct minidump_target *self, const struct exception *exception)
 {
     struct target *target = &self->target;
@@ -80,6 +104,9 @@ static void set_windows_crash(struct minidump_target *self, const struct excepti
     crash->name = arena_printf(&target->arena, "0x%08" PRIx32, exception->code);
     crash->reason = windows_exception_reason(&target->arena, exception->code, exception->parameters,
                                              exception->parameter_count);
+    const char *type = exception->code == 0xe06d7363 ? thrown_type(target, exception) : NULL;
+    if (type)
+        crash->reason = arena_printf(&target->arena, "%s, of type %s", crash->reason, type);
     crash->has_address = (exception->code == 0xc0000005 || exception->code == 0xc0000006) &&
                          exception->parameter_count >= 2;
     crash->address = exception->parameters[1];

@@ -1,7 +1,7 @@
 // A minidump's threads: their registers, names and CPU times.
 #include <errno.h>
+#include <inttypes.h>
 #include <linux/futex.h>
-#include <strings.h>
 
 #include "target/minidump_target.h"
 #include "target/system_call.h"
@@ -17,7 +17,6 @@ enum {
     TEB32_AFTER_TEB64 = 0x2000,
     X86_CONTEXT_SIZE = 0xcc, // without the extended registers
     X64_FUTEX = 202,
-    MOST_SYSTEM_CALLS = 0x2000,
 };
 
 static bool read_wow64_context(const struct minidump_target *self, uint64_t teb,
@@ -74,24 +73,14 @@ static void infer_linux_call(struct target *target, struct thread *thread)
     }
 }
 
-// Without names, a thread in a system call would seem to be running. The stubs that make the calls
-// are aligned, so even without their code the pc tells.
-static void infer_windows_call(struct target *target, struct thread *thread)
+// Without names, a thread in a system call would seem to be running.
+static bool is_in_system_call(struct target *target, const struct registers *registers)
 {
-    const uint64_t *value = thread->registers.value;
-    uint64_t pc = value[cpu_info(target->cpu)->pc];
-    const struct module *module = target_module_at(target, pc);
-    if (!module ||
-        (strcasecmp(module->name, "ntdll.dll") && strcasecmp(module->name, "win32u.dll")))
-        return;
-    bool is_x86 = target->cpu == CPU_X86, is_x64 = target->cpu == CPU_X86_64;
-    bool in_stub = pc % 16 == 4 || (is_x86 && pc % 16 == 12) ||
-                   (is_x64 && pc % 16 == 10 && value[X64_RAX] < MOST_SYSTEM_CALLS);
-    uint8_t next; // the stub's return
-    if (target_read(target, pc, &next, 1))
-        in_stub &= is_x86 || is_x64 ? next == 0xc2 || next == 0xc3 : next == 0xc0;
-    if (in_stub)
-        thread->state = THREAD_SLEEPING;
+    if (target->os == OS_WINDOWS)
+        return windows_is_in_system_call(target, registers);
+    const struct module *module =
+        target_module_at(target, registers->value[cpu_info(target->cpu)->pc]);
+    return module && strcmp(module->name, "libsystem_kernel.dylib") == 0;
 }
 
 static struct thread *thread_of_record(struct minidump_target *self, struct cursor *record)
@@ -125,6 +114,16 @@ static void load_times(struct minidump_target *self)
     }
 }
 
+static void note_writer(struct minidump_target *self)
+{
+    struct cursor c = self->dump.streams[MINIDUMP_BREAKPAD];
+    bool is_given = cursor_le32(&c) & 1;
+    const struct thread *thread = is_given ? thread_of_record(self, &c) : NULL;
+    if (thread)
+        target_note(&self->target, "thread %" PRId64 " is Breakpad's, and was writing this dump",
+                    thread->id);
+}
+
 void minidump_load_threads(struct minidump_target *self)
 {
     struct target *target = &self->target;
@@ -144,8 +143,8 @@ void minidump_load_threads(struct minidump_target *self)
         bool has_registers = minidump_take_context(self, context, &thread);
         if (has_registers && target->os == OS_LINUX)
             infer_linux_call(target, &thread);
-        else if (has_registers && target->os == OS_WINDOWS)
-            infer_windows_call(target, &thread);
+        else if (has_registers && is_in_system_call(target, &thread.registers))
+            thread.state = THREAD_SLEEPING;
         map_slot(&self->threads_by_id, thread.id)->number = target->threads.count;
         vec_push(&target->threads, thread);
     }
@@ -157,4 +156,5 @@ void minidump_load_threads(struct minidump_target *self)
                         list.count - target->threads.count);
     load_names(self);
     load_times(self);
+    note_writer(self);
 }

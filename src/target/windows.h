@@ -26,6 +26,11 @@ struct windows_process {
 
 const struct handle *windows_find_handle(const struct windows_process *process, uint64_t value);
 
+// Whether an interrupted thread seems to be in a system call.
+bool windows_is_in_system_call(struct target *target, const struct registers *registers);
+// Up to Windows 7, the stub of a 32-bit process on x64 has its own pc on top of the stack.
+bool windows_is_in_old_wow64_call(struct target *target, const struct registers *registers);
+
 // An exception in words, such as "EXCEPTION_ACCESS_VIOLATION, a write"; NULL for an unknown code.
 // `parameters` has room for 15, and those that the exception lacks are zero.
 const char *windows_exception_reason(struct arena *arena, uint32_t code, const uint64_t *parameters,

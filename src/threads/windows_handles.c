@@ -1,7 +1,4 @@
 // Waits on the handles of threads and mutexes.
-#include <string.h>
-
-#include "base/strings.h"
 #include "target/windows.h"
 #include "threads/extend.h"
 #include "threads/windows_frames.h"
@@ -10,48 +7,7 @@ enum {
     MOST_HANDLES = 64,
     WAIT_ALL = 0,
     WAIT_FRAME_SIZE = 0xc0,
-    ARGUMENT_COUNT = 5,
 };
-
-// Those of the system call.
-struct arguments {
-    uint64_t values[ARGUMENT_COUNT];
-    bool known;
-    bool lacks_third; // a single wait's time-out, or whether a multiple wait is for all
-};
-
-static bool is_call(const struct frame *frame, const char *name)
-{
-    return frame->function &&
-           (string_starts(frame->function, "Nt") || string_starts(frame->function, "Zw")) &&
-           string_equal(frame->function + 2, name);
-}
-
-static struct arguments read_arguments(struct triage *triage, const struct thread *thread,
-                                       size_t frame)
-{
-    struct target *target = triage->target;
-    struct arguments out = {.known = true};
-    struct registers registers = thread->registers;
-    const uint64_t *value = registers.value;
-    if (target->cpu == CPU_AARCH64) {
-        memcpy(out.values, value, sizeof out.values);
-    } else if (target->cpu == CPU_X86_64) {
-        // Windows puts the first argument back in rcx, and does not keep r8. Where rcx still
-        // holds the return address, the registers are as the stub left them.
-        out.lacks_third = value[X64_RCX] != value[X64_RIP];
-        out.values[0] = value[out.lacks_third ? X64_RCX : X64_R10];
-        out.values[1] = value[X64_RDX];
-        out.values[2] = value[X64_R8];
-        out.known = target_read_pointer(target, value[X64_RSP] + 40, &out.values[4]);
-    } else {
-        out.known =
-            unwind_frame_registers(triage->unwinder, &thread->registers, frame, &registers, NULL);
-        for (size_t i = 0; i < ARGUMENT_COUNT && out.known; i++)
-            out.known = target_read_pointer(target, value[X86_ESP] + 4 + 4 * i, &out.values[i]);
-    }
-    return out;
-}
 
 // WaitForSingleObjectEx may repeat the call, so a register that it preserves points to the
 // time-out in its frame, which is negative for being relative.
@@ -93,7 +49,7 @@ static bool describe(struct target *target, const struct thread *waiter, uint64_
 }
 
 static bool resolve_multiple(struct target *target, const struct thread *waiter,
-                             const struct arguments *arguments, struct lock_wait *out)
+                             const struct call_arguments *arguments, struct lock_wait *out)
 {
     uint32_t count = (uint32_t)arguments->values[0];
     // A wait for any of several depends on no one thread.
@@ -118,17 +74,15 @@ static bool resolve(struct triage *triage, const struct triaged_thread *thread,
     if (!windows_is_in_system_wait(target, thread) ||
         windows_find_section_frame(&thread->stack, &frame))
         return false;
-    const struct frame *frames = thread->stack.frames;
-    frame = thread->stack.count > 1 && frames->function && string_starts(frames->function, "Ki");
-    bool is_single = is_call(&frames[frame], "WaitForSingleObject");
-    if (!is_single && !is_call(&frames[frame], "WaitForMultipleObjects"))
+    bool is_single = windows_is_in_call(&thread->stack, "WaitForSingleObject");
+    if (!is_single && !windows_is_in_call(&thread->stack, "WaitForMultipleObjects"))
         return false;
     if (!target->windows->has_handles) {
         target_note(target, "the dump has no handle data, so waits for threads and mutexes are "
                             "not followed: take it with MiniDumpWithHandleData (procdump -ma)");
         return false;
     }
-    struct arguments arguments = read_arguments(triage, thread->thread, frame);
+    struct call_arguments arguments = windows_call_arguments(triage, thread);
     if (!arguments.known)
         return false;
     if (!is_single)

@@ -104,6 +104,35 @@ static bool choose_section(const struct search *search, struct section *out)
     return counts[best] == 1;
 }
 
+// Where the entering function is not exported, or jumped to one that is not, no frame names it.
+// The proof is then that the call sleeps on the section's own state or event.
+static bool find_unnamed_wait(struct search *search, struct triage *triage,
+                              const struct triaged_thread *thread, struct section *out)
+{
+    size_t count = windows_count_ntdll_frames(&thread->stack);
+    bool on_event = windows_is_in_call(&thread->stack, "WaitForSingleObject");
+    if (count < 2 || thread->stack.frames[count - 1].function ||
+        (!on_event && !windows_is_in_call(&thread->stack, "WaitForAlertByThreadId")))
+        return false;
+    struct call_arguments arguments = windows_call_arguments(triage, thread);
+    uint64_t object = arguments.values[0];
+    if (!arguments.known || !object)
+        return false;
+    if (!on_event)
+        return read_contended(search, object - search->word, out);
+    gather_values(search, triage, thread->thread, count - 1);
+    vec_each (value, &search->values)
+        if (read_contended(search, *value, out) && out->event == object)
+            return true;
+    return false;
+}
+
+static void search_deinit(struct search *search)
+{
+    vec_deinit(&search->values);
+    map_deinit(&search->counts);
+}
+
 static uint64_t loader_lock_address(struct target *target, const struct thread *thread)
 {
     bool is_32_bit = target->cpu == CPU_X86;
@@ -149,18 +178,19 @@ static bool resolve(struct triage *triage, const struct triaged_thread *thread,
     size_t frame;
     if (!windows_is_in_system_wait(target, thread))
         return false;
-    if (!windows_find_section_frame(&thread->stack, &frame))
-        return windows_find_frame(&thread->stack, loader, &frame) &&
-               resolve_loader_queue(target, thread->thread, &out->wait);
+    DEFER(search_deinit)
     struct search search = {.target = target,
                             .word = cpu_info(target->cpu)->pointer_size,
                             .waiter = thread->thread->id};
     struct section section = {0};
-    gather_values(&search, triage, thread->thread, frame);
-    if (!choose_section(&search, &section))
-        note_missing_memory(target);
-    vec_deinit(&search.values);
-    map_deinit(&search.counts);
+    if (windows_find_section_frame(&thread->stack, &frame)) {
+        gather_values(&search, triage, thread->thread, frame);
+        if (!choose_section(&search, &section))
+            note_missing_memory(target);
+    } else if (!find_unnamed_wait(&search, triage, thread, &section)) {
+        return windows_find_frame(&thread->stack, loader, &frame) &&
+               resolve_loader_queue(target, thread->thread, &out->wait);
+    }
     out->wait.kind = WAIT_CRITICAL_SECTION;
     out->wait.address = section.address;
     out->wait.owner_id = section.owner;

@@ -1,6 +1,7 @@
 // Steps through 32-bit x86 code by the frame data of its PDB or .sym file.
-// Code without any is left to the walk along EBP.
+// Code without any, system calls aside, is left to the walk along EBP.
 #include "symbols/pe_module.h"
+#include "target/windows.h"
 #include "unwind/postfix.h"
 #include "unwind/saved.h"
 
@@ -111,17 +112,55 @@ static bool finish_epilogue(struct symbols *symbols, const struct registers *cal
     return true;
 }
 
+// The stubs that make system calls keep no frame, so the walk along EBP would skip their callers.
+// On 32-bit Windows there are two, one above the other.
+static bool leave_stub(struct symbols *symbols, const struct walk_frame *callee,
+                       struct walk_frame *caller)
+{
+    struct target *target = symbols_target(symbols);
+    const struct registers *registers = &callee->registers;
+    uint64_t pc = registers->value[X86_EIP], sp = registers->value[X86_ESP], back;
+    bool is_old = callee->interrupted && windows_is_in_old_wow64_call(target, registers);
+    if (is_old) {
+        pc += 3; // add esp, 4
+        sp += 4;
+    }
+    uint8_t code[3];
+    bool has_code = symbols_read(symbols, pc, code, sizeof code) == sizeof code;
+    bool is_exact = callee->interrupted || (registers_known(registers, PUSHED_ARGUMENTS) &&
+                                            !registers->value[PUSHED_ARGUMENTS]);
+    bool returns = has_code ? is_exact && (code[0] == 0xc2 || code[0] == 0xc3)
+                            : callee->interrupted && windows_is_in_system_call(target, registers);
+    if (!returns || !target_read_pointer(target, sp, &back) ||
+        !could_be_return_address(symbols, back))
+        return false;
+    caller->registers = *registers;
+    caller->registers.known &= saved_mask(target);
+    registers_set(&caller->registers, X86_EIP, back);
+    registers_set(&caller->registers, X86_ESP, sp + 4);
+    if (has_code)
+        registers_set(&caller->registers, PUSHED_ARGUMENTS,
+                      code[0] == 0xc2 ? (uint64_t)code[2] << 8 | code[1] : 0);
+    else if (!is_old)
+        caller->trust = TRUST_SCAN;
+    return true;
+}
+
 static enum step_result step(void *state, const struct module *module, uint64_t address,
                              const struct walk_frame *callee, struct walk_frame *caller)
 {
     uint32_t offset;
     const struct frame_data *data = pe_module_frame_data(state, module, address, &offset);
-    if (data && callee->interrupted &&
-        finish_epilogue(state, &callee->registers, &caller->registers)) {
+    if (!data)
+        return leave_stub(state, callee, caller) ? STEP_CALLER : STEP_UNKNOWN;
+    if (callee->interrupted &&
+        (windows_is_in_old_wow64_call(symbols_target(state), &callee->registers)
+             ? leave_stub(state, callee, caller)
+             : finish_epilogue(state, &callee->registers, &caller->registers))) {
         registers_set(&caller->registers, PUSHED_ARGUMENTS, data->parameters);
         return STEP_CALLER;
     }
-    return data ? run(state, data, offset, callee, caller) : STEP_UNKNOWN;
+    return run(state, data, offset, callee, caller);
 }
 
 static void *create(struct symbols *symbols)

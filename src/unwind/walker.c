@@ -127,6 +127,8 @@ static bool is_entry_point(struct walker *walker, const struct walk_frame *frame
         "runtime.clone",
         "RtlUserThreadStart",
         "_RtlUserThreadStart",
+        "BaseThreadStart",
+        "BaseProcessStart",
         "ret_from_fork",
     };
     // _start without its name: the return address of the first call that the program makes.

@@ -1,5 +1,6 @@
 """What a dump says of its process, and what becomes of a damaged one."""
 
+import copy
 import random
 import struct
 
@@ -49,6 +50,27 @@ def test_exceptions_are_put_in_words(dump, tmp_path, code, parameters, words, ad
     report = report_of(dump, tmp_path)
     assert words in report["findings"][0]["summary"] and report["findings"][0]["threads"] == [4]
     assert report["crash"]["address"] == address
+
+
+@pytest.mark.parametrize("cpu", windows.TRIPLES)
+def test_a_cpp_exception_names_its_type(build, tmp_path, cpu):
+    image = build("inlines.cc", cpu)
+    (throw,) = [address for name, address in image.publics().items() if "_TI1" in name]
+    thread = windows.Thread(4, {"pc": image.functions()["start"], "sp": 0x10000}, bytes(64))
+    exception = 0xE06D7363, [0x19930520, 0x10000, throw, image.base][: 3 if cpu == "x86" else 4]
+    dump = windows.Dump(cpu, [image], [thread], full=True, exception=exception)
+    assert report_of(dump, tmp_path)["crash"]["reason"].endswith("of type bank::Overdrawn")
+
+
+def test_breakpads_own_thread_is_pointed_out(dump, tmp_path):
+    dump.streams[0x47670001] = struct.pack("<3I", 3, 8, 4)
+    assert any("thread 8 is Breakpad's" in note for note in report_of(dump, tmp_path)["notes"])
+
+
+def test_a_module_with_no_pdb_asks_for_its_image(dump, tmp_path):
+    dump.images = [copy.copy(dump.images[0])]
+    dump.images[0].codeview = b""
+    assert any("shapes.exe has no names" in note for note in report_of(dump, tmp_path)["notes"])
 
 
 def test_a_requested_dump_is_no_crash(dump, tmp_path):

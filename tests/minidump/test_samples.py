@@ -66,3 +66,16 @@ def test_names_and_threads_asleep_without_symbols():
         "sleep thread": "waiting",
         "overflow thread": "crashed",
     }
+
+
+def test_a_32_bit_wait_keeps_its_caller():
+    sleeper = next(t for t in report_of("thread_name_list")["threads"] if t["id"] == 8820)
+    assert [frame["offset"] for frame in sleeper["frames"][:3]] == [
+        "0x709cc",
+        "0x11394b",
+        "0x1138ef",
+    ]
+
+
+def test_a_scan_knows_the_end_of_a_stack():
+    assert leading_thread(report_of("sigsegv"))["stack_end"] == "complete"

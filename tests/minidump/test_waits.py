@@ -1,11 +1,12 @@
 """Wait chains in composed dumps, whose locks and handles are laid out as Windows has them."""
 
+import copy
 import re
 import struct
 
 import pytest
 
-from support import hindcast_json, windows
+from support import hindcast, hindcast_json, windows
 
 LOCKS, TEBS, PEB = 0x500000, 0x600000, 0x700000
 
@@ -31,9 +32,11 @@ class Process:
         self.dump.threads.append(windows.Thread(id, registers, stack, teb=TEBS + (id << 13)))
         return self.dump.threads[-1]
 
-    def section(self, address, owner, state=-6):
+    def section(self, address, owner, state=-6, event=0):
         debug = self.words(2 ** (8 * struct.calcsize(self.word)) - 1)
-        self.dump.memory[address] = debug + struct.pack("<ii", state, 1) + self.words(owner, 0, 0)
+        self.dump.memory[address] = (
+            debug + struct.pack("<ii", state, 1) + self.words(owner, event, 0)
+        )
 
     def enters(self, id, address, **registers):
         field = address + struct.calcsize(self.word)
@@ -80,6 +83,66 @@ def test_a_section_in_a_saved_register_is_not_mistaken(process, tmp_path):
     process.enters(16, LOCKS + 256, si=LOCKS, x20=LOCKS)
     assert process.report(tmp_path)[16]["owner"] == 24
     assert process.kinds == ["orphaned-lock"]
+
+
+@pytest.mark.parametrize("call", ["NtWaitForSingleObject", "NtWaitForAlertByThreadId"])
+def test_a_section_is_found_when_no_export_names_the_entering_function(process, tmp_path, call):
+    word = struct.calcsize(process.word)
+    process.section(LOCKS, owner=24, event=0x40)
+    caller, own, other = "sleep_on_event", 0x40, 0x44
+    if "Alert" in call:
+        caller, own, other = "sleep_on_state", LOCKS + word, LOCKS + 256
+    for id, argument in (16, own), (20, other):
+        process.thread(id, call, caller, [argument], bx=LOCKS, x19=LOCKS)
+    report = hindcast_json("why", process.dump.write(tmp_path / "hang.dmp"))
+    assert report["threads"][0]["frames"][1]["function"] is None
+    waits = [thread["waits_for"] for thread in report["threads"]]
+    assert waits[0]["owner"] == 24 and waits[1] is None
+
+
+@pytest.mark.parametrize("full", [True, False])
+@pytest.mark.parametrize("old", [True, False])
+def test_x86_keeps_the_caller_of_a_system_call_without_symbols(build, tmp_path, full, old):
+    process = Process(build("ntdll.c", "x86", "ntdll.dll"))
+    process.dump.full = full
+    stub = process.at["NtWaitForSingleObject"] + (0x15 if old else 0xC)
+    process.dump.images = [copy.copy(process.ntdll)]
+    code = process.dump.images[0].loaded = bytearray(process.ntdll.loaded)
+    at = stub - process.ntdll.base
+    code[at : at + 6] = (b"\x83\xc4\x04" * old + b"\xc2\x0c\x00").ljust(6, b"\x90")
+    thread = process.thread(16, "NtWaitForSingleObject", "LdrpDrainWorkQueue", bp=(16 << 20) + 64)
+    caller, outer = struct.unpack_from("<I", thread.stack)[0], process.returns[-1]
+    thread.registers["pc"] = stub
+    top = process.words(*[stub] * old, caller)
+    thread.stack = top.ljust(64, b"\0") + process.words(0, outer) + bytes(64)
+    (found,) = hindcast_json("why", process.dump.write(tmp_path / "hang.dmp"))["threads"]
+    assert [int(frame["address"], 16) for frame in found["frames"]] == [stub, caller, outer]
+    assert found["class"] != "running"
+
+
+def test_a_32_bit_process_on_windows_7_has_its_arguments_one_higher(build, tmp_path):
+    process = Process(build("ntdll.c", "x86", "ntdll.dll"))
+    thread = process.waits(16, 0x44)
+    thread.stack = process.words(thread.registers["pc"]) + thread.stack
+    process.waits(20, 0x40)
+    process.dump.handles = [(0x40, "Event", "", 0), (0x44, "Thread", "", 20)]
+    assert process.report(tmp_path)[16]["owner"] == 20
+
+
+def test_requests_for_symbols_do_not_crowd_out_the_missing_option(build, tmp_path):
+    process = Process(build("ntdll.c", "x64", "ntdll.dll"))
+    for index in range(8):
+        image = copy.copy(process.ntdll)
+        image.base += (index + 1) << 24
+        image.path, image.codeview = tmp_path / f"part{index}.dll", b""
+        process.dump.images.append(image)
+        registers = {"pc": image.base + 0x1000, "sp": (32 + index) << 20}
+        process.dump.threads.append(windows.Thread(100 + 4 * index, registers, bytes(64)))
+    process.dump.full = False
+    process.waits(16, 0x40)
+    path = process.dump.write(tmp_path / "hang.dmp")
+    text = hindcast("why", path, "--symbols", process.ntdll.path.parent).stdout
+    assert "more notes" in text and "MiniDumpWithHandleData" in text
 
 
 def test_an_event_or_a_free_mutex_has_no_owner(process, tmp_path):

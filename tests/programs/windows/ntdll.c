@@ -14,4 +14,16 @@ FUNCTION(NtWaitForWorkViaWorkerFactory, sink)
 FUNCTION(RtlEnterCriticalSection, NtWaitForAlertByThreadId())
 FUNCTION(LdrpDrainWorkQueue, NtWaitForSingleObject())
 FUNCTION(TppWorkerThread, NtWaitForWorkViaWorkerFactory())
+
+// Not exported, like the functions that RtlEnterCriticalSection jumps to in some versions.
+__attribute__((noinline)) int sleep_on_event(void)
+{
+    return NtWaitForSingleObject() + 2;
+}
+
+__attribute__((noinline)) int sleep_on_state(void)
+{
+    return NtWaitForAlertByThreadId() + 2;
+}
+
 FUNCTION(RtlUserThreadStart, NtWaitForSingleObject())
