@@ -31,10 +31,35 @@ static void escort_if_stopped(struct recorder *recorder)
     hold_escort(&recorder->hold);
 }
 
+static bool is_uninterruptible(const struct recorder *recorder, uint64_t tid)
+{
+    struct proc_stat stat;
+    return proc_read_stat(recorder->dir, (int64_t)tid, &stat) && stat.state == 'D';
+}
+
+// Threads leave together, so all would wait for one that is stuck on a disk. They had better run
+// on, recorded, until it is back.
+static bool awaits_stuck_thread(struct recorder *recorder)
+{
+    struct image *image = recorder->image;
+    if (image->shared->stop_wanted)
+        return false;
+    if (image->stuck_thread)
+        return is_uninterruptible(recorder, image->stuck_thread);
+    DEFER(vec_deinit) u64_vec tids = {0};
+    proc_list_threads(recorder->dir, &tids);
+    vec_each (tid, &tids)
+        if (tids.count > 1 && is_uninterruptible(recorder, *tid))
+            image->stuck_thread = *tid;
+    return image->stuck_thread;
+}
+
 void detach_hasten(struct recorder *recorder)
 {
     struct image *image = recorder->image;
     bool leaving = (recorder->end || image->leave_wanted) && image->started && !image->twin;
+    if (leaving && recorder->end && awaits_stuck_thread(recorder))
+        return;
     if (leaving)
         image->shared->stop_wanted = true;
     if (leaving || !image->started)
@@ -66,12 +91,10 @@ static bool await_leaving(struct recorder *recorder)
 }
 
 // The runtime notes the state of an unfinished call at the last moment.
-static void see_thread_out(struct recorder *recorder, struct tracee *thread, uint64_t block)
+static void adopt_wait(int memory, struct tracee *thread, uint64_t address)
 {
-    SCOPED(error_free)
-    struct error *err = tracee_see_out(thread, image_thread_blocks(recorder->image));
     struct thread_start left;
-    if (err || !fd_pread_all(recorder->image->memory, &left, sizeof left, block + THREAD_OFFSET))
+    if (!thread->stopped || !fd_pread_all(memory, &left, sizeof left, address))
         return;
     thread->start.waiting = left.waiting && left.cpu.pc == thread->regs.rip;
     thread->wait_began = left.waited_ns ? monotonic_ns() - left.waited_ns : 0;
@@ -82,17 +105,18 @@ static void see_threads_out(struct recorder *recorder, uint64_t asker)
 {
     struct held_process *hold = &recorder->hold;
     struct span blocks = image_thread_blocks(recorder->image);
-    for (int round = 0; round < 2; round++) {
-        vec_each (thread, &hold->threads) {
-            if (!round)
-                error_free(tracee_capture(thread));
-            if (!thread->stopped)
-                continue;
-            uint64_t sp = thread->regs.rsp, block = ALIGN_DOWN(sp, THREAD_BLOCK_SIZE);
-            if (sp >= blocks.start && sp < blocks.end && (round || block + THREAD_OFFSET == asker))
-                see_thread_out(recorder, thread, block);
-        }
+    DEFER(vec_deinit) u64_vec places = {0}; // of each one's struct thread_start
+    vec_each (thread, &hold->threads) {
+        error_free(tracee_capture(thread));
+        uint64_t sp = thread->regs.rsp;
+        bool inside = sp >= blocks.start && sp < blocks.end;
+        vec_push(&places, inside ? ALIGN_DOWN(sp, THREAD_BLOCK_SIZE) + THREAD_OFFSET : 0);
+        if (*vec_last(&places) == asker)
+            tracee_see_out(thread, 1, blocks);
     }
+    tracee_see_out(hold->threads.items, hold->threads.count, blocks);
+    for (size_t i = 0; i < places.count; i++)
+        adopt_wait(recorder->image->memory, &hold->threads.items[i], places.items[i]);
     size_t kept = 0;
     vec_each (thread, &hold->threads)
         if (thread->stopped)
@@ -117,6 +141,9 @@ static enum leftovers remove_after_lingering(struct recorder *recorder)
         usleep(LINGER_CHECK_US);
     }
     SCOPED(error_free) struct error *err = hold_capture(&recorder->hold);
+    if (!err)
+        err = inject_check_filters(recorder, recorder->hold.threads.items,
+                                   recorder->hold.threads.count);
     enum leftovers left = err ? LEFTOVERS_IN_USE : leftovers_remove(&recorder->hold);
     hold_release(&recorder->hold);
     return left;

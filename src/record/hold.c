@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/ptrace.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -50,6 +51,21 @@ static void *reap(void *argument)
 static void drop(struct held_process *hold, size_t index)
 {
     hold->threads.items[index] = hold->threads.items[--hold->threads.count];
+}
+
+void hold_hurry(struct held_process *hold)
+{
+    if (hold->is_hurried)
+        return;
+    hold->usual_priority = getpriority(PRIO_PROCESS, gettid());
+    hold->is_hurried = !setpriority(PRIO_PROCESS, gettid(), PRIO_MIN);
+}
+
+void hold_relax(struct held_process *hold)
+{
+    if (hold->is_hurried)
+        setpriority(PRIO_PROCESS, gettid(), hold->usual_priority);
+    hold->is_hurried = false;
 }
 
 // Says whether there were any.
@@ -149,6 +165,7 @@ void hold_forget(struct held_process *hold)
         futex_wake_all(&hold->reaping);
         pthread_join(hold->reaper, NULL);
     }
+    hold_relax(hold);
     vec_deinit(&hold->threads);
     map_deinit(&hold->seen);
     *hold = (struct held_process){.dir = hold->dir, .pid = hold->pid};
@@ -166,6 +183,7 @@ void hold_move(struct held_process *from, struct held_process *to)
 static struct error *stop_all(struct held_process *hold, uint64_t stuck_patience_ns)
 {
     bool found;
+    hold_hurry(hold);
     TRY(seize_new(hold, &found));
     do {
         TRY(await_stops(hold, stuck_patience_ns));

@@ -15,8 +15,13 @@ struct held_process {
     struct map seen; // thread ids
     pthread_t reaper;
     atomic_uint reaping;
+    bool is_hurried;
+    int usual_priority;
 };
 
+// Raises our priority where we may, until the threads are let go: they all wait for us.
+void hold_hurry(struct held_process *hold);
+void hold_relax(struct held_process *hold);
 // Stops every thread, without capturing it. On failure, they have all been let go.
 struct error *hold_stop(struct held_process *hold);
 // The same for a process that runs natively. It also captures the threads.

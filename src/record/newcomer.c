@@ -65,6 +65,7 @@ static enum tracee_event await_exec(struct tracee *thread, pid_t pid)
 static struct error *meet_at_exec(struct errand *errand, struct held_process *hold, bool *wanted)
 {
     struct newcomer *newcomer = &errand->newcomer;
+    hold_hurry(hold);
     report(errand, PROGRESS_SEIZING);
     struct error *err = tracee_seize(newcomer->pid);
     bool late = report(errand, PROGRESS_HELD) == PROGRESS_LATE;
@@ -93,7 +94,9 @@ static struct error *meet(struct errand *errand, struct held_process *hold, bool
     TRY(err);
     if (newcomer->arrival == ARRIVES_RUNNING)
         return attach_check(newcomer->pid);
-    TRY(tracee_see_out(hold->threads.items, newcomer->runtime_stacks));
+    tracee_see_out(hold->threads.items, 1, newcomer->runtime_stacks);
+    if (!hold->threads.items->stopped)
+        return error_new("it has ended");
     leftovers_remove(hold);
     return NULL;
 }
@@ -113,6 +116,7 @@ static struct error *record_newcomer(struct crew *crew, const struct newcomer *n
                                      struct held_process *hold)
 {
     DEFER(recorder_deinit) struct recorder recorder;
+    hold_relax(hold); // or the writer's thread would inherit the priority
     TRY(recorder_init(&recorder, crew, &(struct subject){hold->pid, .mode = newcomer->mode}));
     recorder.filters_are_known = newcomer->of_recorded_parent;
     recorder.ran_natively = newcomer->ran_natively;

@@ -26,7 +26,7 @@ struct image {
     struct translator *translator;
     struct dirty *dirty;
     bool started; // the runtime has taken the signals over
-    uint64_t kicked_at;
+    uint64_t kicked_at, stuck_thread;
     bool leave_wanted; // the interval is over, although the recording is not
     struct twin *twin; // while the first image is still being read from it
 };

@@ -180,6 +180,13 @@ struct error *tracee_capture(struct tracee *tracee)
     return NULL;
 }
 
+static void withhold_stop(struct tracee *tracee)
+{
+    tracee->stop_withheld |= tracee->signal == SIGSTOP;
+    if (tracee->signal == SIGSTOP)
+        tracee->signal = 0;
+}
+
 // Other signals are blocked, or have no handler yet, so passing them on runs nothing.
 static struct error *run_to(struct tracee *tracee, enum tracee_event wanted)
 {
@@ -190,9 +197,7 @@ static struct error *run_to(struct tracee *tracee, enum tracee_event wanted)
             return error_errno("cannot resume thread %d", tracee->tid);
         if ((event = tracee_look(tracee, true)) == TRACEE_GONE)
             return error_new("the process ended");
-        tracee->stop_withheld |= tracee->signal == SIGSTOP;
-        if (tracee->signal == SIGSTOP)
-            tracee->signal = 0;
+        withhold_stop(tracee);
     }
     return NULL;
 }
@@ -202,16 +207,32 @@ static struct error *run_to_syscall_stop(struct tracee *tracee)
     return run_to(tracee, TRACEE_AT_CALL);
 }
 
-// It returns through a signal frame, which marks the thread as in no call.
-struct error *tracee_see_out(struct tracee *tracee, struct span runtime_stacks)
+static bool is_on(const struct tracee *tracee, struct span stacks)
 {
     struct user_regs_struct regs;
+    return tracee->stopped && !ptrace(PTRACE_GETREGS, tracee->tid, 0, &regs) &&
+           regs.rsp >= stacks.start && regs.rsp < stacks.end;
+}
+
+// They go in step, because a stop costs mostly the wait for a processor.
+void tracee_see_out(struct tracee *threads, size_t count, struct span runtime_stacks)
+{
+    DEFER(vec_deinit) VEC(struct tracee *) moving = {0};
     do {
-        TRY(run_to_syscall_stop(tracee));
-        if (ptrace(PTRACE_GETREGS, tracee->tid, 0, &regs))
-            return error_errno("cannot read thread %d", tracee->tid);
-    } while (regs.rsp >= runtime_stacks.start && regs.rsp < runtime_stacks.end);
-    return tracee_capture(tracee);
+        moving.count = 0;
+        for (struct tracee *thread = threads; thread < threads + count; thread++) {
+            if (!is_on(thread, runtime_stacks))
+                continue;
+            tracee_continue(thread, true);
+            vec_push(&moving, thread);
+        }
+        vec_each (thread, &moving)
+            if (tracee_look(*thread, true) == TRACEE_SIGNALLED)
+                withhold_stop(*thread);
+    } while (moving.count);
+    for (struct tracee *thread = threads; thread < threads + count; thread++)
+        if (thread->stopped)
+            error_free(tracee_capture(thread));
 }
 
 struct error *tracee_finish_exec(struct tracee *tracee)

@@ -40,9 +40,9 @@ bool tracee_read(const struct tracee *tracee, uint64_t address, void *out, size_
 struct error *tracee_capture(struct tracee *tracee);
 // Takes a thread from the stop inside a successful exec to the new program's first instruction.
 struct error *tracee_finish_exec(struct tracee *tracee);
-// Runs a thread that is leaving the runtime until it is back in its own state, and captures that.
-// `runtime_stacks` are the thread blocks.
-struct error *tracee_see_out(struct tracee *tracee, struct span runtime_stacks);
+// Runs threads that are leaving the runtime until each is back in its own state, and captures that.
+// None may wait for another. One that exits instead is no longer `stopped`.
+void tracee_see_out(struct tracee *threads, size_t count, struct span runtime_stacks);
 void tracee_release(struct tracee *tracee);                        // as it was
 void tracee_send(struct tracee *tracee, uint64_t pc, uint64_t sp); // with its signals blocked
 void tracee_detach(struct tracee *tracee);

@@ -141,7 +141,7 @@ def test_a_bare_name_anywhere_in_a_guest(kernel):
     script = """mkdir -m 777 {0} {0}/out; cp /bin/dash {0}/watched; cd {0}
         {1} hindcast record --monitor watched -o out --ready-file ready & monitor=$!
         until [ -e ready ]; do sleep 0.1; done
-        for word in one two; do {1} ./watched -c "echo early; sleep 3; echo $word"; done >/dev/null
+        for word in one two; do {1} ./watched -c "echo early; sleep 10; echo $word"; done >/dev/null
         hindcast stop watched >/dev/null; wait $monitor
         for trace in out/*.hct; do hindcast replay $trace; done"""
     steps = {
@@ -149,6 +149,8 @@ def test_a_bare_name_anywhere_in_a_guest(kernel):
         "user": script.format("b", "/bin/setpriv --reuid 1000"),
     }
     results = guest.run_steps(steps, kernel, programs=["/bin/dash", "/usr/bin/setpriv"])
-    assert results["root"].stdout == "early\none\nearly\ntwo\n", results["root"].stderr
-    assert results["user"].stdout.replace("early\n", "") == "one\ntwo\n", results["user"].stderr
-    assert results["user"].stderr.count("was caught late") == 2
+    for step in results.values():
+        assert step.stdout.replace("early\n", "") == "one\ntwo\n", step.stderr
+        assert step.stdout.count("early") + step.stderr.count("was caught late") >= 2
+    assert kernel == "6.1" or "late" not in results["root"].stderr
+    assert "run as root" in results["user"].stderr

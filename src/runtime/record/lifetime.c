@@ -84,6 +84,10 @@ bool rseq_put_off(struct thread *t, const struct call *call)
 {
     static const int32_t no_processor[] = {0, -1};
     const uint64_t *args = call->args;
+    if (!rseq_offset) { // no thread has one yet, so nothing relies on it
+        call_finish(t, call, -ENOSYS);
+        return true;
+    }
     if (t->start.rseq_address || (uint32_t)args[2] || args[0] - t->cpu.fs_base != rseq_offset)
         return false;
     t->start.rseq_address = args[0];
@@ -201,8 +205,8 @@ void thread_attached(struct thread *t)
     }
     await_phase(PHASE_PREPARED);
     vectors_save(&xsave_layout, &t->vectors);
-    arrived++;
-    futex_wake_all(&arrived);
+    if (++arrived == SHARED->thread_count)
+        futex_wake_all(&arrived);
     if (t->slot == 0)
         take_over_process(prepared);
     if (await_phase(PHASE_RECORDING) == PHASE_NATIVE)
