@@ -11,7 +11,8 @@
 #include "unwind/unwind.h"
 
 enum {
-    MOST_FRAMES = 4096
+    MOST_FRAMES = 4096,
+    MOST_CALLS = 256,
 };
 
 struct view {
@@ -115,8 +116,17 @@ static bool is_active(const struct target *view, const struct activity *activity
     return false;
 }
 
+static void remember(struct activity *activity, const struct machine_frame *caller)
+{
+    vec_each (call, &activity->calls)
+        if (call->return_address == caller->pc && call->sp == caller->sp)
+            return;
+    if (activity->calls.count < MOST_CALLS)
+        vec_push(&activity->calls, (struct entering_call){caller->pc, caller->sp});
+}
+
 bool process_view_shows(int dir, const struct cpu_state *threads, size_t count,
-                        const struct activity *activity)
+                        struct activity *activity)
 {
     SCOPED(target_destroy) struct target *view = process_view_create(dir);
     SCOPED(symbols_destroy)
@@ -128,9 +138,13 @@ bool process_view_shows(int dir, const struct cpu_state *threads, size_t count,
         size_t depth = unwind_machine_frames(unwinder, &registers, frames, MOST_FRAMES);
         if (depth == MOST_FRAMES)
             return true;
-        for (size_t at = 0; at < depth; at++)
-            if (is_active(view, activity, &frames[at], at ? &frames[at - 1] : NULL))
-                return true;
+        for (size_t at = depth; at-- > 0;) {
+            if (!is_active(view, activity, &frames[at], at ? &frames[at - 1] : NULL))
+                continue;
+            if (at + 1 < depth && is_active(view, activity, &frames[at], NULL))
+                remember(activity, &frames[at + 1]);
+            return true;
+        }
     }
     return false;
 }

@@ -19,5 +19,6 @@ struct activity {
     VEC(struct entering_call) calls;
 };
 
+// Adds to `calls` the one that it finds.
 bool process_view_shows(int dir, const struct cpu_state *threads, size_t count,
-                        const struct activity *activity);
+                        struct activity *activity);

@@ -6,6 +6,7 @@ void plugin_greet(int whole, double part)
     printf("plugin %.1f\n", whole + part);
 }
 
+// With optimisation, its last call is a tail call, which counts as the module's too.
 void plugin_call(void (*back)(void))
 {
     back();
