@@ -203,6 +203,9 @@ struct error *trace_adopt(struct mapped_file *file, const char *path, struct tra
     if (trace->ring_limit)
         return open_ring(path, out);
     trace->cut_off = !trace_fact(trace, "end");
+    if (!trace->records.count && !trace->cut_off)
+        return error_remedy(error_new("nothing was recorded: %s", trace_fact(trace, "end")),
+                            "see the log beside it; with --manual or --module, no interval began");
     if (trace->records.count < 2 || trace->records.items[0].type != CHUNK_IMAGE)
         return error_remedy(error_new("the trace was cut off before the program's first state"),
                             "record again, or copy the file again if the copy was interrupted");

@@ -195,8 +195,9 @@ static void note_entry(struct recorder *recorder)
     uint64_t now = intervals->entered_at = monotonic_ns();
     bool came_back_soon =
         intervals->count++ && now - intervals->left_at < WORTHWHILE_GAP * intervals->entry_ns;
-    intervals->stay_ns = came_back_soon ? MIN(4 * intervals->stay_ns, MOST_STAY_NS)
-                                        : MAX(intervals->stay_ns / 4, LEAST_STAY_NS);
+    intervals->stay_ns = came_back_soon
+                             ? MIN(2 * intervals->stay_ns + intervals->entry_ns / 4, MOST_STAY_NS)
+                             : MAX(intervals->stay_ns / 4, LEAST_STAY_NS);
     intervals->census_at = 0;
 }
 

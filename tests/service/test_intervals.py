@@ -1,6 +1,8 @@
 """--manual and --module: native between intervals, and one trace across the gaps."""
 
+import random
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -174,7 +176,22 @@ def test_a_killed_recorder_leaves_nothing_that_waits(spawn, trace, flags, succes
         assert replayed(trace).count("plugin 7.5") == 2
 
 
+@pytest.mark.parametrize("rounds", [4, pytest.param(100, marks=pytest.mark.full)])
+def test_killing_the_recorder_as_intervals_come_and_go(spawn, trace, rounds):
+    process = start_natively(spawn)
+    for number in range(rounds):
+        flags = ["--manual"] if number % 2 else ["--module", "plugin"]
+        recorder = start_recorder(spawn, trace, *flags, "--attach", process.pid)
+        killer = threading.Timer(random.uniform(0, 0.2), recorder.kill)
+        killer.start()
+        while recorder.poll() is None:
+            said = converse(process, "start", "greet", "stop", "unload")
+            assert said[1:] == ["plugin 7.5", "stopped", "unloaded 0"]
+        killer.join()
+        recorder.communicate()
+
+
 def test_a_module_that_never_comes_is_reported(trace):
     messages = hindcast("record", "--module", "libnone", "-o", trace, "true").stderr
     assert "no module called libnone" in messages and "the trace is empty" in messages
-    assert "remedy" in hindcast("replay", trace, status=None).stderr
+    assert "nothing was recorded" in hindcast("replay", trace, status=None).stderr
