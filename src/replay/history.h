@@ -39,8 +39,8 @@ struct history_signal {
 
 // A stretch that starts from nothing: at the beginning, after an exec, after a gap.
 struct history_image {
-    size_t chunk;
     uint64_t first, end; // it has the sequences before `end`; the last image has that one too
+    size_t chunk;
     uint64_t home;
 };
 

@@ -218,7 +218,7 @@ static struct error *read_chunk(struct reader *reader, size_t index, const struc
         if (begins_image) {
             clock = vec_last(&history->chunks)->sequence = reader->state->clock;
             vec_push(&history->images,
-                     (struct history_image){index, clock, clock, reader->state->home});
+                     (struct history_image){clock, clock, index, reader->state->home});
             reader->in_image = true;
         }
     }
