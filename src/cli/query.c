@@ -21,6 +21,7 @@ static struct error *write_json(struct request *request, struct query *query,
                                 const struct query_result *result)
 {
     struct json json = json_begin_document(request->output.text.stream);
+    json_string(&json, "expression", request->expression);
     struct error *err = query_json(&json, query, result, &request->view);
     json_strings(&json, "notes", query_notes(query));
     json_string(&json, "error", err ? err->message : NULL);

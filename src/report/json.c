@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/strings.h"
+#include "report/text.h"
 
 static void write_quoted(FILE *stream, const char *text)
 {
@@ -15,7 +16,7 @@ static void write_quoted(FILE *stream, const char *text)
         if (!length) {
             fputs_unlocked("\\ufffd", stream);
             length = 1;
-        } else if (code < 0x20 || (code >= 0x7f && code < 0xa0)) {
+        } else if (code < 0x20 || (code >= 0x7f && text_is_control(code))) {
             fprintf(stream, "\\u%04x", code);
         } else {
             if (code == '"' || code == '\\')

@@ -16,7 +16,10 @@ def start_awkward(spawn, *args, binary=None, launcher=(), **options):
 
 def thread_states(pid):
     """The state letter of each thread, by name."""
-    stats = [(task / "stat").read_text() for task in Path(f"/proc/{pid}/task").iterdir()]
+    stats = [
+        (task / "stat").read_text(errors="backslashreplace")
+        for task in Path(f"/proc/{pid}/task").iterdir()
+    ]
     return {s[s.index("(") + 1 : s.rindex(")")]: s[s.rindex(")") + 2] for s in stats}
 
 

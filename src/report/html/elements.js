@@ -5,7 +5,10 @@ const CONTROLS = /[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 
 /** @param {string | number} text @returns {string} with characters that hide or reorder spelled out */
 function visible(text) {
-  return String(text).replace(CONTROLS, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
+  return String(text).replace(
+    CONTROLS,
+    (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`,
+  );
 }
 
 /** @param {Element} node @param {Object} attributes @param {Array} children @returns {Element} */
@@ -21,10 +24,12 @@ function fill(node, attributes, children) {
   return node;
 }
 
-const html = (tag, attributes, ...children) => fill(document.createElement(tag), attributes, children);
+const html = (tag, attributes, ...children) =>
+  fill(document.createElement(tag), attributes, children);
 const svg = (tag, attributes, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
-const section = (id, title, ...children) => html("section", { id }, html("h2", {}, title), children);
+const section = (id, title, ...children) =>
+  html("section", { id }, html("h2", {}, title), children);
 const quiet = (...children) => html("span", { class: "quiet" }, children);
 const clip = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 
@@ -70,7 +75,9 @@ function frameList(frames, sought = "") {
       frameName(frame),
       frame.file && ` at ${frameSource(frame)}`,
       frame.inlined && quiet(" (inlined)"),
-      frame.stale ? quiet(" (probably returned)") : frame.trust === "scan" && quiet(" (found by scan)"),
+      frame.stale
+        ? quiet(" (probably returned)")
+        : frame.trust === "scan" && quiet(" (found by scan)"),
     ),
   );
   return html("ol", { class: "frames", start: 0 }, items);
@@ -79,7 +86,8 @@ function frameList(frames, sought = "") {
 /** A fold whose content is made when it first opens. @param {function} content @returns {Element} */
 function fold(summary, content, open = false) {
   const details = html("details", { open: open ? "" : null }, html("summary", {}, summary));
-  const make = () => details.open && details.children.length === 1 && fill(details, {}, [content()]);
+  const make = () =>
+    details.open && details.children.length === 1 && fill(details, {}, [content()]);
   details.addEventListener("toggle", make);
   make();
   return details;
@@ -101,7 +109,12 @@ function paged(parent, items, draw, first) {
 /** @param {function(string)} changed gets the text in lower case @returns {Element} */
 function searchBox(label, changed) {
   const input = (event) => changed(event.target.value.trim().toLowerCase());
-  return html("input", { type: "search", placeholder: `${label} ( / )`, "aria-label": label, input });
+  return html("input", {
+    type: "search",
+    placeholder: `${label} ( / )`,
+    "aria-label": label,
+    input,
+  });
 }
 
 /**
@@ -112,28 +125,44 @@ function searchBox(label, changed) {
  */
 function table(rows, columns) {
   const PAGE = 25;
-  const kinds = columns.map(([, value]) => (rows.some((row) => typeof value(row) === "number") ? "number" : null));
+  const kinds = columns.map(([, value]) =>
+    rows.some((row) => typeof value(row) === "number") ? "number" : null,
+  );
   const body = html("tbody", {});
   const footer = html("p", {});
   let sorted = rows;
   let sought = "";
   const cells = (row) =>
-    columns.map(([, value, show = (x) => x], i) => html("td", { class: kinds[i] }, value(row) != null && show(value(row))));
-  const matches = (row) => columns.some(([, value]) => String(value(row)).toLowerCase().includes(sought));
+    columns.map(([, value, show = (x) => x], i) =>
+      html("td", { class: kinds[i] }, value(row) != null && show(value(row))),
+    );
+  const matches = (row) =>
+    columns.some(([, value]) => String(value(row)).toLowerCase().includes(sought));
   function draw() {
     body.replaceChildren();
-    footer.replaceChildren(paged(body, sought ? sorted.filter(matches) : sorted, (row) => html("tr", {}, cells(row)), PAGE));
+    footer.replaceChildren(
+      paged(
+        body,
+        sought ? sorted.filter(matches) : sorted,
+        (row) => html("tr", {}, cells(row)),
+        PAGE,
+      ),
+    );
   }
   function sortBy(i) {
     const was = heads[i].getAttribute("aria-sort");
     const down = was ? was === "ascending" : Boolean(kinds[i]);
     const value = columns[i][1];
-    sorted = [...rows].sort((a, b) => ((value(a) > value(b)) - (value(a) < value(b))) * (down ? -1 : 1));
+    sorted = [...rows].sort(
+      (a, b) => ((value(a) > value(b)) - (value(a) < value(b))) * (down ? -1 : 1),
+    );
     heads.forEach((head) => head.removeAttribute("aria-sort"));
     heads[i].setAttribute("aria-sort", down ? "descending" : "ascending");
     draw();
   }
-  const heads = columns.map(([title], i) => html("th", { class: kinds[i] }, html("button", { click: () => sortBy(i) }, title)));
+  const heads = columns.map(([title], i) =>
+    html("th", { class: kinds[i] }, html("button", { click: () => sortBy(i) }, title)),
+  );
   draw();
   return html(
     "div",
@@ -146,6 +175,8 @@ function table(rows, columns) {
 
 /** @param {Array<[string, *]>} pairs @returns {Element} */
 function facts(pairs) {
-  const rows = pairs.map(([name, value]) => value != null && html("tr", {}, html("th", {}, name), html("td", {}, value)));
+  const rows = pairs.map(
+    ([name, value]) => value != null && html("tr", {}, html("th", {}, name), html("td", {}, value)),
+  );
   return html("table", {}, rows);
 }

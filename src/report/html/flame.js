@@ -10,7 +10,13 @@ function mergeSamples(samples, name) {
     root.weight += weight;
     for (const name of names) {
       if (!node.children.has(name))
-        node.children.set(name, { name, weight: 0, depth: node.depth + 1, parent: node, children: new Map() });
+        node.children.set(name, {
+          name,
+          weight: 0,
+          depth: node.depth + 1,
+          parent: node,
+          children: new Map(),
+        });
       node = node.children.get(name);
       node.weight += weight;
     }
@@ -26,11 +32,22 @@ const outermostFirst = (frames) => frames.map(frameName).reverse();
  * @returns {Element}
  */
 function flameGraph(samples, title, unit, sought = "") {
-  const ROW = 20, NARROWEST = 0.003, DEEPEST = 200;
+  const ROW = 20,
+    NARROWEST = 0.003,
+    DEEPEST = 200;
   const root = mergeSamples(samples, title);
-  const area = html("div", { class: "flame", role: "group", "aria-label": `Flame graph of ${title}` });
-  const status = html("p", { class: "status" }, "Click or Enter zooms in, Escape zooms out, arrow keys move.");
-  const describe = (node) => `${node.name}: ${unit(node.weight)} (${((100 * node.weight) / root.weight).toFixed(1)}%)`;
+  const area = html("div", {
+    class: "flame",
+    role: "group",
+    "aria-label": `Flame graph of ${title}`,
+  });
+  const status = html(
+    "p",
+    { class: "status" },
+    "Click or Enter zooms in, Escape zooms out, arrow keys move.",
+  );
+  const describe = (node) =>
+    `${node.name}: ${unit(node.weight)} (${((100 * node.weight) / root.weight).toFixed(1)}%)`;
   let rows;
 
   function focus(node) {
@@ -102,8 +119,12 @@ function flameGraph(samples, title, unit, sought = "") {
 function searchableFlameGraph(samples, title, unit) {
   const holder = html("div", {}, flameGraph(samples, title, unit));
   const box = searchBox("Search the stacks", (sought) => {
-    const found = samples.filter(({ names }) => names.some((name) => name.toLowerCase().includes(sought)));
-    holder.replaceChildren(found.length ? flameGraph(found, title, unit, sought) : quiet("No stack matches."));
+    const found = samples.filter(({ names }) =>
+      names.some((name) => name.toLowerCase().includes(sought)),
+    );
+    holder.replaceChildren(
+      found.length ? flameGraph(found, title, unit, sought) : quiet("No stack matches."),
+    );
   });
   return html("div", {}, box, holder);
 }

@@ -6,13 +6,24 @@ function locksView({ locks }) {
   function flame(side, title, total) {
     const samples = locks.flatMap((lock) => {
       const stacks = lock[side].map((party) => ({
-        names: [name(lock), ...outermostFirst(party.frames), ...(party.inferred ? ["(inferred holder)"] : [])],
+        names: [
+          name(lock),
+          ...outermostFirst(party.frames),
+          ...(party.inferred ? ["(inferred holder)"] : []),
+        ],
         weight: party.ns,
       }));
-      const unlisted = stacks.length ? total(lock) - stacks.reduce((sum, stack) => sum + stack.weight, 0) : 0;
-      return unlisted > 0 ? [...stacks, { names: [name(lock), "(other stacks)"], weight: unlisted }] : stacks;
+      const unlisted = stacks.length
+        ? total(lock) - stacks.reduce((sum, stack) => sum + stack.weight, 0)
+        : 0;
+      return unlisted > 0
+        ? [...stacks, { names: [name(lock), "(other stacks)"], weight: unlisted }]
+        : stacks;
     });
-    return samples.length > 0 && section(side, title, searchableFlameGraph(samples, "all listed locks", duration));
+    return (
+      samples.length > 0 &&
+      section(side, title, searchableFlameGraph(samples, "all listed locks", duration))
+    );
   }
   const columns = [
     ["Lock", name],

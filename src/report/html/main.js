@@ -2,20 +2,34 @@
 
 const VIEWS = {
   findings: threadsView,
-  verdict: leakView,
+  conditions: leakView,
+  verdict: unreleasedView,
   locks: locksView,
   collections: collectionsView,
   generations: heapView,
   total: heapDiffView,
   first_position: recordingView,
-  result: ({ result }) => typeof result !== "string" && typeof result !== "number" && section("result", "Result", valueView(result)),
+  result: ({ result }) =>
+    typeof result !== "string" &&
+    typeof result !== "number" &&
+    section("result", "Result", valueView(result)),
 };
 
 /** @returns {Object} the report as `--json` writes it */
 function unpackReport() {
   const data = (id) => document.querySelector(`script#${id}`).textContent;
   const stacks = JSON.parse(data("stacks"));
-  return JSON.parse(data("report"), (key, value) => (key === "frames" && value?.[0] === "\0" ? stacks[value.slice(1)] : value));
+  function restore(value) {
+    if (value === null || typeof value !== "object") return value;
+    if (typeof value.frames === "string" && value.frames[0] === "\0") {
+      value.frames = stacks[value.frames.slice(1)];
+      for (const key in value) if (key !== "frames") restore(value[key]);
+    } else {
+      Object.values(value).forEach(restore);
+    }
+    return value;
+  }
+  return restore(JSON.parse(data("report")));
 }
 
 const report = unpackReport();

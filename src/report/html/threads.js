@@ -15,16 +15,25 @@ function threadGroups(report) {
   const groups = new Map();
   for (const thread of report.threads) {
     if (!groups.has(thread.group)) {
-      const text = [thread.class, thread.role ?? "", ...thread.frames.map(frameText)].join("\n").toLowerCase();
-      const rank = blamed.get(thread.group) ?? report.findings.length + CLASS_ORDER.indexOf(thread.class);
+      const text = [thread.class, thread.role ?? "", ...thread.frames.map(frameText)]
+        .join("\n")
+        .toLowerCase();
+      const rank =
+        blamed.get(thread.group) ?? report.findings.length + CLASS_ORDER.indexOf(thread.class);
       groups.set(thread.group, { threads: [], text, rank, isBlamed: blamed.has(thread.group) });
     }
     groups.get(thread.group).threads.push(thread);
   }
-  return [...groups.values()].sort((a, b) => a.rank - b.rank || b.threads.length - a.threads.length);
+  return [...groups.values()].sort(
+    (a, b) => a.rank - b.rank || b.threads.length - a.threads.length,
+  );
 }
 
-const waitText = ({ waits_for: wait }) => wait && `${lockName(wait)}${wait.owner ? ` (thread ${wait.owner})` : ""}`;
+/** @param {Object} thread @returns {?string} */
+function waitText({ waits_for: wait, owner }) {
+  const name = owner ? threadName(owner) : wait?.owner;
+  return wait && `${lockName(wait)}${name ? ` (thread ${name})` : ""}`;
+}
 
 /** @param {Object[]} threads @returns {Element} */
 function threadTable(threads) {
@@ -35,7 +44,10 @@ function threadTable(threads) {
     ["CPU", (thread) => (thread.on_cpu ? thread.cpu : null)],
     ["Waits for", waitText],
   ];
-  return table(threads, columns.filter(([, value]) => threads.some((thread) => value(thread) != null)));
+  return table(
+    threads,
+    columns.filter(([, value]) => threads.some((thread) => value(thread) != null)),
+  );
 }
 
 /** @returns {Element} */
@@ -50,7 +62,8 @@ function groupFold({ threads, isBlamed }, sought, open) {
   const content = () => [
     threads.length === 1 && first.waits_for && html("p", {}, `Waits for ${waitText(first)}`),
     frameList(first.frames, sought),
-    !["complete", "unknown"].includes(first.stack_end) && html("p", {}, quiet(`The stack ends early: ${first.stack_end}`)),
+    !["complete", "unknown"].includes(first.stack_end) &&
+      html("p", {}, quiet(`The stack ends early: ${first.stack_end}`)),
     threads.length > 1 && fold("Its threads", () => threadTable(threads)),
   ];
   return fold(summary, content, open);
@@ -58,15 +71,22 @@ function groupFold({ threads, isBlamed }, sought, open) {
 
 /** @param {Object} report @returns {Array} */
 function threadsView(report) {
+  linkOwners(report.threads);
   const groups = threadGroups(report);
   const results = html("div", {});
 
   function draw(sought, isChosen) {
     const found = groups
-      .map((group) => (!isChosen && group.text.includes(sought) ? group : { ...group, threads: group.threads.filter(isChosen ?? matches) }))
+      .map((group) =>
+        !isChosen && group.text.includes(sought)
+          ? group
+          : { ...group, threads: group.threads.filter(isChosen ?? matches) },
+      )
       .filter((group) => group.threads.length);
     function matches(thread) {
-      return `${threadName(thread)} ${waitText(thread) ?? ""}`.toLowerCase().includes(sought);
+      return `${thread.id ?? ""} ${threadName(thread)} ${waitText(thread) ?? ""}`
+        .toLowerCase()
+        .includes(sought);
     }
     const total = found.reduce((sum, group) => sum + group.threads.length, 0);
     const samples = found.map(({ threads }) => ({
@@ -77,7 +97,11 @@ function threadsView(report) {
     const opens = (group, i) => i < 4 && (group.isBlamed || sought !== "");
     const more = paged(list, found, (group, i) => groupFold(group, sought, opens(group, i)), 15);
     results.replaceChildren(
-      html("p", { class: "status", role: "status" }, `${counted(total, "thread")} in ${counted(found.length, "stack")}`),
+      html(
+        "p",
+        { class: "status", role: "status" },
+        `${counted(total, "thread")} in ${counted(found.length, "stack")}`,
+      ),
       list,
       more,
       flameGraph(samples, "all threads", (weight) => counted(weight, "thread"), sought),
@@ -91,12 +115,20 @@ function threadsView(report) {
     results.querySelector("summary").focus();
   }
   draw("");
-  const logColumns = [["Time", (line) => line.time_ns, (ns) => (ns / 1e9).toFixed(6)], ["Text", (line) => line.text]];
+  const logColumns = [
+    ["Time", (line) => line.time_ns, (ns) => (ns / 1e9).toFixed(6)],
+    ["Text", (line) => line.text],
+  ];
   return [
     waitsView(report.threads, reveal),
     report.timeline && timelineView(report),
     section("threads", "Threads by stack", box, results),
-    report.kernel && section("tasks", `Tasks of Linux ${report.kernel.release ?? ""}`, threadTable(report.threads)),
+    report.kernel &&
+      section(
+        "tasks",
+        `Tasks of Linux ${report.kernel.release ?? ""}`,
+        threadTable(report.threads),
+      ),
     report.log && section("log", "Kernel log", table(report.log, logColumns)),
   ];
 }

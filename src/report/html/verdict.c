@@ -156,7 +156,7 @@ static void of_locks(struct html_verdict *out, const cJSON *report)
     add(out, "p", "subject", "Locks, traced for %s",
         text_duration(amount_of(report, "duration_ns")).string);
     if (lock) {
-        add(out, "h1", "", "Most contended: %s %s", string_of(lock, "kind"),
+        add(out, "h1", "", "Worst lock: %s %s", string_of(lock, "kind"),
             string_of(lock, *string_of(lock, "name") ? "name" : "address"));
         add(out, "p", "", "Threads waited for it for %s, out of %s for all locks.",
             text_duration(amount_of(lock, "wait_ns")).string,
@@ -188,10 +188,11 @@ static void of_heap(struct html_verdict *out, const cJSON *report)
     add(out, "h1", "", "%s in %s%s objects", text_bytes(amount_of(report, "bytes")).string,
         text_count(amount_of(report, "count")).string,
         cJSON_IsTrue(member(report, "live_only")) ? " live" : "");
+    bool retains = member(type, "retained");
     if (type)
-        add(out, "p", "", "%s takes %s, in %s objects.", string_of(type, "name"),
-            text_bytes(amount_of(type, "bytes")).string,
-            text_count(amount_of(type, "count")).string);
+        add(out, "p", "", "%s %s the most: %s.", string_of(type, "name"),
+            retains ? "retains" : "takes",
+            text_bytes(amount_of(type, retains ? "retained" : "bytes")).string);
 }
 
 static const char *direction(const cJSON *row)
@@ -224,7 +225,10 @@ static void of_recording(struct html_verdict *out, const cJSON *report)
 static void of_query(struct html_verdict *out, const cJSON *report)
 {
     const cJSON *result = member(report, "result");
+    add(out, "p", "subject", "%s", string_of(report, "expression"));
     add(out, "h1", "", "Result of a query");
+    if (cJSON_IsTrue(member(report, "truncated")))
+        add(out, "p", "note", "The result was cut short.");
     add(out, "p", "alarm", "%s", string_of(report, "error"));
     if (cJSON_IsArray(result))
         add(out, "p", "", "Items: %s.", text_count(cJSON_GetArraySize(result)).string);
