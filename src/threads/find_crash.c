@@ -113,6 +113,7 @@ static void detect(struct triage *triage)
     if (crash->has_address)
         buffer_printf(&text, " at address 0x%" PRIx64, crash->address);
     if (crash->thread < triage->threads.count) {
+        finding->site = interrupted_frame(&triage->threads.items[crash->thread].stack);
         const struct triaged_thread *thread = &triage->threads.items[crash->thread];
         vec_push(&finding->threads, crash->thread);
         tell_thread(triage, thread, &text);

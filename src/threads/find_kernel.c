@@ -45,6 +45,7 @@ static void detect_crash(struct triage *triage, const struct kernel_dump *dump)
     if (crash->thread < triage->threads.count) {
         const struct triaged_thread *thread = &triage->threads.items[crash->thread];
         const struct frame *frame = culprit(&thread->stack, dump->fault != NULL);
+        finding->site = frame ? (size_t)(frame - thread->stack.frames) : 0;
         vec_push(&finding->threads, crash->thread);
         buffer_printf(&text, " That CPU was running task %s%s%s.", phrase_thread(arena, thread),
                       frame ? ", in " : "", frame ? phrase_frame(arena, frame) : "");

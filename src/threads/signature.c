@@ -57,24 +57,49 @@ static uint64_t recursion_place(const struct stack *stack)
     return least;
 }
 
+// Code through which every thread of its language or system fails or waits.
+static bool is_machinery(const struct frame *frame)
+{
+    static const char *const modules[] = {"ntdll*", "kernel32*",  "kernelbase*", "ucrtbase*",
+                                          "msvcr*", "vcruntime*", "coreclr*"};
+    static const char *const functions[] = {"runtime.*", "*rust_panic*", "*rust_begin_unwind",
+                                            "*rust_start_panic", "panic_abort::*"};
+    for (size_t i = 0; frame->module && i < COUNT_OF(modules); i++)
+        if (wildcard_match(modules[i], frame->module, true))
+            return true;
+    for (size_t i = 0; frame->function && i < COUNT_OF(functions); i++)
+        if (wildcard_match(functions[i], frame->function, false))
+            return true;
+    return frame_is_library(frame);
+}
+
+// How many it found.
+static size_t append_frames(struct buffer *words, const struct triaged_thread *thread, size_t start,
+                            bool own_only)
+{
+    size_t taken = 0;
+    for (size_t i = start; i < thread->stack.count && taken < PLACE_FRAMES; i++) {
+        const struct frame *frame = &thread->stack.frames[i];
+        if (!frame->inlined && !frame->stale && !(own_only && is_machinery(frame)))
+            append_frame(words, frame, taken++ || thread->class != CLASS_RUNNING);
+    }
+    return taken;
+}
+
 // Inlined frames are left out, because they are known only where debug information is at hand.
-static uint64_t thread_place(const struct triaged_thread *thread)
+static uint64_t thread_place(const struct triaged_thread *thread, size_t crash_site)
 {
     const struct stack *stack = &thread->stack;
     bool crashed = thread->class == CLASS_CRASHED;
     if (crashed && stack->count >= RUNAWAY_DEPTH)
         return recursion_place(stack);
     size_t start = thread->watch.has_loop_frame ? thread->watch.loop_frame
-                   : crashed                    ? 0
+                   : crashed                    ? crash_site
                                                 : thread->reading.first_frame;
-    start = first_own_frame(stack, start < stack->count ? start : 0);
+    start = start < stack->count ? start : 0;
     DEFER(buffer_deinit) struct buffer words = {0};
-    for (size_t i = start, taken = 0; i < stack->count && taken < PLACE_FRAMES; i++) {
-        const struct frame *frame = &stack->frames[i];
-        if (frame->inlined || frame->stale || (taken && frame_is_library(frame)))
-            continue;
-        append_frame(&words, frame, taken++ || thread->class != CLASS_RUNNING);
-    }
+    if (!append_frames(&words, thread, start, true))
+        append_frames(&words, thread, start, false);
     return hash_of(&words);
 }
 
@@ -104,7 +129,8 @@ struct signature finding_signature(const struct triage *triage, const struct fin
     bool skips_holder = string_equal(finding->kind, "convoy") && finding->threads.count > 1;
     DEFER(vec_deinit) hash_vec places = {0};
     for (size_t i = skips_holder; i < finding->threads.count; i++)
-        vec_push(&places, thread_place(&triage->threads.items[finding->threads.items[i]]));
+        vec_push(&places,
+                 thread_place(&triage->threads.items[finding->threads.items[i]], finding->site));
     vec_sort(&places, compare_hashes);
     DEFER(buffer_deinit) struct buffer words = {0};
     buffer_puts(&words, finding->kind);

@@ -95,6 +95,7 @@ struct finding {
     const char *summary; // whole sentences
     index_vec threads;   // those that it is about
     index_vec behind;    // others that cannot go on because of it
+    size_t site;         // of a crash: the frame beneath the code that reported it
     size_t order;        // of discovery, which settles ties
 };
 

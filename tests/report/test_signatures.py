@@ -2,6 +2,7 @@
 
 from support import compile_program, hindcast, hindcast_json
 from support.listings import read, sample
+from support.record import needs_recorder, record
 from support.reports import java_listing
 from support.stuck import start_stuck
 
@@ -60,6 +61,16 @@ def test_a_runaway_recursion_is_known_wherever_the_stack_ran_out():
     assert crash("SIGSEGV", loop) == crash("SIGSEGV", ["next_token", *loop[1:]])
     assert crash("SIGSEGV", loop) != crash("SIGSEGV", ["walk"] * 300)
     assert crash("SIGSEGV", loop[:3]) != crash("SIGBUS", loop[:3])
+
+
+@needs_recorder
+def test_crashes_under_one_handler_differ(tmp_path):
+    def crash(source, kind):
+        trace = record(tmp_path / "t.hct", source, kind, status=None, whole=False).trace
+        return signature(hindcast_json("threads", trace))
+
+    program = compile_program("handled.c")
+    assert crash(program, "read") == crash(program, "read") != crash(program, "write")
 
 
 def test_stored_signatures_stay_valid():

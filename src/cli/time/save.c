@@ -6,6 +6,7 @@
 #include "record/control.h"
 #include "replay/ring_finish.h"
 #include "replay/summary.h"
+#include "report/text.h"
 
 enum {
     ANSWER_SECONDS = 120
@@ -67,8 +68,9 @@ static struct error *save_or_tell(const char *which, const char *path, bool over
     TRY(ask_recorder(which, &reply, &window));
     if (path)
         return copy_window(window.path, path, overwrite);
-    printf("%s holds the last %.1f seconds in %.1f MB", window.path, window.seconds,
-           window.megabytes);
+    struct text text = text_on(stdout);
+    text_print(&text, "%s holds the last %.1f seconds in %.1f MB", window.path, window.seconds,
+               window.megabytes);
     if (window.base_megabytes > 0)
         printf(", and its base takes %.1f MB", window.base_megabytes);
     putchar('\n');
