@@ -167,6 +167,11 @@ static struct error *open_minidump(struct target_source *source,
                                    const struct target_options *options, struct target **out)
 {
     (void)options;
+    // Windows keeps these in a folder named Minidump, so they are often taken for one.
+    if (source->file.size >= 8 &&
+        (!memcmp(source->file.data, "PAGEDU64", 8) || !memcmp(source->file.data, "PAGEDUMP", 8)))
+        return error_remedy(error_new("is a dump of the Windows kernel, not of a process"),
+                            "open it in WinDbg; Hindcast reads the stacks that `k` prints there");
     if (!minidump_recognise(source->file.data, source->file.size))
         return NULL;
     struct minidump_target *self = xmalloc(sizeof *self);

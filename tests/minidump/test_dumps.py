@@ -111,6 +111,11 @@ def test_memory_beyond_four_gigabytes_is_reached(dump, tmp_path):
     assert "last one" in text
 
 
+def test_a_kernel_dump_is_told_from_a_minidump(tmp_path):
+    (tmp_path / "MEMORY.DMP").write_bytes(b"PAGEDU64".ljust(8192, b"\0"))
+    assert "Windows kernel" in hindcast("why", tmp_path / "MEMORY.DMP", status=1).stderr
+
+
 def patch_stream(path, kind, change):
     """`change` edits the data, given where the stream's directory entry and its content are."""
     data = bytearray(path.read_bytes())

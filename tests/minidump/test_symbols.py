@@ -6,6 +6,7 @@ import itertools
 import os
 import re
 import shutil
+import socket
 import struct
 import threading
 
@@ -259,6 +260,15 @@ def test_a_wrong_download_is_not_used_or_kept(image, look, server, tmp_path):
     name, notes = look("--symbol-server", server.url + "/", env=server.env)
     assert name is None and "is not a PDB file" in notes
     assert not (tmp_path / "cache").exists()
+
+
+def test_a_server_that_is_down_costs_only_its_symbols(image, look, server):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))  # and not listening
+        down = ["--symbol-server", f"http://127.0.0.1:{unused.getsockname()[1]}"]
+        name, notes = look(*down, env=server.env)
+        assert name is None and "check --symbol-server" in notes
+        assert look(*down, "--symbols", image.path.parent, env=server.env) == ("large_frame", "")
 
 
 def test_a_name_in_the_dump_cannot_leave_the_store(image, server, tmp_path):
