@@ -160,31 +160,40 @@ struct stack unwind_thread(struct unwinder *unwinder, const struct thread *threa
     return stack;
 }
 
-bool unwind_frame_registers(struct unwinder *unwinder, const struct registers *innermost,
-                            size_t frame, struct registers *out, uint64_t *cfa)
+size_t unwind_frame_states(struct unwinder *unwinder, const struct registers *innermost,
+                           size_t first, struct frame_state *out, size_t limit)
 {
     struct walker *walker = &unwinder->walker;
     if (!can_start(walker, innermost))
-        return false;
+        return 0;
     struct walk_frame current = innermost_frame(innermost), caller;
-    for (size_t depth = 0; depth < FRAME_LIMIT; depth++, current = caller) {
+    size_t done = 0, passed = 0;
+    for (size_t depth = 0; depth < FRAME_LIMIT && done < limit; depth++, current = caller) {
         const struct frame *frames;
-        size_t count = symbols_frames_at(walker->symbols, walker_pc(walker, &current),
-                                         is_after_call(walker, &current), &frames);
+        passed += symbols_frames_at(walker->symbols, walker_pc(walker, &current),
+                                    is_after_call(walker, &current), &frames);
         bool has_caller = walker_step(walker, &current, &caller) == STEP_CALLER;
-        if (frame < count) {
-            bool is_exact = has_caller && !caller.sp_is_bound &&
-                            (caller.trust == TRUST_CFI || caller.trust == TRUST_FRAME_POINTER);
-            *out = current.registers;
-            if (current.sp_is_bound)
-                out->known &= ~((uint64_t)1 << walker->cpu->sp);
-            if (cfa)
-                *cfa = is_exact ? walker_sp(walker, &caller) : 0;
-            return true;
-        }
+        bool is_exact = has_caller && !caller.sp_is_bound &&
+                        (caller.trust == TRUST_CFI || caller.trust == TRUST_FRAME_POINTER);
+        if (current.sp_is_bound)
+            current.registers.known &= ~((uint64_t)1 << walker->cpu->sp);
+        while (done < limit && first + done < passed)
+            out[done++] =
+                (struct frame_state){current.registers, is_exact ? walker_sp(walker, &caller) : 0};
         if (!has_caller)
             break;
-        frame -= count;
     }
-    return false;
+    return done;
+}
+
+bool unwind_frame_registers(struct unwinder *unwinder, const struct registers *innermost,
+                            size_t frame, struct registers *out, uint64_t *cfa)
+{
+    struct frame_state state;
+    if (!unwind_frame_states(unwinder, innermost, frame, &state, 1))
+        return false;
+    *out = state.registers;
+    if (cfa)
+        *cfa = state.cfa;
+    return true;
 }

@@ -30,3 +30,12 @@ size_t unwind_machine_frames(struct unwinder *unwinder, const struct registers *
 // can be recovered, and the frame's canonical frame address or 0. False past the last frame.
 bool unwind_frame_registers(struct unwinder *unwinder, const struct registers *innermost,
                             size_t frame, struct registers *out, uint64_t *cfa);
+
+struct frame_state {
+    struct registers registers;
+    uint64_t cfa;
+};
+
+// The same for up to `limit` frames from `first`, in one walk. Returns how many it filled in.
+size_t unwind_frame_states(struct unwinder *unwinder, const struct registers *innermost,
+                           size_t first, struct frame_state *out, size_t limit);

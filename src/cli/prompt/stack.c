@@ -77,12 +77,10 @@ static void print_stack_words(const struct stack_view *view, uint64_t cfa)
     text_print(view->session->out, ": ");
 }
 
-static void print_row(const struct stack_view *view, size_t index)
+static void print_row(const struct stack_view *view, size_t index, const struct frame_state *state)
 {
     struct session *session = view->session;
     const struct frame *frame = &view->stack.frames[index];
-    struct registers registers = {0};
-    uint64_t cfa = 0;
     if (view->numbers)
         text_print(session->out, "%02zx ", index);
     if (view->stack_pointers && frame->inlined) {
@@ -90,16 +88,14 @@ static void print_row(const struct stack_view *view, size_t index)
                    layout_address_width(session) > 8 ? "(Inline Function)" : "(Inline)");
     } else if (view->stack_pointers) {
         unsigned sp = cpu_info(session->evidence->target->cpu)->sp;
-        bool found = unwind_frame_registers(session->evidence->unwinder, &view->thread->registers,
-                                            index, &registers, &cfa);
-        print_cell(view, found && registers_known(&registers, sp), registers.value[sp]);
+        print_cell(view, registers_known(&state->registers, sp), state->registers.value[sp]);
     }
     if (view->return_addresses && index + 1 == view->stack.count)
         print_cell(view, view->stack.end == STACK_END_COMPLETE, 0);
     else if (view->return_addresses)
         print_cell(view, !frame->inlined && frame[1].has_address, frame[1].address);
     if (view->stack_words)
-        print_stack_words(view, cfa);
+        print_stack_words(view, frame->inlined ? 0 : state->cfa);
 
     layout_frame(session, frame, view->source);
     if (frame->inlined && !view->stack_pointers)
@@ -109,6 +105,19 @@ static void print_row(const struct stack_view *view, size_t index)
     if (view->trust || frame->trust == TRUST_SCAN)
         text_styled(session->out, TEXT_FAINT, " (found by %s)", frame_trust_name(frame->trust));
     text_print(session->out, "\n");
+}
+
+static struct error *print_rows(const struct stack_view *view, size_t first, size_t count)
+{
+    SCOPED(free) struct frame_state *states = xcalloc(count + 1, sizeof *states);
+    if (view->stack_pointers)
+        unwind_frame_states(view->session->evidence->unwinder, &view->thread->registers, first,
+                            states, count);
+    for (size_t i = 0; i < count; i++) {
+        TRY(session_check_interrupt(view->session));
+        print_row(view, first + i, &states[i]);
+    }
+    return NULL;
 }
 
 static const char *ending(struct stack stack)
@@ -136,10 +145,7 @@ static struct error *run_stack(struct session *session, const struct prompt_call
     TRY(view_open(session, call->modifiers, &view));
     if (view.stack.count)
         print_heading(&view);
-    for (size_t i = 0; i < MIN(limit, view.stack.count); i++) {
-        TRY(session_check_interrupt(session));
-        print_row(&view, i);
-    }
+    TRY(print_rows(&view, 0, MIN(limit, view.stack.count)));
     if (limit >= view.stack.count && ending(view.stack))
         text_styled(session->out, TEXT_FAINT, "(%s)\n", ending(view.stack));
     else if (limit < view.stack.count && !*call->arguments)
@@ -178,7 +184,7 @@ static struct error *run_frame(struct session *session, const struct prompt_call
         return error_remedy(error_new("thread %zu has no frame 0x%" PRIx64, session->thread, index),
                             "`k` numbers its frames, in hexadecimal");
     session->frame = index;
-    print_row(&view, index);
+    TRY(print_rows(&view, index, 1));
     if (!with_registers)
         return NULL;
     const struct registers *innermost;
