@@ -82,9 +82,10 @@ def test_steps_by_line_in_both_directions(run):
     assert "Value returned is $1 = 1" in output
 
 
-def test_next_passes_a_library_call_in_both_directions(run):
+@pytest.mark.parametrize("binding", ["now", "lazy"])
+def test_next_passes_a_library_call_in_both_directions(run, binding):
     line = line_of('printf("%ld')
-    trace = run(program=tour("-O0", "-Wl,-z,now"))
+    trace = run(program=tour("-O0", f"-Wl,-z,{binding}"))
     output = gdb(trace, f"tbreak {line}", "continue", "next", "reverse-next", "reverse-next")
     assert lines(output) == [line, line + 1, line, line - 1]
 

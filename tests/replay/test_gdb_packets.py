@@ -98,3 +98,15 @@ def test_a_step_that_gdb_did_not_prepare(trace):
 def test_wrong_use(trace, tmp_path):
     assert "65535" in hindcast("gdbserver", trace, "--port", "70000", status=2).stderr
     assert "missing.hct" in hindcast("gdbserver", tmp_path / "missing.hct", status=1).stderr
+
+
+def test_quick_steps_back_show_what_the_steps_forwards_did(trace):
+    count, start = 1000, f"{trace}@50%"
+    stop = answers(start, "?")[0]
+    pointer = int.from_bytes(bytes.fromhex(re.search(r";07:(\w+)", stop)[1]), "little")
+    look = f"m{pointer - 512:x},280"
+    replies = answers(start, *[look, "s"] * count, *["bs", look] * count)
+    forwards, backwards = [stop, *replies[: 2 * count - 1]], replies[2 * count :]
+    assert len(set(forwards[1::2])) > 10
+    assert backwards[0::2] == forwards[0::2][::-1]
+    assert backwards[1::2] == forwards[1::2][::-1]

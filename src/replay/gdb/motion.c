@@ -12,6 +12,7 @@ struct run {
 
 void motion_deinit(struct motion *motion)
 {
+    retrace_deinit(&motion->retrace);
     vec_deinit(&motion->watches);
 }
 
@@ -183,12 +184,29 @@ static bool others_ran(const struct trace_history *history, struct position a, s
            history_count_to(&history->turns, b.sequence);
 }
 
+static bool watches_memory(const struct motion *motion)
+{
+    vec_each (watch, &motion->watches)
+        if (watch->access != ACCESS_EXECUTE)
+            return true;
+    return false;
+}
+
 struct error *motion_resume(struct motion *motion, const struct resumption *how, struct halt *out)
 {
     struct timeline *timeline = motion->timeline;
     struct lone_step *lone = &motion->lone;
     if (lone->backwards != how->backwards)
         *lone = (struct lone_step){0};
+    bool stepped = false;
+    if (how->backwards && how->steps && !watches_memory(motion))
+        TRY(retrace_step_back(&motion->retrace, how->thread, &stepped));
+    if (stepped) {
+        motion->at_reported_signal = lone->is_owed = false;
+        *out = (struct halt){.kind = HALT_STEPPED, .thread = how->thread};
+        return NULL;
+    }
+    TRY(retrace_settle(&motion->retrace));
     bool repays = lone->is_owed && !how->alone && !how->steps;
     struct run run = {
         .motion = motion,

@@ -1,7 +1,7 @@
 // Running and stepping through a recording the way gdb expects a process to.
 #pragma once
 
-#include "replay/timeline.h"
+#include "replay/gdb/retrace.h"
 
 struct resumption {
     bool backwards, steps;
@@ -39,6 +39,7 @@ struct lone_step {
 
 struct motion {
     struct timeline *timeline;
+    struct retrace retrace; // settle it before using the timeline
     VEC(struct watch) watches;
     uint64_t passed_signals; // bit n - 1: signal n is no reason to stop
     // Private.

@@ -215,8 +215,6 @@ void gdb_registers_encode(enum gdb_vectors level, const struct cpu_state *cpu,
 void gdb_registers_expedite(const struct cpu_state *cpu, struct buffer *out)
 {
     for (size_t i = 0; i < COUNT_OF(general); i++) {
-        if (!strstr(general[i].type, "_ptr"))
-            continue;
         buffer_printf(out, "%02zx:", i);
         wire_put_hex(out, &cpu->word[general[i].word], sizeof(uint64_t));
         buffer_putc(out, ';');

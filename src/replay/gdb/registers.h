@@ -16,5 +16,5 @@ void gdb_registers_describe(enum gdb_vectors level, struct buffer *xml);
 // All of them in the description's order, as the answer to `g`.
 void gdb_registers_encode(enum gdb_vectors level, const struct cpu_state *cpu,
                           const struct packed_vectors *vectors, struct buffer *out);
-// The few that gdb needs at every stop, as fields of a stop reply.
+// The general ones, as fields of a stop reply.
 void gdb_registers_expedite(const struct cpu_state *cpu, struct buffer *out);

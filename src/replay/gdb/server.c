@@ -101,7 +101,7 @@ static struct error *read_memory(struct connection *connection, const char *rest
         return gdb_malformed();
     size = MIN(size, WIRE_PACKET_SIZE / 2);
     SCOPED(free) void *bytes = xmalloc(size);
-    if ((size = timeline_read(connection->timeline, address, bytes, size)))
+    if ((size = retrace_read(&connection->motion.retrace, address, bytes, size)))
         wire_put_hex(&connection->reply, bytes, size);
     else
         buffer_puts(&connection->reply, "E0e"); // gdb would take an error in words for data
@@ -334,6 +334,9 @@ static const struct {
 // An empty reply says that the packet is not supported.
 static struct error *dispatch(struct connection *connection, const char *packet)
 {
+    static const char between_steps[] = "bHmQZz"; // gdb's packets between steps backwards
+    if (!strchr(between_steps, *packet))
+        TRY(retrace_settle(&connection->motion.retrace));
     for (size_t i = 0; i < COUNT_OF(packets); i++) {
         size_t length = strcspn(packets[i].name, "$");
         if (strncmp(packet, packets[i].name, length) != 0 ||
@@ -362,7 +365,7 @@ struct error *gdb_serve(struct timeline *timeline, struct wire *wire, const stru
                                     .wire = wire,
                                     .host = host,
                                     .vectors = gdb_vectors_here(),
-                                    .motion.timeline = timeline};
+                                    .motion = {timeline, .retrace.timeline = timeline}};
     TRY(motion_stay_inside(&connection.motion));
     connection.thread =
         history_thread_at(timeline_history(timeline), timeline->position.sequence)->id;

@@ -100,7 +100,8 @@ static struct error *put_stop(struct connection *connection, unsigned signal)
     buffer_printf(&connection->reply, "T%02xthread:", signal);
     gdb_put_thread(connection, connection->thread, &connection->reply);
     buffer_putc(&connection->reply, ';');
-    gdb_registers_expedite(&cpu, &connection->reply);
+    const struct cpu_state *ahead = retrace_registers(&connection->motion.retrace);
+    gdb_registers_expedite(ahead ? ahead : &cpu, &connection->reply);
     return NULL;
 }
 
