@@ -33,7 +33,7 @@ function timelinePicture(timeline, steps) {
   const LEFT = 170,
     RIGHT = 1060,
     LANE = 28,
-    MOST_LANES = 24,
+    LANES = 12,
     RADIUS = 9;
   const scale = stretchedScale([
     timeline.first_position,
@@ -47,7 +47,7 @@ function timelinePicture(timeline, steps) {
   const chosen = new Set(
     [...timeline.threads]
       .sort((a, b) => involved.has(b) - involved.has(a) || b.runs.length - a.runs.length)
-      .slice(0, MOST_LANES),
+      .slice(0, Math.max(LANES, involved.size)),
   );
   const lanes = timeline.threads.filter((lane) => chosen.has(lane));
   const y = (lane) => (lanes.indexOf(lane) + 1.5) * LANE;
