@@ -276,6 +276,13 @@ def test_monitor_runs_prompt_commands_and_gdb_catches_up(run):
     assert "Breakpoint 1, done" in output
 
 
+def test_catches_up_from_a_breakpoint_in_a_thread_that_is_gone(run):
+    moves = ["break visit", "continue", "monitor !tt 10", "stepi", "print $_thread", "continue"]
+    output = gdb(run("threads"), *moves)
+    assert values(output) == ["1"]
+    assert output.count("Breakpoint 1, visit") == 2
+
+
 def test_ctrl_c_ends_a_long_step(run):
     line = line_of("while (rounds--)")
     trace = run("spin", 100_000_000)

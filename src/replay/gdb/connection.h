@@ -36,6 +36,8 @@ struct connection {
     // gdb resumes by itself after news of an exec or of libraries, and is then given `halt`.
     bool halt_is_held, held_for_any_resumption;
     struct resumption held_for;
+    bool is_left_behind; // by `monitor`: gdb believes that it is still at `left_at`
+    struct position left_at;
     uint64_t known_program, known_libraries; // stamps of what gdb was last told
 };
 
@@ -44,7 +46,7 @@ struct error *gdb_malformed(void);
 
 // stops.c
 void gdb_stops_init(struct connection *connection);
-void gdb_hold_new_position(struct connection *connection);
+void gdb_hold_new_position(struct connection *connection, struct position before);
 uint64_t gdb_libraries_stamp(const struct timeline *timeline);
 struct error *gdb_report_halt(struct connection *connection, const char *rest);
 struct error *gdb_resume(struct connection *connection, const struct resumption *how);

@@ -130,7 +130,8 @@ static struct error *leave_image(const struct run *run, const struct history_ima
     bool backwards = run->how.backwards;
     bool is_edge =
         backwards ? image->first <= history->first.sequence : image == vec_last(&history->images);
-    *out = (struct halt){.kind = is_edge ? HALT_EDGE : HALT_IMAGE};
+    *out = (struct halt){.kind = is_edge ? HALT_EDGE : HALT_IMAGE,
+                         .thread = is_edge ? 0 : run->how.thread};
     if (is_edge && run->how.alone && run->how.steps) {
         *out = (struct halt){.kind = HALT_STUCK, .thread = run->how.thread};
         *goal = timeline->position;

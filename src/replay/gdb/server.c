@@ -289,7 +289,7 @@ static struct error *monitor(struct connection *connection, const char *rest)
     connection->wire->interrupted = false;
     TRY(motion_stay_inside(&connection->motion));
     if (position_compare(before, connection->timeline->position)) {
-        gdb_hold_new_position(connection);
+        gdb_hold_new_position(connection, before);
         wire_console(connection->wire, hint, sizeof hint - 1);
     }
     return agree(connection, rest);

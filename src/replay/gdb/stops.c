@@ -9,6 +9,7 @@
 enum {
     GDB_SIGINT = 2,
     GDB_SIGTRAP = 5,
+    GDB_SIGWAITING = 36, // gdb passes it on without a word
     GDB_SIG33 = 45,
     GDB_SIG32 = 77,
     GDB_SIG64 = 78,
@@ -69,8 +70,11 @@ void gdb_stops_init(struct connection *connection)
     connection->known_libraries = gdb_libraries_stamp(connection->timeline);
 }
 
-void gdb_hold_new_position(struct connection *connection)
+void gdb_hold_new_position(struct connection *connection, struct position before)
 {
+    if (!connection->is_left_behind)
+        connection->left_at = before;
+    connection->is_left_behind = true;
     motion_forget(&connection->motion);
     connection->halt = (struct halt){.kind = HALT_PLACED};
     connection->halt_is_held = connection->held_for_any_resumption = true;
@@ -219,8 +223,28 @@ static void move(struct connection *connection, const struct resumption *how)
     }
 }
 
+// While gdb passes a breakpoint it accepts a stop only of that thread, which may not exist where
+// `monitor` went. A signal at the old position makes it put that off and resume every thread.
+static struct error *put_off_lone_step(struct connection *connection, int64_t thread)
+{
+    struct timeline *timeline = connection->timeline;
+    struct position goal = timeline->position;
+    connection->halt.thread = thread;
+    timeline->uninterruptible = true;
+    struct error *err = timeline_seek(timeline, connection->left_at);
+    err = err ? err : put_stop(connection, GDB_SIGWAITING);
+    err = err ? err : timeline_seek(timeline, goal);
+    timeline->uninterruptible = false;
+    connection->halt.thread = 0;
+    return err;
+}
+
 struct error *gdb_resume(struct connection *connection, const struct resumption *how)
 {
+    bool was_left_behind = connection->is_left_behind;
+    connection->is_left_behind = false;
+    if (was_left_behind && how->alone && how->steps)
+        return put_off_lone_step(connection, how->thread);
     const struct resumption *held = &connection->held_for;
     bool is_repeated = held->backwards == how->backwards && held->steps == how->steps &&
                        held->thread == how->thread;
