@@ -14,8 +14,9 @@ from typing import Any, Sequence
 from bench_record import PROGRAMS, PYTHON, WORKS, Bench
 from harness import HINDCAST, measure, print_table, verdict
 
-ROUNDS = 320
+ROUNDS = 160
 SAMPLED_STEPS = 5000
+BUSY_PAGE = "python3!_Py_NoneStruct+8"  # its type, beside its reference count
 POSITION = re.compile(r"Time Travel Position: (\w+):\w+")
 
 
@@ -67,11 +68,11 @@ def wander(trace: Path) -> tuple[list[float], list[float], float]:
     return seeks, steps, int(end, 16) * SAMPLED_STEPS / statistics.mean(ticks)
 
 
-def search_back(trace: Path, address: str) -> float:
+def search_back(trace: Path, address: str, expected: str) -> float:
     prompt = Prompt(str(trace))
     seconds, output = prompt.ask(f"ba w8 {address}; g-")
     prompt.close()
-    assert "-> 0x8" in output, output
+    assert expected in output, output
     return seconds
 
 
@@ -83,7 +84,8 @@ def travel(folder: Path) -> None:
     building = measure([HINDCAST, "index", trace], runs=1).wall
     seeks, steps, instructions = wander(trace)
     cold = max(measure([HINDCAST, "threads", f"{trace}@{at}%"], runs=1).wall for at in (37, 71, 99))
-    back = search_back(trace, address)
+    back = search_back(trace, address, "-> 0xbad00000")
+    busy = search_back(trace, BUSY_PAGE, "Start of trace")
     calls = measure([HINDCAST, "query", trace, '@$cursession.TTD.Calls("libc!malloc").Count()'], 1)
     why = measure([HINDCAST, "why", trace], runs=1).wall
     step, seek = percentile(steps, 0.95), max(seeks)
@@ -98,6 +100,7 @@ def travel(folder: Path) -> None:
                 ("slowest of 20 seeks", seek, "1 s", seek < 1),
                 ("slowest of 3 new `threads TRACE@POSITION`", cold, "", True),
                 ("`ba w`, `g-` across the trace", back, "2 times", back < 2 * native),
+                ("the same on a page that is always written", busy, "2 times", busy < 2 * native),
                 ("`Calls` of malloc", calls.wall, "2 times", calls.wall < 2 * native),
                 ("`why`, from the end to the start", why, "10 s", why < 10),
             ]
@@ -117,7 +120,13 @@ def index_growth(folder: Path) -> None:
         prompt.close()
         met = verdict(rate < 10 and seek < 1)
         rows.append([work.name, report["keyframes"], f"{rate:.2f}", f"{seek:.2f}", met])
-    header = ["work", "keyframes", "MB a recorded second (goal: 10)", "slowest seek, s (goal: 1)", ""]
+    header = [
+        "work",
+        "keyframes",
+        "MB a recorded second (goal: 10)",
+        "slowest seek, s (goal: 1)",
+        "",
+    ]
     print_table("The index", header, rows)
 
 

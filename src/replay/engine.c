@@ -103,6 +103,8 @@ void engine_follow_vdso(struct engine *engine)
 static void apply(struct engine *engine, const struct record *record)
 {
     process_state_apply(&engine->state, record);
+    if (engine->listener.record)
+        engine->listener.record(record, engine->listener.context);
     if (record->kind == RECORD_VDSO ||
         (record->kind == RECORD_MAP && record->size == 6 && !memcmp(record->data, "[vdso]", 6)))
         engine_follow_vdso(engine);

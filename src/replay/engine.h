@@ -20,6 +20,7 @@ struct engine_listener {
     bool (*hit)(const struct hit *hit, void *context); // false stops the run and the hits
     bool (*wants_stop)(void *context);                 // asked many times a second; or NULL
     void *context;
+    void (*record)(const struct record *record, void *context); // each one applied; or NULL
 };
 
 // A sleeping copy of the puppet.

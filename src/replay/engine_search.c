@@ -65,9 +65,9 @@ static void install_watches(struct engine *engine)
 {
     const struct search *search = engine->search;
     struct puppet_search *shared = &engine->shared->search;
-    uint8_t *unwatched = engine->home->tables->unwatched;
+    uint8_t *watched = engine->home->tables->watched;
     unsigned checked = engine->translator->instrumentation.watch, count = 0;
-    memset(unwatched, 1, TABLE_SLOTS);
+    memset(watched, 0, TABLE_SLOTS);
     for (size_t i = 0; i < search->watch_count && count < MAX_WATCHES; i++) {
         const struct watch *watch = &search->watches[i];
         if (!(watch->access & ~ACCESS_EXECUTE) || watch->end <= watch->start)
@@ -76,7 +76,7 @@ static void install_watches(struct engine *engine)
         checked |= watch->access & (ACCESS_WRITE | ACCESS_CHANGE) ? OPERAND_WRITE : 0;
         uint64_t size = MIN(watch->end - watch->start, TABLE_SLOTS) + FILTERED_REACH;
         for (uint64_t offset = 0; offset < size; offset++)
-            unwatched[(watch->start - FILTERED_REACH + offset) % TABLE_SLOTS] = 0;
+            watched[(watch->start - FILTERED_REACH + offset) % TABLE_SLOTS] = 1;
         engine->watch_index[count] = (uint16_t)i;
         shared->watches[count++] = *watch;
     }
@@ -107,7 +107,7 @@ void engine_install_search(struct engine *engine)
     shared->system_calls = search->system_calls;
     shared->wants_faults =
         search->stepped_thread || instrumentation->probes.count || instrumentation->probed.count;
-    shared->instructions_from = (struct position){0, 0};
+    memset(shared->last_instruction, 0, sizeof shared->last_instruction);
     shared->batch = 1;
     engine->batches = 0;
     shared->size = shared->count = 0;

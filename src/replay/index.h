@@ -24,6 +24,7 @@ struct keyframe {
     uint64_t chunk, offset; // of the next stop
     uint64_t threads;       // offset of a blob of records that start the threads
     uint64_t pages;         // offset of a blob of struct page_entry: those that changed
+    uint64_t written;       // offset of a blob of struct range: see replay/written.h
 };
 
 struct index_trailer {

@@ -6,6 +6,7 @@
 #include <xxhash.h>
 
 #include "replay/keyframe.h"
+#include "replay/written.h"
 
 enum {
     KEYFRAME_EVERY_NS = 200000000,
@@ -24,10 +25,12 @@ struct builder {
     VEC(struct keyframe) keyframes;
     struct map hashes;
     uint64_t last_taken_ns, last_size;
+    range_vec written; // since the last checkpoint
 
     // The keyframe that is being read.
     bool capturing, is_baseline;
     struct checkpoint checkpoint; // a copy: the engine's goes if the replay fails
+    range_vec written_before;     // from the last keyframe up to it
     pthread_t thread;
     struct keyframe_draft draft;
     struct error *capture_error;
@@ -66,6 +69,16 @@ static void *capture(void *context)
 
 static struct error *begin_capture(struct builder *builder, bool is_baseline)
 {
+    if (is_baseline) {
+        builder->written_before.count = 0;
+    } else {
+        written_add_pages(&builder->written, builder->engine);
+        engine_drop_checkpoint(builder->engine, 0);
+        vec_each (range, &builder->written)
+            vec_push(&builder->written_before, *range);
+        written_sort(&builder->written_before);
+    }
+    builder->written.count = 0;
     TRY(engine_checkpoint(builder->engine));
     builder->is_baseline = is_baseline;
     builder->last_taken_ns = monotonic_ns();
@@ -86,15 +99,17 @@ static struct error *finish_capture(struct builder *builder)
     pthread_join(builder->thread, NULL);
     builder->capturing = false;
     DEFER(keyframe_draft_deinit) struct keyframe_draft draft = builder->draft;
-    if (builder->engine->checkpoints.count)
-        engine_drop_checkpoint(builder->engine, 0);
     TRY(TAKE(builder->capture_error));
+    range_vec *written = &builder->written_before;
+    draft.keyframe.written = builder->size + draft.bytes.size;
+    blob_put(NULL, written->items, written->count * sizeof *written->items, &draft.bytes);
     builder->last_size = builder->is_baseline ? 0 : draft.bytes.size;
     if (!builder->is_baseline) {
         if (!can_afford(builder, draft.keyframe.sequence, draft.bytes.size))
             return NULL;
         TRY(append(builder, draft.bytes.data, draft.bytes.size));
         vec_push(&builder->keyframes, draft.keyframe);
+        written->count = 0;
     }
     keyframe_accept(&draft, &builder->hashes);
     return NULL;
@@ -109,6 +124,11 @@ static bool wants_stop(void *context)
 {
     struct builder *builder = context;
     return is_cancelled(builder) || monotonic_ns() - builder->last_taken_ns >= KEYFRAME_EVERY_NS;
+}
+
+static void note_record(const struct record *record, void *context)
+{
+    written_add_record(&((struct builder *)context)->written, record);
 }
 
 static void show_progress(const struct builder *builder, uint64_t sequence)
@@ -183,6 +203,8 @@ static void builder_deinit(struct builder *builder)
     engine_destroy(builder->engine);
     XXH3_freeState(builder->checksum);
     vec_deinit(&builder->keyframes);
+    vec_deinit(&builder->written);
+    vec_deinit(&builder->written_before);
     map_deinit(&builder->hashes);
     process_state_deinit(&builder->checkpoint.state);
     show_progress(builder, builder->history->last.sequence);
@@ -200,7 +222,7 @@ struct error *index_build(const struct trace_history *history, struct file_store
     XXH3_64bits_reset(builder.checksum);
     TRY(engine_create(history->trace, files, &(struct engine_options){.checkpoints = true},
                       &builder.engine));
-    builder.engine->listener = (struct engine_listener){NULL, wants_stop, &builder};
+    builder.engine->listener = (struct engine_listener){NULL, wants_stop, &builder, note_record};
 
     SCOPED(free) char *path = xasprintf("%s" INDEX_SUFFIX, history->trace->path);
     DEFER(new_file_close) struct new_file file = {0};

@@ -2,6 +2,8 @@
 // image. Changed pages are found by their hashes, which needs no help from the kernel.
 #pragma once
 
+#include <zstd.h>
+
 #include "format/trace_output.h"
 #include "replay/index.h"
 
@@ -13,6 +15,12 @@ enum {
 struct blob_header {
     uint32_t stored_size, size;
 };
+
+// The contexts may be NULL.
+void blob_put(ZSTD_CCtx *compressor, const void *data, size_t size, struct buffer *out);
+struct error *blob_read(const struct trace_index *index, ZSTD_DCtx *decompressor, uint64_t offset,
+                        struct buffer *out);
+struct error *damaged_index(void);
 
 struct page_entry {
     uint64_t address;

@@ -2,13 +2,11 @@
 #include <string.h>
 #include <sys/sysinfo.h>
 #include <xxhash.h>
-#include <zstd.h>
 
 #include "replay/keyframe.h"
 #include "target/pagemap.h"
 
 enum {
-    COMPRESSION_LEVEL = 3,
     READ_PAGES = 64,
     LEAST_SLICE_PAGES = 4096,
     MOST_SLICES = 16,
@@ -23,7 +21,7 @@ struct page_run {
 struct slice {
     pthread_t thread;
     bool has_thread;
-    pid_t pid;
+    int memory;
     const struct map *hashes;
     bool stores;
     VEC(struct page_run) runs;
@@ -36,22 +34,10 @@ struct slice {
     bool failed;
 };
 
-static void put_blob(ZSTD_CCtx *compressor, const void *data, size_t size, struct buffer *out)
-{
-    size_t at = out->size, room = ZSTD_compressBound(size);
-    char *place = buffer_extend(out, sizeof(struct blob_header) + room);
-    size_t stored = ZSTD_compressCCtx(compressor, place + sizeof(struct blob_header), room, data,
-                                      size, COMPRESSION_LEVEL);
-    ASSERT(!ZSTD_isError(stored));
-    memcpy(place, &(struct blob_header){(uint32_t)stored, (uint32_t)size},
-           sizeof(struct blob_header));
-    buffer_truncate(out, at + sizeof(struct blob_header) + stored);
-}
-
 static void flush_blob(struct slice *slice)
 {
     if (slice->blob.size)
-        put_blob(slice->compressor, slice->blob.data, slice->blob.size, &slice->bytes);
+        blob_put(slice->compressor, slice->blob.data, slice->blob.size, &slice->bytes);
     buffer_truncate(&slice->blob, 0);
 }
 
@@ -80,7 +66,7 @@ static void *read_slice(void *context)
     SCOPED(free) uint8_t *pages = xmalloc((size_t)READ_PAGES * GUEST_PAGE);
     vec_each (run, &slice->runs) {
         size_t size = run->end - run->start;
-        slice->failed |= puppet_read(slice->pid, run->start, pages, size) != size;
+        slice->failed |= !fd_pread_all(slice->memory, pages, size, run->start);
         for (size_t at = 0; at < size && !slice->failed; at += GUEST_PAGE)
             take_page(slice, run->start + at, pages + at, slice->stores && run->starts_as_zeroes);
     }
@@ -145,7 +131,7 @@ static void put_threads(const struct checkpoint *checkpoint, ZSTD_CCtx *compress
         if (state->threads.items[slot].live || slot == state->running)
             keyframe_put_thread(checkpoint->pid, state, slot, &records);
     record_append(&records, RECORD_SWITCH, FIELDS(state->running), NULL, 0);
-    put_blob(compressor, records.data, records.size, out);
+    blob_put(compressor, records.data, records.size, out);
 }
 
 static int compare_addresses(const void *a, const void *b)
@@ -181,7 +167,8 @@ static void read_in_slices(struct slice *all, uint64_t offset)
     size_t count = MIN(MIN((size_t)MAX(get_nprocs() - 1, 1), worth), MOST_SLICES);
     for (size_t i = 0; i < count; i++) {
         struct slice *slice = &slices[i];
-        *slice = (struct slice){.pid = all->pid, .hashes = all->hashes, .stores = all->stores};
+        *slice =
+            (struct slice){.memory = all->memory, .hashes = all->hashes, .stores = all->stores};
         slice->compressor = ZSTD_createCCtx();
         for (size_t j = all->runs.count * i / count; j < all->runs.count * (i + 1) / count; j++)
             vec_push(&slice->runs, all->runs.items[j]);
@@ -197,8 +184,11 @@ struct error *keyframe_capture(const struct checkpoint *checkpoint, const struct
 {
     *out = (struct keyframe_draft){
         .keyframe = {checkpoint->position.sequence, checkpoint->chunk, checkpoint->applied}};
+    // Not process_vm_readv: pinning a page would make the checkpoint's copy of it a separate one.
+    SCOPED(free) char *path = xasprintf("/proc/%d/mem", checkpoint->pid);
+    SCOPED(close) int memory = open(path, O_RDONLY | O_CLOEXEC);
     DEFER(slice_deinit)
-    struct slice all = {.pid = checkpoint->pid, .hashes = hashes, .stores = offset != 0};
+    struct slice all = {.memory = memory, .hashes = hashes, .stores = offset != 0};
     TRY(list_pages(checkpoint, &all));
     read_in_slices(&all, offset);
     if (all.failed)
@@ -215,7 +205,7 @@ struct error *keyframe_capture(const struct checkpoint *checkpoint, const struct
     out->keyframe.threads = offset + all.bytes.size;
     put_threads(checkpoint, all.compressor, &all.bytes);
     out->keyframe.pages = offset + all.bytes.size;
-    put_blob(all.compressor, all.entries.items, all.entries.count * sizeof *all.entries.items,
+    blob_put(all.compressor, all.entries.items, all.entries.count * sizeof *all.entries.items,
              &all.bytes);
     out->bytes = all.bytes;
     all.bytes = (struct buffer){0};

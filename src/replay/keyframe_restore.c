@@ -1,14 +1,11 @@
 // Turns a keyframe into the records of an image. Each page comes from the newest keyframe that
 // has it, else from the trace's own image.
 #include <string.h>
-#include <zstd.h>
 
-#include "base/cursor.h"
 #include "replay/keyframe.h"
 
 enum {
     BATCH_SIZE = 2 << 20,
-    LARGEST_BLOB = 1 << 30,
 };
 
 enum stage {
@@ -45,25 +42,9 @@ static void rebuilder_deinit(struct rebuilder *rebuilder)
     buffer_deinit(&rebuilder->pages);
 }
 
-static struct error *damaged(void)
-{
-    return error_remedy(error_new("the trace's index is damaged"),
-                        "build it again with `hindcast index --force`");
-}
-
 static struct error *read_blob(struct rebuilder *rebuilder, uint64_t offset, struct buffer *out)
 {
-    struct cursor file = cursor_over(rebuilder->index->file.data, rebuilder->index->file.size);
-    struct blob_header header;
-    cursor_seek(&file, offset);
-    cursor_read(&file, &header, sizeof header);
-    const uint8_t *stored = cursor_bytes(&file, header.stored_size);
-    if (!stored || header.size > LARGEST_BLOB)
-        return damaged();
-    buffer_truncate(out, 0);
-    size_t size = ZSTD_decompressDCtx(rebuilder->decompressor, buffer_extend(out, header.size),
-                                      header.size, stored, header.stored_size);
-    return size == header.size ? NULL : damaged();
+    return blob_read(rebuilder->index, rebuilder->decompressor, offset, out);
 }
 
 static void put_mappings(struct rebuilder *rebuilder, struct buffer *out)
@@ -95,7 +76,7 @@ static struct error *put_page(struct rebuilder *rebuilder, struct buffer *out)
     if (blob != rebuilder->pages_blob)
         TRY(read_blob(rebuilder, rebuilder->pages_blob = blob, &rebuilder->pages));
     if (at + GUEST_PAGE > rebuilder->pages.size)
-        return damaged();
+        return damaged_index();
     record_append(out, RECORD_WRITE, FIELDS(entry.address, WRITE_OF_IMAGE),
                   rebuilder->pages.data + at, GUEST_PAGE);
     return NULL;
@@ -165,7 +146,7 @@ static struct error *next_records(void *context, struct buffer *out)
         else if (!take_record(rebuilder, &record))
             break;
         else if (record_is_stop(record.kind) || record.size > RECORD_MAX_DATA)
-            return damaged();
+            return damaged_index();
         else
             record_append(out, record.kind, 2, record.field, record.data, record.size);
     }
@@ -188,7 +169,7 @@ struct error *keyframe_restore(const struct trace_history *history, const struct
                                   .chunk = image->chunk};
     TRY(history_state_at(history, keyframe->chunk, keyframe->offset, &rebuilder.state));
     if (rebuilder.state.clock > keyframe->sequence)
-        return damaged();
+        return damaged_index();
     return engine_start_keyframe(
         engine, &(struct restart){keyframe->sequence, image->chunk, keyframe->chunk,
                                   keyframe->offset, &rebuilder.state, next_records, &rebuilder});

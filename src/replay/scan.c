@@ -6,6 +6,7 @@
 #include <time.h>
 
 #include "replay/open_calls.h"
+#include "replay/written.h"
 
 enum {
     SHORTEST_PIECE = 200000000, // as history_cost_at() counts
@@ -109,6 +110,8 @@ static bool keep_hit(const struct hit *hit, void *context)
     struct worker *worker = context;
     if (hit->kind == HIT_CALL && !map_slot(&worker->sites, hit->address)->number++)
         share_site(worker->scan, hit->address);
+    if (hit->kind == HIT_RETURN && worker->scan->order != SCAN_FORWARDS)
+        return true;
     buffer_append(&worker->hits, hit, hit_size(hit));
     return worker->scan->order == SCAN_FORWARDS;
 }
@@ -130,7 +133,10 @@ static void *work(void *context)
     struct worker *worker = context;
     struct scan *scan = worker->scan;
     DEFER(traveller_deinit)
-    struct traveller traveller = {.cancelled = worker_cancelled, .context = worker};
+    struct traveller traveller = {.is_rough =
+                                      scan->order != SCAN_FORWARDS && !scan->search.stepped_thread,
+                                  .cancelled = worker_cancelled,
+                                  .context = worker};
     DEFER(vec_deinit) u64_vec sites = {0};
     pthread_mutex_lock(&scan->lock);
     for (struct piece *piece; (worker->piece = piece = claim(scan));) {
@@ -157,30 +163,54 @@ static void *work(void *context)
     return NULL;
 }
 
-static int compare_sequences(const void *a, const void *b)
+// A piece can end where the next stretch starts from nothing: at a keyframe or an image.
+struct cut {
+    uint64_t sequence;
+    const struct keyframe *keyframe; // or NULL
+};
+
+static int compare_cuts(const void *a, const void *b)
 {
-    return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
+    return COMPARE(((const struct cut *)a)->sequence, ((const struct cut *)b)->sequence);
+}
+
+static void add_stretch(struct scan *scan, struct position from, struct position to, uint64_t size)
+{
+    const struct trace_history *history = &scan->recording->history;
+    struct piece *last = scan->pieces.count ? vec_last(&scan->pieces) : NULL;
+    if (last && !position_compare(last->to, from) &&
+        history_cost_at(history, from.sequence) <
+            history_cost_at(history, last->from.sequence) + size)
+        last->to = to;
+    else
+        vec_push(&scan->pieces, (struct piece){.from = from, .to = to});
 }
 
 static void cut_pieces(struct scan *scan, struct position from, struct position to, size_t workers)
 {
     const struct trace_history *history = &scan->recording->history;
-    DEFER(vec_deinit) u64_vec cuts = {0};
-    vec_each (keyframe, &scan->recording->index.keyframes)
-        vec_push(&cuts, keyframe->sequence);
+    const struct trace_index *index = &scan->recording->index;
+    DEFER(vec_deinit) VEC(struct cut) cuts = {0};
+    vec_each (keyframe, &index->keyframes)
+        vec_push(&cuts, (struct cut){keyframe->sequence, keyframe});
     vec_each (image, &history->images)
-        vec_push(&cuts, image->first);
-    vec_sort(&cuts, compare_sequences);
+        vec_push(&cuts, (struct cut){image->first, NULL});
+    vec_push(&cuts, (struct cut){POSITION_END.sequence, NULL});
+    vec_sort(&cuts, compare_cuts);
     uint64_t all = history_cost_at(history, to.sequence) - history_cost_at(history, from.sequence);
     uint64_t size = MIN(MAX(all / workers / PIECES_PER_WORKER, SHORTEST_PIECE), LONGEST_PIECE);
     vec_each (cut, &cuts) {
-        if (*cut >= to.sequence ||
-            history_cost_at(history, *cut) < history_cost_at(history, from.sequence) + size)
+        struct position end = {cut->sequence, 0};
+        end = position_compare(end, to) < 0 ? end : to;
+        if (position_compare(end, from) <= 0)
             continue;
-        vec_push(&scan->pieces, (struct piece){.from = from, .to = {*cut, 0}});
-        from = (struct position){*cut, 0};
+        if (!cut->keyframe ||
+            written_may_hit(index, cut->keyframe - index->keyframes.items, &scan->search))
+            add_stretch(scan, from, end, size);
+        from = end;
     }
-    vec_push(&scan->pieces, (struct piece){.from = from, .to = to});
+    if (!scan->pieces.count)
+        return;
     struct piece *first = scan->pieces.items, *last = vec_last(&scan->pieces);
     for (; scan->order == SCAN_LAST_PIECE_FIRST && first < last; first++, last--) {
         struct piece moved = *first;

@@ -7,7 +7,9 @@ struct scan;
 
 enum scan_order {
     SCAN_FORWARDS,
-    SCAN_LAST_PIECE_FIRST, // only the first hit of each piece
+    // These two give only the first hit of each piece, and only its position's sequence is sure.
+    SCAN_FIRST_PIECE_FIRST,
+    SCAN_LAST_PIECE_FIRST,
 };
 
 // `to` is left out. Without an index, there is one piece for each image.

@@ -102,19 +102,19 @@ static struct position end_of_last_chance(const struct trace_history *history,
     return to;
 }
 
-static struct error *find_by_scan(struct timeline *timeline, const struct search *search,
-                                  struct position from, struct position *to, enum scan_order order,
-                                  struct whole_hit *out)
+// Narrows the range to the first or last piece that has a hit, from that hit's sequence on; or to
+// nothing.
+static struct error *narrow_by_scan(struct timeline *timeline, const struct search *search,
+                                    struct position *from, struct position *to,
+                                    enum scan_order order)
 {
     SCOPED(scan_destroy)
     struct scan *scan =
-        scan_create(&timeline->recording, search, from, *to, order, &timeline->supervisor);
+        scan_create(&timeline->recording, search, *from, *to, order, &timeline->supervisor);
     const struct hit *hit;
     TRY(scan_next(scan, &hit));
-    if (hit) {
-        memcpy(out, hit, hit_size(hit));
-        *to = scan_piece_end(scan);
-    }
+    *from = hit ? later(*from, (struct position){hit->position.sequence, 0}) : *to;
+    *to = hit ? scan_piece_end(scan) : *to;
     return NULL;
 }
 
@@ -135,7 +135,10 @@ static struct error *find_first(struct timeline *timeline, const struct search *
                                                              &(struct finding){out, 1}}));
     if (out->hit.kind || !position_compare(near, to))
         return NULL;
-    return find_by_scan(timeline, search, later(from, near), &to, SCAN_FORWARDS, out);
+    from = later(from, near);
+    TRY(narrow_by_scan(timeline, search, &from, &to, SCAN_FIRST_PIECE_FIRST));
+    return traveller_search(&timeline->traveller, &(struct leg){search, from, to, NULL, keep_hit,
+                                                                &(struct finding){out, 1}});
 }
 
 // Among many hits, the later half of what is left is tried first.
@@ -192,10 +195,7 @@ static struct error *find_last(struct timeline *timeline, const struct search *s
         return NULL;
     if (cost_between(timeline, from, to) > (uint64_t)2 * NEAR && !only_steps(search)) {
         TRY(timeline_want_index(timeline, cost_between(timeline, from, to)));
-        TRY(find_by_scan(timeline, search, from, &to, SCAN_LAST_PIECE_FIRST, out));
-        if (!out->hit.kind)
-            return NULL;
-        from = out->hit.position;
+        TRY(narrow_by_scan(timeline, search, &from, &to, SCAN_LAST_PIECE_FIRST));
         return find_last_in(timeline, search, from, to, out);
     }
     return find_last_near(timeline, search, from, &to, UINT64_MAX, out);

@@ -61,9 +61,10 @@ static bool pass_hit_on(const struct hit *hit, void *context)
 struct error *traveller_init(struct traveller *traveller, struct recording *recording)
 {
     traveller->recording = recording;
-    return engine_create(recording->trace, &recording->files,
-                         &(struct engine_options){.count_steps = true, .checkpoints = true},
-                         &traveller->engine);
+    return engine_create(
+        recording->trace, &recording->files,
+        &(struct engine_options){.count_steps = !traveller->is_rough, .checkpoints = true},
+        &traveller->engine);
 }
 
 void traveller_deinit(struct traveller *traveller)
@@ -206,7 +207,7 @@ static struct error *run_to(struct traveller *traveller, struct position goal, s
 {
     struct engine *engine = traveller->engine;
     struct error *err = NULL;
-    engine->listener = (struct engine_listener){pass_hit_on, wants_stop, run};
+    engine->listener = (struct engine_listener){pass_hit_on, wants_stop, run, NULL};
     for (enum stop_reason reason = STOPPED_AT_GOAL; !err && !run->ended &&
                                                     reason != STOPPED_AT_END &&
                                                     position_compare(engine->position, goal) < 0;) {

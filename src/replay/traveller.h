@@ -16,6 +16,7 @@ struct traveller {
     struct recording *recording;
     struct engine *engine;
     bool leaves_checkpoints; // behind each goal, so that going back from there is quick
+    bool is_rough;           // quicker, but its hits' positions have the wrong steps
     // Asked many times a second; true fails the call with cancelled_error(). May be NULL.
     bool (*cancelled)(void *context);
     void *context;

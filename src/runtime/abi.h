@@ -90,7 +90,7 @@ enum table {
 struct tables {
     uint64_t slot[TABLE_COUNT][TABLE_SLOTS];
     uint16_t first_return[TABLE_SLOTS]; // the next 16 bits of the target that heads each chain
-    uint8_t unwatched[TABLE_SLOTS]; // 0 where an access with these low bits may hit a watchpoint
+    uint8_t watched[TABLE_SLOTS]; // 1 where an access with these low bits may hit a watchpoint
 };
 
 // A zone holds translated code within reach of the guest's rip-relative operands.

@@ -5,7 +5,9 @@
 #include "base/file.h"
 #include "target/pagemap_scan.h"
 
+#define ENTRY_EXCLUSIVE ((uint64_t)1 << 56)
 #define ENTRY_OF_FILE ((uint64_t)1 << 61)
+#define ENTRY_SWAPPED ((uint64_t)1 << 62)
 #define ENTRY_PRESENT_OR_SWAPPED ((uint64_t)3 << 62)
 
 void ranges_add(range_vec *ranges, uint64_t start, uint64_t end)
@@ -40,18 +42,24 @@ static uint64_t scan_pages(int pagemap, enum page_kind kind, uint64_t start, uin
     return start;
 }
 
+static bool is_of_kind(uint64_t entry, enum page_kind kind)
+{
+    if (!(entry & ENTRY_PRESENT_OR_SWAPPED) || (kind != PAGES_TOUCHED && entry & ENTRY_OF_FILE))
+        return false;
+    return kind != PAGES_UNSHARED || entry & (ENTRY_EXCLUSIVE | ENTRY_SWAPPED);
+}
+
 static uint64_t list_pages(int pagemap, enum page_kind kind, uint64_t start, uint64_t end,
                            range_vec *out)
 {
     uint64_t entries[4096], page = sysconf(_SC_PAGESIZE);
-    uint64_t unwanted = kind == PAGES_OWN ? ENTRY_OF_FILE : 0;
     while (start < end) {
         size_t count = MIN((end - start) / page, COUNT_OF(entries));
         if (!fd_pread_all(pagemap, entries, count * sizeof *entries,
                           start / page * sizeof *entries))
             break;
         for (size_t i = 0; i < count; i++, start += page)
-            if (entries[i] & ENTRY_PRESENT_OR_SWAPPED && !(entries[i] & unwanted))
+            if (is_of_kind(entries[i], kind))
                 ranges_add(out, start, start + page);
     }
     return start;
@@ -60,5 +68,7 @@ static uint64_t list_pages(int pagemap, enum page_kind kind, uint64_t start, uin
 uint64_t pagemap_find(int pagemap, enum page_kind kind, uint64_t start, uint64_t end,
                       range_vec *out)
 {
-    return list_pages(pagemap, kind, scan_pages(pagemap, kind, start, end, out), end, out);
+    if (kind != PAGES_UNSHARED)
+        start = scan_pages(pagemap, kind, start, end, out);
+    return list_pages(pagemap, kind, start, end, out);
 }

@@ -4,8 +4,9 @@
 #include "target/target.h"
 
 enum page_kind {
-    PAGES_TOUCHED, // in memory or in swap
-    PAGES_OWN,     // of those, the ones that are no longer as their file has them
+    PAGES_TOUCHED,  // in memory or in swap
+    PAGES_OWN,      // of those, the ones that are no longer as their file has them
+    PAGES_UNSHARED, // of those, the ones that no forked copy has too; and any in swap
 };
 
 // Appends the runs of such pages, in order. Returns the address up to which it could tell.

@@ -35,7 +35,8 @@ void build_careful(struct builder *b, const struct instruction *instruction);
 void build_careful_address(struct builder *b, const struct instruction *instruction,
                            const struct operand *operand);
 void build_input(struct builder *b, const struct instruction *instruction);
-void build_watch(struct builder *b, const struct instruction *instruction);
+// A push is checked together with the `more_pushes` that follow it.
+void build_watch(struct builder *b, const struct instruction *instruction, unsigned more_pushes);
 void build_comparison(struct builder *b, uint64_t start, uint64_t end);
 
 // flow.c: branches and the clock.

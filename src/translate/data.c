@@ -126,27 +126,29 @@ void build_input(struct builder *b, const struct instruction *instruction)
                        operands, writes);
 }
 
-// Leaves rcx as 0 if the access may be to watched memory, and returns the jump that is then taken.
+// Returns the jump that is taken unless the access may be to watched memory. Leaves rcx spilled.
 static struct emitter build_filter(struct builder *b, struct operand operand)
 {
     struct emitter *e = b->hot;
     struct operand filter = memory_at(
-        RCX, (int64_t)(b->cache->home->address + HOME_TABLES + offsetof(struct tables, unwatched)));
+        RCX, (int64_t)(b->cache->home->address + HOME_TABLES + offsetof(struct tables, watched)));
     operand.displacement = (int16_t)operand.displacement;
     emit_memory(e, OP_STORE, true, RCX, HOT_FIELD(b->cache, rcx));
     emit_memory(e, OP_LEA, false, RCX, operand);
     emit_low_16_to_rcx(e, RCX);
     emit_memory(e, OP_LOAD_BYTE, false, RCX, filter);
-    struct emitter hit = emit_short(e, OP_JRCXZ);
-    emit_memory(e, OP_LOAD, true, RCX, HOT_FIELD(b->cache, rcx));
-    return hit;
+    return emit_short(e, OP_JRCXZ);
 }
 
-void build_watch(struct builder *b, const struct instruction *instruction)
+void build_watch(struct builder *b, const struct instruction *instruction, unsigned more_pushes)
 {
     struct operand operands[MAX_OPERANDS];
     unsigned count = instruction_accesses(instruction, operands), watched = 0;
     bool filterable = true;
+    if (more_pushes) { // on a hit the first is stepped, and the rest are checked anew
+        operands[0].displacement -= (int64_t)8 * more_pushes;
+        operands[0].size = (uint16_t)(8 + 8 * more_pushes);
+    }
     for (unsigned i = 0; i < count; i++) {
         if (!(operands[i].flags & b->options->watch))
             continue;
@@ -160,11 +162,10 @@ void build_watch(struct builder *b, const struct instruction *instruction)
         build_detour(b, instruction, EXIT_WATCH, 0, operands, count);
         return;
     }
-    struct emitter hit = build_filter(b, operands[watched - 1]);
-    struct emitter miss = emit_short(b->hot, OP_JUMP_SHORT);
-    aim_short(hit, b->hot->address);
+    struct emitter miss = build_filter(b, operands[watched - 1]);
     aim(emit_jump(b->hot, CONDITION_ALWAYS), b->cold->address);
     aim_short(miss, b->hot->address);
+    emit_memory(b->hot, OP_LOAD, true, RCX, HOT_FIELD(b->cache, rcx));
     emit_memory(b->cold, OP_LOAD, true, RCX, HOT_FIELD(b->cache, rcx));
     cache_resume_at(exit_with_operands(b, b->cold, instruction, EXIT_WATCH, 0, operands, count),
                     b->hot->address);

@@ -2,6 +2,7 @@
 
 enum {
     LOOP_ALIGNMENT = 32,
+    MOST_PUSHES_CHECKED = 8, // at once
     MOST_PADDING = 24,
     LONGEST_JOINED_LOOP = 256,
 };
@@ -200,14 +201,35 @@ static void build_instruction(struct builder *b, const struct instruction *instr
     }
 }
 
+static bool pushes_register(const struct instruction *instruction)
+{
+    const uint8_t *bytes = instruction->bytes;
+    return instruction->length <= 2 && (instruction->length == 1 || bytes[0] == 0x41) &&
+           (bytes[instruction->length - 1] & 0xf8) == 0x50;
+}
+
+// Returns how many of the following instructions it has covered too.
+static unsigned build_watches(struct builder *b, const struct plan *plan, size_t index)
+{
+    const struct slot *slot = &plan->slots[index];
+    unsigned more = 0;
+    while (more < MOST_PUSHES_CHECKED - 1 && index + more + 1 < plan->count &&
+           pushes_register(&slot[more].instruction) && !slot[more + 1].starts_block &&
+           pushes_register(&slot[more + 1].instruction))
+        more++;
+    if (slot->instruction.kind != INSTRUCTION_INPUT)
+        build_watch(b, &slot->instruction, more);
+    return more;
+}
+
 static void build_instructions(struct builder *b, const struct plan *plan, enum table table)
 {
-    for (size_t i = 0; i < plan->count; i++) {
+    for (size_t i = 0, unchecked = 0; i < plan->count; i++) {
         const struct slot *slot = &plan->slots[i];
         if (slot->starts_block)
             begin_block(b, plan, i, !i ? table : slot->follows_call ? TABLE_RETURN : TABLE_COUNT);
-        if (b->options->watch && slot->instruction.kind != INSTRUCTION_INPUT)
-            build_watch(b, &slot->instruction);
+        if (b->options->watch && i >= unchecked)
+            unchecked = i + 1 + build_watches(b, plan, i);
         if (i + 1 < plan->count && !slot[1].starts_block &&
             !reads_vdso_data(b, &slot->instruction) &&
             build_covered_branch(b, &slot->instruction, &slot[1].instruction))

@@ -6,12 +6,13 @@
 
 #include "replay/position_text.h"
 #include "replay/timeline.h"
+#include "replay/written.h"
 #include "support/unit.h"
 
 enum {
     ROUNDS = 200,
     SHORT_WORK = 2000,
-    LONG_WORK = 500000, // enough for an index and several pieces
+    LONG_WORK = 700000, // enough for an index and several pieces
 };
 
 static void shell(const char *format, ...) PRINTF_LIKE(1, 2);
@@ -219,6 +220,16 @@ TEST(an_index_changes_no_answer)
     check_calls(timeline);
     check_way_back_to_early_write(timeline);
 
+    struct watch idle = watch_of("quiet", 8, ACCESS_WRITE);
+    struct search search = {.watches = &idle, .watch_count = 1};
+    DEFER(vec_deinit) hit_vec hits = {0};
+    size_t searched = 0;
+    for (size_t i = 0; i < index->keyframes.count; i++)
+        searched += written_may_hit(index, i, &search);
+    assert_true(searched < index->keyframes.count);
+    scan_all(timeline, &search, &hits); // the write changes nothing, and is found all the same
+    assert_int_equal(vec_last(&hits)->hit.kind, HIT_ACCESS);
+
     struct position position = {vec_last(&index->keyframes)->sequence + 5, 2};
     SCOPED(timeline_destroy) struct timeline *jumped = open_recording(LONG_WORK);
     SCOPED(timeline_destroy) struct timeline *ran = open_recording(LONG_WORK);
@@ -242,6 +253,34 @@ TEST(writes_by_strings_and_the_kernel_count)
     assert_int_equal(hits.items[1].hit.kind, HIT_WRITTEN);
     assert_int_equal(hits.items[1].hit.source, WRITE_BY_KERNEL);
     assert_int_equal(hits.items[1].hit.old_value, 0x7878787878787878);
+}
+
+static bool is_access(const struct hit *hit, void *context)
+{
+    (void)context;
+    return hit->kind == HIT_ACCESS;
+}
+
+TEST(every_push_of_a_run_is_a_write)
+{
+    SCOPED(timeline_destroy) struct timeline *timeline = open_recording(SHORT_WORK);
+    const struct trace_history *history = timeline_history(timeline);
+    struct position end = {3000, 0};
+    struct whole_hit first;
+    struct search step = {.stepped_thread = history->threads.items[0].id};
+    assert_ok(timeline_find(timeline, &step, history->first, end, false, &first));
+    for (uint64_t depth = 8; depth <= 80; depth += 8) {
+        struct watch watch = {first.hit.sp - depth, first.hit.sp - depth + 1, ACCESS_WRITE};
+        struct search search = {.watches = &watch, .watch_count = 1, .accept = is_access};
+        struct whole_hit quick, stepped;
+        assert_ok(timeline_find(timeline, &search, history->first, end, false, &quick));
+        search.stepped_thread = step.stepped_thread;
+        assert_ok(timeline_find(timeline, &search, history->first, end, false, &stepped));
+        assert_int_equal(quick.hit.kind, stepped.hit.kind);
+        assert_true(depth > 48 || quick.hit.kind == HIT_ACCESS);
+        if (quick.hit.kind)
+            assert_memory_equal(&quick.hit, &stepped.hit, offsetof(struct hit, call));
+    }
 }
 
 TEST(a_breakpoint_is_met_equally_often_in_both_directions)
@@ -312,6 +351,7 @@ UNIT_TESTS(timeline, cmocka_unit_test(steps_back_restore_what_steps_forward_chan
            cmocka_unit_test(searches_find_the_known_counts),
            cmocka_unit_test(an_index_changes_no_answer),
            cmocka_unit_test(writes_by_strings_and_the_kernel_count),
+           cmocka_unit_test(every_push_of_a_run_is_a_write),
            cmocka_unit_test(a_breakpoint_is_met_equally_often_in_both_directions),
            cmocka_unit_test(the_last_of_very_many_hits_is_found),
            cmocka_unit_test(the_history_lists_threads_modules_and_signals),

@@ -61,12 +61,16 @@ static struct hit *add(enum hit_kind kind, struct place place, bool with_state)
     return &whole->hit;
 }
 
-// The same instruction can be approached more than once, as after a tick's exit.
-static bool is_new(struct position position)
+// The same instruction can be approached more than once, as after a tick's exit. Its steps would
+// tell, but they are not always counted.
+static bool is_new(struct place here)
 {
-    if (position_compare(position, SEARCH->instructions_from) < 0)
+    uint64_t *last = SEARCH->last_instruction;
+    if (last[0] == here.position.sequence + 1 && last[1] == here.pc && last[2] == here.sp)
         return false;
-    SEARCH->instructions_from = (struct position){position.sequence, position.steps + 1};
+    last[0] = here.position.sequence + 1;
+    last[1] = here.pc;
+    last[2] = here.sp;
     return true;
 }
 
@@ -83,7 +87,7 @@ static void add_call(struct place here)
 bool hits_probe(unsigned probe, unsigned length)
 {
     struct place here = place_now();
-    if (!is_new(here.position))
+    if (!is_new(here))
         return false;
     if (probe & PROBE_RETURN && !here.position.steps && peek(here.sp - 8, 8) == here.pc)
         add(HIT_RETURN, here, true);
@@ -97,7 +101,7 @@ bool hits_probe(unsigned probe, unsigned length)
 bool hits_interrupted(void)
 {
     struct place here = place_now();
-    if (!SEARCH->wants_faults || !is_new(here.position))
+    if (!SEARCH->wants_faults || !is_new(here))
         return false;
     add(HIT_INSTRUCTION, here, SEARCH->with_state)->faults = true;
     return true;

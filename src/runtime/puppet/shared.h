@@ -70,7 +70,7 @@ struct puppet_search {
     uint32_t batch;         // how many hits to gather before handing them over
     bool with_state, system_calls;
     bool wants_faults; // report each interrupt that may be one; the engine knows which are
-    struct position instructions_from;        // earlier ones have been reported
+    uint64_t last_instruction[3];             // tells which was last reported; zeroes for none
     uint64_t return_sites[RETURN_SITE_SLOTS]; // some of those that the engine has seen
 
     uint32_t size, count;

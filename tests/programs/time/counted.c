@@ -13,6 +13,7 @@
 
 volatile long counter, early, signals;
 char block[8192];
+_Alignas(4096) volatile char quiet[4096];
 static volatile uint64_t churn[1 << 16];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static jmp_buf escape;
@@ -45,6 +46,8 @@ KEEP void *worker(void *unused)
             state = state * 6364136223846793005 + 1442695040888963407;
             churn[state >> 48] = turn & 1;
         }
+        if (i == rounds * 3 / 4)
+            quiet[0] = 0;
         bump(i);
     }
     return unused;
