@@ -29,7 +29,7 @@ enum record_kind {
     RECORD_SWITCH,            // slot
     RECORD_REGISTERS,         // a bit for each word of struct cpu_state; those words
     RECORD_VECTORS,           // ; struct packed_vectors, or nothing for the initial state
-    RECORD_NAME,              // ; the name
+    RECORD_NAME,              // another thread's slot plus one, or 0; the name
     RECORD_SIGNAL,            // number, si_code, si_addr, whether it ends the process
 
     // Effects on the world, and facts about it.

@@ -190,8 +190,11 @@ static void read_record(struct reader *reader, const struct record *record)
         end_thread(reader, thread_in(reader, field[0]));
     } else if (record->kind == RECORD_SWITCH) {
         switch_to(reader, running);
-    } else if (record->kind == RECORD_NAME && running) {
-        memcpy(running->name, state->threads.items[state->running].name, sizeof running->name);
+    } else if (record->kind == RECORD_NAME) {
+        size_t slot = process_state_named(state, record);
+        struct history_thread *named = thread_in(reader, slot);
+        if (named)
+            memcpy(named->name, state->threads.items[slot].name, sizeof named->name);
     } else if (record->kind == RECORD_SIGNAL) {
         note_signal(reader, field);
     } else if (record->kind == RECORD_TIME) {

@@ -203,6 +203,11 @@ static void apply_image(struct process_state *state, const struct record *record
     state->code_changes++;
 }
 
+size_t process_state_named(const struct process_state *state, const struct record *record)
+{
+    return record->field[0] ? (record->field[0] - 1) % MOST_SLOTS : state->running;
+}
+
 static void apply_name(struct traced_thread *thread, const struct record *record)
 {
     memset(thread->name, 0, sizeof thread->name);
@@ -239,7 +244,7 @@ void process_state_apply(struct process_state *state, const struct record *recor
         state->running = thread_in(state, field[0]) - state->threads.items;
         break;
     case RECORD_NAME:
-        apply_name(thread_in(state, state->running), record);
+        apply_name(thread_in(state, process_state_named(state, record)), record);
         break;
     case RECORD_SIGNAL:
         if (field[3])

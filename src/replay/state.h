@@ -60,6 +60,8 @@ void process_state_apply(struct process_state *state, const struct record *recor
 const struct traced_mapping *process_state_mapping(const struct process_state *state,
                                                    uint64_t address);
 bool traced_mapping_is_known(const struct traced_mapping *mapping); // the trace has its content
+// The slot of the thread that a RECORD_NAME is about, once it has been applied.
+size_t process_state_named(const struct process_state *state, const struct record *record);
 bool process_state_is_free(const struct process_state *state, uint64_t start, uint64_t end);
 
 // Applies every record of the trace. `visit`, unless NULL, sees each just after it has been

@@ -64,7 +64,7 @@ static void visit(const struct process_state *state, const struct record *record
                 name_thread(summary, thread);
         break;
     case RECORD_NAME:
-        name_thread(summary, &state->threads.items[state->running]);
+        name_thread(summary, &state->threads.items[process_state_named(state, record)]);
         break;
     case RECORD_MAP:
     case RECORD_PROTECT:

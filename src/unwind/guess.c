@@ -69,7 +69,10 @@ static enum chain follow_chain(struct walker *walker, struct walk_frame frame)
         uint64_t pc = walker_pc(walker, &caller);
         const struct code_site *site = calls_site(walker, pc);
         if (caller.interrupted) {
-            if (site->code == CODE_NONE && pc)
+            const struct region *stack =
+                target_region_at(walker->target, walker_sp(walker, &caller));
+            if ((site->code == CODE_NONE && pc) ||
+                (stack && stack->flags & REGION_EXECUTE && !(stack->flags & REGION_WRITE)))
                 return CHAIN_BROKEN;
         } else if (!site->is_signal_return) {
             if (site->code == CODE_GENERATED && site->call == CALL_NONE)
@@ -132,6 +135,18 @@ static bool has_own_caller(struct walker *walker, const struct walk_frame *frame
     return false;
 }
 
+// A chain that the tables cannot follow to its end may be what a deep call left behind. Then
+// nothing above it returns from a call to its last function.
+static bool is_anchored(struct walker *walker, struct walk_frame frame)
+{
+    struct walk_frame caller;
+    enum step_result result = STEP_CALLER;
+    for (unsigned step = 0; step < CHAIN_STEPS && result == STEP_CALLER; step++)
+        if ((result = walker_step_by_tables(walker, &frame, &caller)) == STEP_CALLER)
+            frame = caller;
+    return result == STEP_CALLER || result == STEP_OUTERMOST || has_own_caller(walker, &frame);
+}
+
 // Seeks, within `reach` bytes, only a call that provably leads to the callee.
 static bool scan_for_proof(struct walker *walker, const struct walk_frame *callee, uint64_t reach,
                            struct walk_frame *caller)
@@ -174,6 +189,12 @@ static enum step_result scan_for_caller(struct walker *walker, const struct walk
             return STEP_CALLER;
         if (verdict == CALL_MISSES)
             continue;
+        if (!is_code && chain == CHAIN_HOLDS && !is_anchored(walker, candidate)) {
+            *caller = has_fallback ? *caller : candidate;
+            scan.end = MIN(scan.end, scan.next + SUPPORT_REACH);
+            has_fallback = true;
+            continue;
+        }
         if (verdict == CALL_REACHES || chain == CHAIN_HOLDS ||
             (verdict == CALL_MAY_REACH && calls_site(walker, scan.value)->call != CALL_UNREADABLE &&
              has_own_caller(walker, &candidate))) {

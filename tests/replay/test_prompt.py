@@ -59,7 +59,7 @@ def test_the_kernel_s_writes_and_the_program_s_reads_are_accesses(trace):
 
 
 def test_steps_forwards_and_back_restore_the_registers(trace):
-    output = prompt(trace, "g- bump", "r", ".echo @", "t 0n300", ".echo @", "t- 0n300", "r")
+    output = prompt(trace, "g- main", "r", ".echo @", "t 0n300", ".echo @", "t- 0n300", "r")
     first, _, last = output.split("@\n")
     assert first == last and len(set(positions(output))) == 2
 
@@ -73,7 +73,7 @@ def test_calls_are_stepped_over_and_left(trace):
 
 
 def test_steps_can_be_source_lines(trace):
-    first = line_of("counted", r"pthread_mutex_lock")
+    first = line_of("counted", r"pthread_mutex_lock\(&lock")
     output = prompt(trace, f"g- `counted.c:{first}`", "l+t", "p", "p", "p", "p-", "p-")
     assert [line - first for _, line in sites(output)] == [0, 1, 2, 3, 2, 1]
 

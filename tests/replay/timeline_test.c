@@ -319,6 +319,7 @@ TEST(the_history_lists_threads_modules_and_signals)
     const struct trace_history *history = timeline_history(timeline);
     assert_int_equal(history->threads.count, 2);
     assert_true(history->threads.items[1].ended < history->last.sequence);
+    assert_string_equal(history->threads.items[1].name, "other");
     assert_int_equal(history->signals.count, 1);
     assert_int_equal(history->signals.items[0].signal.number, SIGUSR1);
     assert_int_equal(history->modules.count, 3);

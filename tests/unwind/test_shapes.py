@@ -45,6 +45,13 @@ def test_true_callers_and_no_others(spawn, shape, flags):
     assert frames[-1]["function"] == "_start"
 
 
+@pytest.mark.parametrize("padding", range(0, 64, 8))
+def test_stale_frames_above_a_smashed_one_at_any_alignment(spawn, monkeypatch, padding):
+    monkeypatch.setenv("PADDING", "x" * padding)
+    frames = frames_of(start_asleep(spawn, build_shapes("-no-pie"), "smashed").pid)
+    assert [frame["function"] for frame in frames[4:7]] == CALLERS
+
+
 @pytest.mark.parametrize("shape", ["plain", "signal", "altstack", "vdso"])
 def test_agrees_with_eu_stack(spawn, shape):
     pid = start_asleep(spawn, build_shapes("-O2"), shape).pid

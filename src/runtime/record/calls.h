@@ -97,6 +97,9 @@ void thread_born(struct thread *t);
 // calls_descriptor.c
 unsigned stream_of(const struct thread *t, uint64_t fd); // 1, 2, or 0 for any other
 extern int own_memory_fd; // where the program has /proc/self/mem open for writing, or 0
+extern struct naming {
+    int fd, tid; // the last descriptor opened on a thread's name; the id is 0 for none
+} naming;
 
 // calls_memory.c
 bool prepare_change(struct thread *t, uint64_t start, uint64_t size); // false if the recording ends

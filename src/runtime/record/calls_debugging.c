@@ -1,4 +1,5 @@
-// Calls that debuggers and hot patchers make, on other processes or on their own.
+// Calls that debuggers and hot patchers make, on other processes or on their own, and the naming
+// of another thread, which also goes through /proc.
 #include <sys/ptrace.h>
 #include <sys/uio.h>
 #include <sys/user.h>
@@ -19,6 +20,20 @@ static void record_write_to_memory(struct thread *t, const struct call *call)
     long size = call_record(t, call, RULE(QUICK));
     if (size > 0)
         log_patch(t, address, size);
+}
+
+static void record_write_to_name(struct thread *t, const struct call *call)
+{
+    long size = call_record(t, call, RULE(QUICK));
+    for (unsigned slot = 0; slot < slots_used && size >= 0; slot++) {
+        struct thread *named = thread_at(slot);
+        size_t length = MIN((size_t)size, sizeof named->name - 1);
+        if (!named->live || named->tid != naming.tid)
+            continue;
+        memset(named->name, 0, sizeof named->name);
+        if (guest_read(named->name, call->args[1], length))
+            log_record(RECORD_NAME, FIELDS(slot + 1), named->name, length);
+    }
 }
 
 static void record_write_to_process(struct thread *t, const struct call *call)
@@ -81,6 +96,8 @@ bool record_debugging_call(struct thread *t, struct call *call)
     if ((call->number == SYS_write || call->number == SYS_pwrite64) && own_memory_fd &&
         (int)call->args[0] == own_memory_fd)
         record_write_to_memory(t, call);
+    else if (call->number == SYS_write && naming.tid && (int)call->args[0] == naming.fd)
+        record_write_to_name(t, call);
     else if (call->number == SYS_process_vm_writev)
         record_write_to_process(t, call);
     else if (call->number == SYS_ptrace)

@@ -10,6 +10,7 @@ enum {
 };
 
 int own_memory_fd;
+struct naming naming;
 
 unsigned stream_of(const struct thread *t, uint64_t fd)
 {
@@ -51,6 +52,16 @@ static bool is_own_memory(long fd)
              own.st_ino == opened.st_ino));
 }
 
+// `rest` is "TID/comm" if the descriptor is for a thread's name.
+static void note_naming(int fd, const char *rest)
+{
+    unsigned tid = 0;
+    for (; *rest >= '0' && *rest <= '9'; rest++)
+        tid = tid * 10 + (*rest - '0');
+    if (starts_with(rest, "/comm"))
+        naming = (struct naming){fd, (int)tid};
+}
+
 static void record_open(struct thread *t, const struct call *call, uint64_t name, uint64_t flags)
 {
     char path[LONGEST_PATH];
@@ -70,6 +81,8 @@ static void record_open(struct thread *t, const struct call *call, uint64_t name
         quiet_file_opened(t, (int)fd);
     if (flags & O_ACCMODE && starts_with(path, "/proc/") && is_own_memory(fd))
         own_memory_fd = (int)fd;
+    if (flags & O_ACCMODE && starts_with(path, "/proc/self/task/"))
+        note_naming((int)fd, path + sizeof "/proc/self/task");
     bool special = starts_with(path, "/proc/") ||
                    (starts_with(path, "/dev/") && !starts_with(path, "/dev/null"));
     set_stream(t, fd, special && flags & O_ACCMODE ? stream_by_identity(t, fd) : 0);
@@ -88,6 +101,8 @@ static void record_close(struct thread *t, const struct call *call)
     unsigned first = (unsigned)call->args[0], last = is_range ? (unsigned)call->args[1] : first;
     if ((unsigned)own_memory_fd - first <= last - first && !t->is_vfork_child)
         own_memory_fd = 0;
+    if ((unsigned)naming.fd - first <= last - first && !t->is_vfork_child)
+        naming.tid = 0;
     // Another thread could get the number while a lent token is away.
     bool quick = is_range || stream_of(t, first);
     if (call_record(t, call, RULE(quick ? QUICK : MAY_BLOCK)) == INTERRUPTED || !quick ||

@@ -1,5 +1,6 @@
 // A program whose calls and accesses are known in number. usage: counted ROUNDS WORK
 // Two threads each call bump() ROUNDS times, with WORK turns of computation between calls.
+#define _GNU_SOURCE
 #include <fcntl.h>
 #include <pthread.h>
 #include <setjmp.h>
@@ -15,7 +16,7 @@ volatile long counter, early, signals;
 char block[8192];
 _Alignas(4096) volatile char quiet[4096];
 static volatile uint64_t churn[1 << 16];
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER, named = PTHREAD_MUTEX_INITIALIZER;
 static jmp_buf escape;
 static long rounds, work;
 
@@ -41,6 +42,8 @@ KEEP void leave(void)
 KEEP void *worker(void *unused)
 {
     uint64_t state = 1;
+    pthread_mutex_lock(&named);
+    pthread_mutex_unlock(&named);
     for (long i = 1; i <= rounds; i++) {
         for (long turn = 0; turn < work; turn++) {
             state = state * 6364136223846793005 + 1442695040888963407;
@@ -75,7 +78,10 @@ int main(int argc, char **argv)
     if (read(open("/dev/zero", O_RDONLY), block + 4000, 200) != 200)
         return 1;
     pthread_t other;
+    pthread_mutex_lock(&named);
     pthread_create(&other, NULL, worker, NULL);
+    pthread_setname_np(other, "other");
+    pthread_mutex_unlock(&named);
     worker(NULL);
     pthread_join(other, NULL);
     return fibonacci(10) != 55;
