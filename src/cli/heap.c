@@ -115,7 +115,7 @@ static int run(const struct command *command, int argc, char **argv)
 static const struct command heap = {
     .name = "heap",
     .group = GROUP_MEMORY,
-    .summary = "list a .NET heap's types by size, or what grew between snapshots",
+    .summary = "List a .NET heap's types by size, or what grew between snapshots",
     .usage = "TARGET [OPTION...]\n"
              "diff BEFORE AFTER [IDLE] [OPTION...]",
     .examples = "hindcast heap 4711 --retained\n"

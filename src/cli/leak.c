@@ -83,7 +83,7 @@ static int run(const struct command *command, int argc, char **argv)
 static const struct command leak_command = {
     .name = "leak",
     .group = GROUP_MEMORY,
-    .summary = "tell a leak from memory that waits for GC, and name what holds it",
+    .summary = "Tell a leak from memory that waits for GC, and name what holds it",
     .usage = "PID [--duration SECONDS] [OPTION...]\n"
              "FILE... [OPTION...]",
     .examples = "hindcast leak 4711\n"

@@ -86,7 +86,7 @@ static int run(const struct command *command, int argc, char **argv)
 static const struct command snapshot = {
     .name = "snapshot",
     .group = GROUP_MEMORY,
-    .summary = "save a .NET heap's live objects and references as a .gcdump file",
+    .summary = "Save a .NET heap's live objects and references as a .gcdump file",
     .usage = "TARGET -o FILE [OPTION...]",
     .examples = "hindcast snapshot 4711 -o before.gcdump\n"
                 "hindcast snapshot app.core -o app.gcdump\n",

@@ -117,7 +117,7 @@ static int run(const struct command *command, int argc, char **argv)
 static const struct command tasks = {
     .name = "tasks",
     .group = GROUP_DIAGNOSE,
-    .summary = "list a kernel dump's tasks with their stacks, the running ones included",
+    .summary = "List a kernel dump's tasks with their stacks, the running ones included",
     .usage = "DUMP... [OPTION...]",
     .examples =
         "hindcast tasks ram.bin\n"

@@ -169,7 +169,7 @@ static int run_threads(const struct command *command, int argc, char **argv)
 static const struct command why = {
     .name = "why",
     .group = GROUP_DIAGNOSE,
-    .summary = "run every analysis that applies and lead with the cause",
+    .summary = "Run every analysis that applies and lead with the cause",
     .usage = "TARGET [OPTION...]",
     .examples = "hindcast why 4711\n"
                 "hindcast why core.4711 --sysroot /mnt/image\n"
@@ -182,7 +182,7 @@ REGISTER(commands, why);
 static const struct command threads = {
     .name = "threads",
     .group = GROUP_DIAGNOSE,
-    .summary = "fold idle threads, group the rest and find wait chains",
+    .summary = "Fold idle threads, group the rest and find wait chains",
     .usage = "TARGET [OPTION...]",
     .examples = "hindcast threads 4711 --rules our-pools.rules\n"
                 "jstack 4711 | hindcast threads -\n",
