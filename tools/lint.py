@@ -99,7 +99,7 @@ def main() -> int:
         check_each(["/usr/bin/black", "--quiet", *([] if fix else ["--check", "--diff"])], python),
         check_each(["/usr/bin/flake8"], python),
         check_types([path for path in python if path.parts[0] != "tests"]),
-        check_each(["shellcheck"], project_files("*.sh", "dev", ".ci/run")),
+        check_each(["shellcheck"], project_files("*.sh", "*.bash", "dev", ".ci/run")),
         all([check_each(["node", "--check"], [path]) for path in project_files("*.js")]),
         all([check_each(["perl", "-wc"], [path]) for path in project_files("*.pl")]),
     ]

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from support import BUILD, ROOT, require
+from support import BUILD, HINDCAST, ROOT, require
 from support.stuck import start_stuck
 
 
@@ -41,3 +41,22 @@ def test_installed_binary_diagnoses_a_deadlock(install, spawn, tmp_path):
     (finding,) = report["findings"]
     assert finding["kind"] == "deadlock"
     assert set(finding["threads"]) == {*actors["transfer"], *actors["auditor"]}
+
+
+def test_each_command_has_a_manual_page_with_its_options(tmp_path):
+    install_with_cmake(tmp_path)
+    pages = tmp_path / "usr/share/man/man1"
+    assert ".B threads\n" in (pages / "hindcast.1").read_text()
+    page = (pages / "hindcast-threads.1").read_text()
+    assert ".B \\-\\-rules FILE\n\\&add the idle rules in FILE\n" in page and ".SH EXAMPLES" in page
+
+
+@pytest.mark.parametrize(
+    "typed, offered",
+    [("thr", ["threads"]), ("why --ru", ["--rules"]), ("why --ou", ["--output"]), ("why a", [])],
+)
+def test_bash_completes_commands_and_options(typed, offered):
+    script = f"""source {ROOT}/completions/hindcast.bash
+        COMP_WORDS=(hindcast {typed}) COMP_CWORD={len(typed.split())}
+        _hindcast {HINDCAST}; echo "${{COMPREPLY[@]}}" """
+    assert run("bash", "-c", script).split() == offered
