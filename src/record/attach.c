@@ -135,7 +135,6 @@ static struct error *begin(struct recorder *recorder)
 {
     struct held_process *hold = &recorder->hold;
     bool record = true;
-    recorder->filters_are_known = false; // between intervals, it may add some
     struct error *err = recorder->intervals ? intervals_decide(recorder, &record) : NULL;
     if (err || !record) {
         hold->threads.items[0].kill_on_release &= err != NULL;

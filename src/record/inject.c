@@ -143,7 +143,12 @@ struct error *inject_check_filters(struct recorder *recorder, const struct trace
     filters_deinit(&recorder->filters);
     recorder->filters = (struct filters){0};
     struct error *unread = filters_read(&recorder->filters, recorder->dir, threads, count);
-    if (unread && !recorder->filters_are_known && !filters_are_ours(recorder->dir))
+    // Filters are only ever added, so as many as it inherited are those very ones.
+    uint64_t present = unread ? filters_count(recorder->dir, threads, count) : 0;
+    if (recorder->filters_are_inherited)
+        recorder->inherited_filters = present;
+    recorder->filters_are_inherited = false;
+    if (unread && (!present || present != recorder->inherited_filters))
         return unread;
     error_free(unread);
     return filters_check(&recorder->filters, threads);

@@ -101,7 +101,7 @@ static struct error *start(struct recorder *recorder, const struct child *child,
     struct tracee *thread = vec_push(&recorder->hold.threads, (struct tracee){.tid = child->pid});
     struct error *err = tracee_finish_exec(thread);
     thread->kill_on_release = true;
-    recorder->filters_are_known = true; // they are our own
+    recorder->filters_are_inherited = true;
     return error_wrap(err ? err : attach_start_held(recorder), "cannot record %s", argv[0]);
 }
 

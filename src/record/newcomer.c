@@ -118,7 +118,7 @@ static struct error *record_newcomer(struct crew *crew, const struct newcomer *n
     DEFER(recorder_deinit) struct recorder recorder;
     hold_relax(hold); // or the writer's thread would inherit the priority
     TRY(recorder_init(&recorder, crew, &(struct subject){hold->pid, .mode = newcomer->mode}));
-    recorder.filters_are_known = newcomer->of_recorded_parent;
+    recorder.filters_are_inherited = newcomer->of_recorded_parent;
     recorder.ran_natively = newcomer->ran_natively;
     hold_move(hold, &recorder.hold);
     facts_write_start(&recorder);

@@ -53,7 +53,8 @@ struct recorder {
     struct held_process hold;
     uint64_t paused_at; // when we stopped the running process, or 0
     struct filters filters;
-    bool filters_are_known; // to be ones that a recording has got by with
+    bool filters_are_inherited; // from us or a recorded parent; true until the first look
+    uint64_t inherited_filters; // how many
     struct writer *writer;
     struct files files;
     struct triggers triggers;

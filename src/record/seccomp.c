@@ -11,7 +11,6 @@
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include "base/strings.h"
 #include "runtime/sys.h"
@@ -132,25 +131,12 @@ static uint64_t status_field(int dir, pid_t tid, const char *label)
     return at ? strtoull(at + strlen(label), NULL, 10) : 0;
 }
 
-static bool same_file_content(int dir, int other, const char *name)
+uint64_t filters_count(int dir, const struct tracee *threads, size_t count)
 {
-    DEFER(buffer_deinit) struct buffer one = {0}, two = {0};
-    return proc_read(dir, 0, name, &one) && proc_read(other, 0, name, &two) &&
-           string_equal(buffer_text(&one), buffer_text(&two));
-}
-
-// As in one container. A process under a filter may not read any.
-bool filters_are_ours(int dir)
-{
-    SCOPED(close) int own = proc_open(getpid());
-    uint64_t count = status_field(own, 0, "\nSeccomp_filters:");
-    DEFER(vec_deinit) u64_vec tids = {0};
-    proc_list_threads(dir, &tids);
-    vec_each (tid, &tids)
-        if (status_field(dir, (pid_t)*tid, "\nSeccomp_filters:") > count)
-            return false;
-    return count && status_field(dir, 0, "\nSeccomp_filters:") == count &&
-           same_file_content(dir, own, "cgroup");
+    uint64_t most = 0;
+    for (size_t i = 0; i < count; i++)
+        most = MAX(most, status_field(dir, threads[i].tid, "\nSeccomp_filters:"));
+    return most;
 }
 
 static void keep(struct filters *filters, struct buffer *program)
@@ -172,8 +158,9 @@ static struct error *read_thread(struct filters *filters, pid_t tid)
         if (length < 0 || ptrace(PTRACE_SECCOMP_GET_FILTER, tid, index,
                                  buffer_extend(&program, length * sizeof(struct sock_filter))) < 0)
             return error_remedy(error_errno("it has a seccomp filter that cannot be read"),
-                                "record as root (CAP_SYS_ADMIN) from outside any container or "
-                                "filter, or start the program under `hindcast record`");
+                                "record as root (CAP_SYS_ADMIN) from outside any filter, which for "
+                                "a container means on its host, or start the program under "
+                                "`hindcast record`");
         keep(filters, &program);
     }
 }

@@ -15,8 +15,8 @@ void filters_deinit(struct filters *filters);
 // The threads are stopped. Fails if there is a filter that cannot be read.
 struct error *filters_read(struct filters *filters, int dir, const struct tracee *threads,
                            size_t count);
-// Whether the process's filters are in all likelihood the very ones that we run under ourselves.
-bool filters_are_ours(int dir);
+// The most that any of the threads has; 0 if the kernel does not say.
+uint64_t filters_count(int dir, const struct tracee *threads, size_t count);
 // Fails if a filter blocks a call without which there is no recording.
 struct error *filters_check(const struct filters *filters, const struct tracee *thread);
 bool filters_allow(const struct filters *filters, long number, const uint64_t args[6]);
