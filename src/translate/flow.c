@@ -133,14 +133,21 @@ static void build_ticking_jump(struct builder *b, const struct instruction *inst
 {
     uint64_t retry = b->hot->address;
     int steps_before = b->steps;
+    bool is_call = instruction->kind == INSTRUCTION_CALL;
     spill(b, RCX);
+    if (is_call) { // its push may fault
+        spill(b, R11);
+        build_mark(b, instruction->pc, true, NO_REGISTER);
+    }
     struct emitter expired = try_tick(b, instruction);
+    if (is_call)
+        push_return_address(b, instruction);
     emit_memory(b->hot, OP_STORE, true, RCX, counter_of(b, instruction));
     unspill(b, b->hot, RCX);
     restart_steps(b);
     build_direct_jump(b, instruction);
 
-    bool goes_on = instruction_falls_through(instruction);
+    bool goes_on = !is_call && instruction_falls_through(instruction);
     struct emitter past = goes_on ? emit_short(b->hot, OP_JUMP_SHORT) : *b->hot;
     b->steps = steps_before;
     catch_expiry(b, instruction, expired, retry, false);

@@ -220,6 +220,8 @@ bool instruction_ticks(const struct instruction *instruction)
     case INSTRUCTION_JUMP:
     case INSTRUCTION_TRANSACTION:
         return instruction->target <= instruction->pc;
+    case INSTRUCTION_CALL:
+        return instruction->pc - instruction->target <= FARTHEST_TICKING_CALL;
     case INSTRUCTION_INDIRECT_JUMP:
     case INSTRUCTION_INDIRECT_CALL:
     case INSTRUCTION_RETURN:

@@ -75,7 +75,9 @@ const struct instruction *instruction_in_full(const struct instruction *instruct
                                               struct instruction *storage);
 
 // The software clock ticks on backward jumps and branches, taken or not, and on every indirect
-// jump, call and return. Traces depend on this rule.
+// jump, call and return. A direct call ticks only if it goes a short way back, as in a loop that
+// pops its return address: the others are too many to pay for. Traces depend on this rule.
+#define FARTHEST_TICKING_CALL 256
 bool instruction_ticks(const struct instruction *instruction);
 bool instruction_falls_through(const struct instruction *instruction); // calls count
 

@@ -330,6 +330,38 @@ def test_only_the_same_user_or_root_may_record_and_stop(spawn, open_folder):
     assert ask(filtered)
 
 
+def test_a_filter_is_not_taken_for_the_recorders_own(spawn, trace):
+    process = start_resident(spawn, "forbid=319")  # memfd_create
+    command = [compile_program("service/resident.c"), "forbid=246", "run", HINDCAST, "record"]
+    command += ["-o", trace, "--attach", str(process.pid)]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1 and "cannot be read" in result.stderr
+    assert ask(process)
+
+
+def test_a_launched_program_may_inherit_a_filter(spawn, trace):
+    plugin = compile_program("service/plugin.c", "-shared", "-fPIC")
+    command = [HINDCAST, "record", "--manual", "-o", trace, "--"]
+    command += [compile_program("service/intervals.c"), plugin]
+    recorder = start_resident(spawn, "forbid=246", "run", *command)
+    said = [ask(recorder, line) for line in ["start", "stop", "start"]]
+    assert said == ["started 1\n", "stopped\n", "started 1\n"]
+
+
+@pytest.mark.parametrize("killed", [False, True], ids=["stopped", "killed"])
+def test_a_loop_of_calls_is_let_go(spawn, trace, killed):
+    process = start_resident(spawn, "calls")
+    recorder = start_recorder(spawn, trace, "--attach", process.pid)
+    said = [ask(process) for _ in range(3)]  # another thread gets its turn
+    if killed:
+        recorder.kill()
+        wait_until(lambda: not int(status_field(process.pid, "SigCgt"), 16) & 1 << 6, "native")
+    else:
+        stop(recorder, process.pid)
+        assert replayed(trace) == "".join(said)
+    assert ask(process)
+
+
 def test_stop_by_name_and_all(spawn, tmp_path):
     """In a network namespace of its own, which hides every other recorder."""
     script = """set -e

@@ -176,6 +176,12 @@ static void serve(int unused)
     exit(0);
 }
 
+static void *call_for_ever(void *unused)
+{
+    __asm__ volatile("sub $256, %%rsp; 1: pop %%rax; call 1b" ::: "rax");
+    return unused;
+}
+
 static void set_up(const char *word)
 {
     const char *value = strchr(word, '=');
@@ -195,6 +201,8 @@ static void set_up(const char *word)
         forbid((unsigned)number);
     } else if (!strcmp(word, "churn")) {
         pthread_create(&thread, NULL, churn, NULL);
+    } else if (!strcmp(word, "calls")) {
+        pthread_create(&thread, NULL, call_for_ever, NULL);
     } else if (!strcmp(word, "shared")) {
         shared = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
         if (!fork())
@@ -224,8 +232,11 @@ int main(int argc, char **argv)
     sigaddset(&blocked, SIGBUS);
     sigaddset(&blocked, SIGWINCH);
     sigprocmask(SIG_BLOCK, &blocked, NULL);
-    for (int i = 1; i < argc; i++)
+    for (int i = 1; i < argc; i++) {
+        if (!strcmp(argv[i], "run"))
+            return execv(argv[i + 1], argv + i + 1);
         set_up(argv[i]);
+    }
     serve(0);
     return 0;
 }
