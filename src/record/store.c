@@ -17,11 +17,13 @@ enum {
     MOST_SPARED = 64 << 20, // of a file system: the program may need it too
     LOW_SPACE = 256 << 20,
     LOW_SECONDS = 60,
+    SPELL_MS = 5000,
 };
 
 struct store {
     char *path;
-    uint64_t limit, started_ns;
+    uint64_t limit;
+    uint64_t spell_began_ns, written_before_spell, rates[2];
     void (*warn)(const char *message);
     struct trace_output out;
     struct ring *ring;
@@ -53,7 +55,7 @@ struct error *store_create(const struct record_options *options, struct store **
     struct store *store = *out = xcalloc(1, sizeof *store);
     store->path = xstrdup(options->path);
     store->limit = options->max_bytes ? options->max_bytes : UINT64_MAX;
-    store->oldest_ns = store->started_ns = monotonic_ns();
+    store->oldest_ns = store->spell_began_ns = monotonic_ns();
     store->warn = options->warn;
     store->ring = TAKE(ring);
     pthread_mutex_init(&store->lock, NULL);
@@ -75,21 +77,35 @@ void store_destroy(struct store *store)
     free(store);
 }
 
+// Bytes a second, in the slower of the last two spells: an image is a burst, and no rate.
+static uint64_t lasting_rate(struct store *store)
+{
+    uint64_t now = monotonic_ns(), ms = (now - store->spell_began_ns) / 1000000;
+    if (ms >= SPELL_MS) {
+        store->rates[0] = store->rates[1];
+        store->rates[1] = (store->status.written - store->written_before_spell) / ms * 1000;
+        store->written_before_spell = store->status.written;
+        store->spell_began_ns = now;
+    }
+    return MIN(store->rates[0], store->rates[1]);
+}
+
 static void warn_if_low(struct store *store, uint64_t available)
 {
-    const struct store_status *status = &store->status;
-    uint64_t seconds = (monotonic_ns() - store->started_ns) / 1000000000;
-    uint64_t soon = MAX(seconds ? status->written / seconds * LOW_SECONDS : 0, LOW_SPACE);
+    uint64_t rate = lasting_rate(store);
     // A ring also needs room for changed pages, and for the trace that it becomes.
     uint64_t most = store->ring ? 3 * store->limit : store->limit;
-    if (store->warned || available > soon || available > most - MIN(most, status->size))
+    if (store->warned || available > MAX(rate * LOW_SECONDS, LOW_SPACE) ||
+        available > most - MIN(most, store->status.size))
         return;
     store->warned = true;
-    SCOPED(free)
-    char *message = xasprintf("space is running low: %" PRIu64 " MB are left for %s. The recording "
-                              "will end when they are used",
-                              available >> 20, store->path);
-    store->warn(message);
+    DEFER(buffer_deinit) struct buffer message = {0};
+    buffer_printf(&message, "space is running low: %" PRIu64 " MB are left for %s", available >> 20,
+                  store->path);
+    if (available < rate * LOW_SECONDS)
+        buffer_printf(&message, ", about %" PRIu64 " seconds' worth", available / rate);
+    buffer_puts(&message, ". The recording will end when they are used");
+    store->warn(message.data);
 }
 
 static uint64_t available_space(struct store *store)
@@ -136,7 +152,7 @@ static void write_what_fits(struct store *store, enum chunk_type type, uint64_t 
         bool has_stop = false;
         out->full = false;
         part = whole_records(data, MIN(most, size), &has_stop);
-        if (!part || !trace_output_chunk(out, type, key, data, part, LEVEL_USUAL)) {
+        if (!part || !trace_output_chunk(out, type, 0, data, part, LEVEL_USUAL)) {
             most /= 2;
             continue;
         }

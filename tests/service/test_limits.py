@@ -74,6 +74,18 @@ def test_a_full_disk_ends_the_recording_loudly(tmp_path, flags):
     assert "No space left" in window.messages
 
 
+def test_a_burst_is_not_taken_for_a_rate(tmp_path):
+    (tmp_path / "disk").mkdir()
+    alone = [require("unshare"), "--map-root-user", "--mount", "sh", "-c"]
+    mount = "mount -t tmpfs -o size=500m none disk"
+    if subprocess.run([*alone, mount], cwd=tmp_path, capture_output=True).returncode:
+        pytest.skip("a private file system cannot be mounted here")
+    script = f"{mount}; (head -c 30000000 /dev/urandom; sleep 1.2; echo) | " + '"$@"'
+    command = [HINDCAST, "record", "-o", "disk/t.hct", "--", "dd", "of=/dev/null", "bs=1M"]
+    result = subprocess.run([*alone, script, "sh", *command], cwd=tmp_path, capture_output=True)
+    assert result.returncode == 0 and b"running low" not in result.stderr
+
+
 @pytest.mark.parametrize("flags", [[], ring_flags(8)], ids=["plain", "ring"])
 def test_output_ends_the_recording_at_that_line(tmp_path, flags):
     run = record_churn(tmp_path, [*flags, "--stop-on-output", "^round 3[0-9]7 [0-9a-f]+$"])
