@@ -92,6 +92,16 @@ static struct error *add_file(struct trace *trace, const struct chunk *chunk)
     return NULL;
 }
 
+static struct error *add_repeat(struct trace *trace, const struct chunk *chunk)
+{
+    const union map_value *index = map_find(&trace->keyed, chunk->key);
+    if (!index)
+        return damaged(chunk->offset - CHUNK_HEADER_SIZE, "a chunk repeats one that is not there");
+    struct chunk original = trace->records.items[index->number];
+    vec_push(&trace->records, original);
+    return NULL;
+}
+
 static struct error *add_chunk(struct trace *trace, const struct chunk *chunk)
 {
     uint64_t file = chunk->key >> FILE_BLOCK_BITS;
@@ -110,8 +120,12 @@ static struct error *add_chunk(struct trace *trace, const struct chunk *chunk)
         return NULL;
     case CHUNK_IMAGE:
     case CHUNK_EVENTS:
+        if (chunk->type == CHUNK_EVENTS && chunk->key)
+            map_slot(&trace->keyed, chunk->key)->number = trace->records.count;
         vec_push(&trace->records, *chunk);
         return NULL;
+    case CHUNK_REPEAT:
+        return add_repeat(trace, chunk);
     case CHUNK_RING:
         if (chunk->offset == TRACE_HEADER_SIZE + CHUNK_HEADER_SIZE)
             trace->ring_limit = chunk->key;
@@ -230,6 +244,7 @@ void trace_destroy(struct trace *trace)
     vec_deinit(&trace->files);
     vec_deinit(&trace->facts);
     map_deinit(&trace->blocks);
+    map_deinit(&trace->keyed);
     arena_deinit(&trace->arena);
     free(trace);
 }

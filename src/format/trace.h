@@ -28,6 +28,7 @@ enum chunk_type {
     CHUNK_EVENTS,     // records that go on from the chunk before
     CHUNK_WAIT,      // a stop before a call that has not returned; counts only if no records follow
     CHUNK_FILE_PART, // a FILE_BLOCK with zeroes for the pages that a trimmed window does without
+    CHUNK_REPEAT,    // stands for the earlier EVENTS chunk that has its key
 
     // Only in a ring that has not been finished. See format/trace_ring.h.
     CHUNK_RING = 16, // key: the limit on the trace's size
@@ -55,6 +56,7 @@ struct trace {
     VEC(struct chunk) records;    // the IMAGE and EVENTS chunks, in order
     VEC(struct trace_file) files; // by id; [0] is unused
     struct map blocks;            // key → struct chunk
+    struct map keyed;             // key → index in `records`
     string_vec facts;
     uint64_t identity;   // changes with any chunk
     bool cut_off;        // the recorder did not finish it

@@ -26,6 +26,7 @@ static bool append(struct trace_output *out, const void *head, size_t head_size,
 
 void trace_output_start(struct trace_output *out, int fd, uint64_t limit)
 {
+    map_deinit(&out->keys);
     *out = (struct trace_output){
         .fd = fd,
         .limit = limit,
@@ -54,6 +55,7 @@ void trace_output_deinit(struct trace_output *out)
     chunk_encoder_destroy(TAKE(out->encoder));
     buffer_deinit(&out->encoded);
     buffer_deinit(&out->records);
+    map_deinit(&out->keys);
 }
 
 bool trace_output_chunk(struct trace_output *out, enum chunk_type type, uint64_t key,
@@ -61,6 +63,8 @@ bool trace_output_chunk(struct trace_output *out, enum chunk_type type, uint64_t
 {
     if (!is_well(out))
         return false;
+    if (type == CHUNK_EVENTS && key && map_slot(&out->keys, key)->number++)
+        return trace_output_chunk(out, CHUNK_REPEAT, key, "", 0, 0);
     if (!level) {
         uint8_t header[CHUNK_HEADER_SIZE];
         chunk_encode_header(type, key, data, size, header);
@@ -97,6 +101,15 @@ bool trace_output_flush(struct trace_output *out)
             out->records_type = CHUNK_EVENTS;
         buffer_truncate(&out->records, 0);
     }
+    return is_well(out);
+}
+
+bool trace_output_flush_piece(struct trace_output *out)
+{
+    if (out->records_type == CHUNK_EVENTS)
+        out->records_key = hash_bytes(out->records.data, out->records.size);
+    trace_output_flush(out);
+    out->records_key = 0;
     return is_well(out);
 }
 

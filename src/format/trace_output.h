@@ -6,7 +6,8 @@
 
 enum {
     USUAL_CHUNK_SIZE = 1 << 20,
-    LEVEL_USUAL = 1, // zstd's levels
+    SHARED_PIECE = 64 << 10, // images share memory in chunks that are cut at these addresses
+    LEVEL_USUAL = 1,         // zstd's levels
     LEVEL_HURRIED = -5,
 };
 
@@ -21,6 +22,7 @@ struct trace_output {
     struct buffer encoded, records;
     enum chunk_type records_type; // CHUNK_IMAGE lasts for one chunk; CHUNK_EVENTS follows
     uint64_t records_key;
+    struct map keys; // of the EVENTS chunks so far
 };
 
 // Writes the header. An output that has been used keeps its buffers.
@@ -29,10 +31,12 @@ struct error *trace_output_restart(struct trace_output *out, const char *path); 
 void trace_output_deinit(struct trace_output *out);
 
 // These return whether all is well so far. A level of 0 stores the data as it is.
+// An EVENTS chunk whose key, unless 0, has come before is written as a REPEAT.
 bool trace_output_chunk(struct trace_output *out, enum chunk_type type, uint64_t key,
                         const void *data, size_t size, int level);
 bool trace_output_copy(struct trace_output *out, const uint8_t *file, const struct chunk *chunk);
-bool trace_output_flush(struct trace_output *out); // the records that have been gathered
+bool trace_output_flush(struct trace_output *out);       // the records that have been gathered
+bool trace_output_flush_piece(struct trace_output *out); // the same, keyed by their content
 // Every whole chunk of a file but its CHUNK_RING. The error is about that file.
 struct error *trace_output_copy_all(struct trace_output *out, const struct mapped_file *file);
 

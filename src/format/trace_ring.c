@@ -245,6 +245,52 @@ static uint64_t file_size(const struct ring_folder *ring, uint64_t id)
     return fstatat(ring->dir, name, &status, 0) ? 0 : status.st_size;
 }
 
+// Counts the bytes of a keyframe that no later image has in the same slots.
+struct novelty {
+    struct map later;
+    bool is_image;
+    uint64_t piece, signature, piece_size, size;
+};
+
+static void end_piece(struct novelty *novelty)
+{
+    if (!map_find(&novelty->later, novelty->signature))
+        novelty->size += novelty->piece_size;
+    if (novelty->is_image)
+        map_slot(&novelty->later, novelty->signature);
+    novelty->signature = novelty->piece_size = 0;
+}
+
+static struct error *count_novel(const struct ring_folder *ring, const struct record *record,
+                                 void *context)
+{
+    struct novelty *novelty = context;
+    const uint64_t *field = record->field;
+    if (record->kind != RECORD_STORED)
+        return NULL;
+    if (field[1] >> 40)
+        return damaged(ring, "pages are missing");
+    for (uint64_t done = 0, part; done < field[1]; done += part) {
+        uint64_t at = field[0] + done;
+        part = MIN(field[1] - done, SHARED_PIECE - at % SHARED_PIECE);
+        if (at / SHARED_PIECE != novelty->piece)
+            end_piece(novelty);
+        novelty->piece = at / SHARED_PIECE;
+        const uint64_t words[] = {novelty->signature, at, part, field[2] + done};
+        novelty->signature = hash_bytes(words, sizeof words);
+        novelty->piece_size += part;
+    }
+    return NULL;
+}
+
+static bool has_images_after(const struct ring_folder *ring, size_t first)
+{
+    for (size_t i = first + 1; i < ring->segments.count; i++)
+        if (ring->segments.items[i].is_fresh)
+            return true;
+    return false;
+}
+
 struct error *ring_folder_estimate(const struct ring_folder *ring, u64_vec *sizes)
 {
     double share;
@@ -253,17 +299,27 @@ struct error *ring_folder_estimate(const struct ring_folder *ring, u64_vec *size
     vec_reserve(sizes, ring->segments.count);
     sizes->count = ring->segments.count;
     uint64_t later = ring->facts.size;
-    for (size_t i = ring->segments.count; i--;) {
+    struct novelty novelty = {0};
+    bool shares = has_images_after(ring, 0);
+    struct error *err = NULL;
+    for (size_t i = ring->segments.count; i-- && !err;) {
         const struct ring_segment *segment = &ring->segments.items[i];
+        novelty.is_image = segment->is_fresh;
+        novelty.size = shares ? 0 : segment->page_size;
+        if (shares) {
+            err = each_keyframe_record(ring, segment, count_novel, &novelty);
+            end_piece(&novelty);
+        }
         vec_each (chunk, &segment->chunks)
             if (chunk->type == CHUNK_FILE_USED && !map_slot(&counted, chunk->key)->number++)
                 later += file_size(ring, chunk->key);
         later += segment->event_size;
-        sizes->items[i] = later + (uint64_t)((double)segment->page_size * share);
+        sizes->items[i] = later + (uint64_t)((double)novelty.size * share);
         if (segment->is_fresh)
             later = sizes->items[i];
     }
-    return NULL;
+    map_deinit(&novelty.later);
+    return err;
 }
 
 // A trace's ids have no gaps, so a file that the window does without leaves an empty one.
@@ -294,10 +350,17 @@ static struct error *write_files(const struct ring_folder *ring, size_t first,
     return NULL;
 }
 
+struct image_output {
+    struct trace_output *out;
+    bool shares; // with other images
+    uint64_t piece;
+};
+
 static struct error *write_record(const struct ring_folder *ring, const struct record *record,
                                   void *context)
 {
-    struct trace_output *out = context;
+    struct image_output *image = context;
+    struct trace_output *out = image->out;
     const uint64_t *field = record->field;
     if (record->kind != RECORD_STORED) {
         trace_output_copy_record(out, record);
@@ -306,8 +369,13 @@ static struct error *write_record(const struct ring_folder *ring, const struct r
     DEFER(buffer_deinit) struct buffer pages = {0};
     for (uint64_t at = 0; at < field[1] && !out->full && !out->failure; at += pages.size) {
         buffer_truncate(&pages, 0);
-        TRY(read_pages(ring, field[2] + at, MIN(field[1] - at, RECORD_MAX_DATA), &pages));
-        trace_output_record(out, RECORD_WRITE, FIELDS(field[0] + at, WRITE_OF_IMAGE), pages.data,
+        uint64_t address = field[0] + at;
+        size_t most = image->shares ? SHARED_PIECE - address % SHARED_PIECE : RECORD_MAX_DATA;
+        if (image->shares && address / SHARED_PIECE != image->piece)
+            trace_output_flush_piece(out);
+        image->piece = address / SHARED_PIECE;
+        TRY(read_pages(ring, field[2] + at, MIN(field[1] - at, most), &pages));
+        trace_output_record(out, RECORD_WRITE, FIELDS(address, WRITE_OF_IMAGE), pages.data,
                             pages.size);
     }
     return NULL;
@@ -318,11 +386,12 @@ struct error *ring_folder_write(const struct ring_folder *ring, size_t first,
 {
     TRY(trace_output_copy_all(out, &ring->facts));
     TRY(write_files(ring, first, out));
+    struct image_output image = {out, has_images_after(ring, first), 0};
     for (size_t i = first; i < ring->segments.count; i++) {
         const struct ring_segment *segment = &ring->segments.items[i];
         if (i == first || segment->is_fresh) {
             out->records_type = CHUNK_IMAGE;
-            TRY(each_keyframe_record(ring, segment, write_record, out));
+            TRY(each_keyframe_record(ring, segment, write_record, &image));
             trace_output_flush(out);
         }
         // A trace has some events even if the program has not moved since.

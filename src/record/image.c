@@ -114,6 +114,7 @@ static void put_mapping(struct recorder *recorder, struct image_writer *out,
 void image_write(struct recorder *recorder, struct image *image)
 {
     struct image_writer out = {.writer = recorder->writer, .image = image, .type = CHUNK_IMAGE};
+    out.may_repeat = recorder->intervals && !recorder->options.ring;
     DEFER(buffer_deinit) struct buffer auxv = {0};
     proc_read(recorder->dir, 0, "auxv", &auxv);
     image_put_start(&out, recorder->clock, recorder->pid, auxv.data, auxv.size);

@@ -5,7 +5,9 @@
 
 static void flush(struct image_writer *out)
 {
-    writer_add(out->writer, out->type, 0, &out->chunk);
+    bool is_named = out->may_repeat && out->type == CHUNK_EVENTS;
+    writer_add(out->writer, out->type, is_named ? hash_bytes(out->chunk.data, out->chunk.size) : 0,
+               &out->chunk);
     out->type = CHUNK_EVENTS;
 }
 
@@ -21,8 +23,20 @@ static void put_changed(struct page_visitor *pages, uint64_t address, const void
                         size_t size)
 {
     struct image_writer *out = CONTAINER_OF(pages, struct image_writer, pages);
-    image_put(out, RECORD_WRITE, FIELDS(address, WRITE_OF_IMAGE), bytes, size);
     out->page_bytes += size;
+    if (!out->may_repeat) {
+        image_put(out, RECORD_WRITE, FIELDS(address, WRITE_OF_IMAGE), bytes, size);
+        return;
+    }
+    // Cut by address, so that the same memory makes the same chunks.
+    for (size_t done = 0, part; done < size; done += part) {
+        uint64_t at = address + done;
+        part = MIN(size - done, SHARED_PIECE - at % SHARED_PIECE);
+        if (at / SHARED_PIECE != out->piece && out->chunk.size)
+            flush(out);
+        out->piece = at / SHARED_PIECE;
+        image_put(out, RECORD_WRITE, FIELDS(at, WRITE_OF_IMAGE), (const char *)bytes + done, part);
+    }
 }
 
 static void put_unchanged(struct page_visitor *pages, uint64_t address, uint64_t size)

@@ -9,6 +9,8 @@ struct image_writer {
     enum chunk_type type; // of the next chunk: CHUNK_IMAGE or CHUNK_KEYFRAME at first
     struct buffer chunk;
     struct page_visitor pages;
+    bool may_repeat; // much of an earlier image: its chunks are then keyed by their content
+    uint64_t piece;
     uint64_t page_bytes; // written so far
 };
 

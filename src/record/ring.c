@@ -64,7 +64,7 @@ static struct error *write_failed(const struct ring *ring)
 
 static int open_part(const struct ring *ring, const char *name, int flags)
 {
-    return openat(ring->dir, name, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | flags, 0600);
+    return openat(ring->dir, name, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW | flags, 0600);
 }
 
 static struct error *make_folder(struct ring *ring, bool overwrite)
@@ -260,15 +260,29 @@ static void follow(struct ring *ring, const struct record *record)
     }
 }
 
+// A new interval's image comes whole, but is mostly as the last one.
+static bool add_pages(struct ring *ring, uint64_t address, const uint8_t *bytes, size_t size)
+{
+    size_t written = 0;
+    for (size_t at = 0; ring->out.records_key && at < size; at += GUEST_PAGE) {
+        if (!ring_pages_hold(&ring->pages, address + at, bytes + at))
+            continue;
+        if (!ring_pages_write(&ring->pages, address + written, bytes + written, at - written))
+            return false;
+        ring_pages_keep(&ring->pages, address + at, GUEST_PAGE);
+        ring->changed_bytes += at - written;
+        written = at + GUEST_PAGE;
+    }
+    ring->changed_bytes += size - written;
+    return ring_pages_write(&ring->pages, address + written, bytes + written, size - written);
+}
+
 static struct error *add_to_keyframe(struct ring *ring, const struct record *record)
 {
     const uint64_t *field = record->field;
     bool is_memory = !ring->pages_listed && (field[0] | record->size) % GUEST_PAGE == 0;
-    if (is_memory && record->kind == RECORD_WRITE) {
-        ring->changed_bytes += record->size;
-        bool written = ring_pages_write(&ring->pages, field[0], record->data, record->size);
-        return written ? NULL : write_failed(ring);
-    }
+    if (is_memory && record->kind == RECORD_WRITE)
+        return add_pages(ring, field[0], record->data, record->size) ? NULL : write_failed(ring);
     if (is_memory && record->kind == RECORD_KEPT) {
         ring_pages_keep(&ring->pages, field[0], field[1]);
         return NULL;

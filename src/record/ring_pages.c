@@ -1,5 +1,6 @@
 #include "record/ring_pages.h"
 
+#include <string.h>
 #include <unistd.h>
 
 #include "runtime/abi.h"
@@ -34,6 +35,14 @@ bool ring_pages_write(struct ring_pages *pages, uint64_t address, const uint8_t 
             return false;
     }
     return true;
+}
+
+bool ring_pages_hold(const struct ring_pages *pages, uint64_t address, const uint8_t *page)
+{
+    uint8_t held[GUEST_PAGE];
+    const union map_value *slot = map_find(&pages->last, address);
+    return slot && fd_pread_all(pages->fd, held, sizeof held, slot->number * GUEST_PAGE) &&
+           !memcmp(held, page, sizeof held);
 }
 
 void ring_pages_keep(struct ring_pages *pages, uint64_t address, uint64_t size)

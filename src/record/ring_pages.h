@@ -13,6 +13,8 @@ struct ring_pages {
 
 void ring_pages_deinit(struct ring_pages *pages);
 
+// Whether the last keyframe has this very page.
+bool ring_pages_hold(const struct ring_pages *pages, uint64_t address, const uint8_t *page);
 // These add whole pages to the next keyframe. On failure errno is set.
 bool ring_pages_write(struct ring_pages *pages, uint64_t address, const uint8_t *bytes,
                       size_t size);
