@@ -15,6 +15,7 @@ struct sleuth {
     struct unwinder *unwinder;
     struct origin *origin; // the result
     uint64_t deadline_ns;
+    bool crossed_gap; // between two intervals of the recording
 
     int64_t thread_id;
     struct machine machine;

@@ -75,6 +75,32 @@ static bool is_not_passed_over(const struct hit *hit, void *context)
     return true;
 }
 
+// The last write in an earlier interval counts if it left the very value that is there now. The
+// stack is used afresh in every gap, and nothing outlasts an exec.
+static struct error *find_store_before_gap(struct trail *trail, const struct search *search,
+                                           struct whole_hit *found)
+{
+    struct sleuth *sleuth = trail->sleuth;
+    const struct trace_history *history = sleuth->history;
+    const struct history_image *image = history_image_at(history, trail->position.sequence);
+    const struct history_image *oldest = image;
+    while (oldest > history->images.items && oldest->follows_gap)
+        oldest--;
+    if (oldest == image || sleuth_is_stack(sleuth, trail->location.at))
+        return NULL;
+    TRY(timeline_find(sleuth->timeline, search, (struct position){oldest->first, 0},
+                      (struct position){image->first, 0}, true, found));
+    if (!found->hit.kind)
+        return NULL;
+    TRY(sleuth_go(sleuth, position_after(found->hit.position), found->hit.thread_id));
+    if (found->hit.kind != HIT_MAPPED &&
+        machine_value(&sleuth->machine, trail->location) == trail->value)
+        sleuth->crossed_gap = true;
+    else
+        found->hit.kind = HIT_NONE;
+    return sleuth_go(sleuth, trail->position, trail->thread_id);
+}
+
 static struct error *find_store(struct trail *trail, struct hop *hop)
 {
     struct sleuth *sleuth = trail->sleuth;
@@ -83,6 +109,8 @@ static struct error *find_store(struct trail *trail, struct hop *hop)
     struct search search = {&watch, 1, .accept = is_not_passed_over, .context = trail};
     struct whole_hit found;
     TRY(sleuth_find_before(sleuth, &search, trail->position, &found));
+    if (!found.hit.kind)
+        TRY(find_store_before_gap(trail, &search, &found));
     const struct hit *hit = &found.hit;
     if (!hit->kind) {
         hop->kind = HOP_INITIAL;

@@ -14,6 +14,9 @@ void origin_conclude(struct sleuth *sleuth, const char *kind, const char *format
 {
     DEFER(buffer_deinit) struct buffer text = {0};
     BUFFER_FORMAT_ARGUMENTS(&text, format);
+    if (sleuth->crossed_gap)
+        buffer_puts(&text, " The trail crosses a gap in the recording, in which the same value "
+                           "could have been written again unseen.");
     sleuth->origin->kind = kind;
     sleuth->origin->cause = arena_strdup(&sleuth->origin->arena, buffer_text(&text));
 }

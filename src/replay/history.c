@@ -19,6 +19,7 @@ void trace_history_deinit(struct trace_history *history)
     vec_deinit(&history->modules);
     vec_deinit(&history->signals);
     vec_deinit(&history->images);
+    vec_deinit(&history->marks);
     vec_deinit(&history->times);
     vec_deinit(&history->code_changes);
     vec_deinit(&history->chunks);

@@ -42,6 +42,12 @@ struct history_image {
     uint64_t first, end; // it has the sequences before `end`; the last image has that one too
     size_t chunk;
     uint64_t home;
+    bool follows_gap; // in the run of one program, and not an exec
+};
+
+struct history_mark {
+    uint64_t sequence;
+    const char *label;
 };
 
 struct history_time {
@@ -67,6 +73,7 @@ struct trace_history {
     VEC(struct history_module) modules;
     VEC(struct history_signal) signals;
     VEC(struct history_image) images;
+    VEC(struct history_mark) marks;
     VEC(struct history_time) times;
     VEC(struct code_change) code_changes;
     VEC(struct history_chunk) chunks;

@@ -15,7 +15,8 @@ struct reader {
     uint64_t stop_pc;   // of the last interrupt
     uint64_t last_stop; // the sequence that it ended
     bool in_image;      // its first stop is yet to come
-    size_t running;     // index of the thread
+    bool has_intervals;
+    size_t running; // index of the thread
 };
 
 static struct history_thread *live_thread(struct reader *reader, int64_t id)
@@ -197,6 +198,10 @@ static void read_record(struct reader *reader, const struct record *record)
             memcpy(named->name, state->threads.items[slot].name, sizeof named->name);
     } else if (record->kind == RECORD_SIGNAL) {
         note_signal(reader, field);
+    } else if (record->kind == RECORD_MARK) {
+        const char *label =
+            record->size ? string_map_intern(state->strings, record->data, record->size) : "";
+        vec_push(&history->marks, (struct history_mark){state->clock, label});
     } else if (record->kind == RECORD_TIME) {
         note_time(history, state->clock, field[0]);
     }
@@ -215,13 +220,15 @@ static struct error *read_chunk(struct reader *reader, size_t index, const struc
             begins_image != (record.kind == RECORD_IMAGE) ||
             (!begins_image && !history->images.count))
             return malformed_records(chunk);
+        const void *auxv = reader->state->auxv; // interned
         read_record(reader, &record);
         if (reader->state->clock < clock || reader->state->clock >= POSITION_END.sequence / 8)
             return malformed_records(chunk);
         if (begins_image) {
             clock = vec_last(&history->chunks)->sequence = reader->state->clock;
+            bool follows_gap = reader->has_intervals && auxv == reader->state->auxv;
             vec_push(&history->images,
-                     (struct history_image){clock, clock, index, reader->state->home});
+                     (struct history_image){clock, clock, index, reader->state->home, follows_gap});
             reader->in_image = true;
         }
     }
@@ -243,6 +250,8 @@ struct error *trace_history_read(const struct trace *trace, struct trace_history
     *out =
         (struct trace_history){.trace = trace, .end = {.trace = trace, .strings = &out->strings}};
     struct reader reader = {.history = out, .state = &out->end};
+    const char *mode = trace_fact(trace, "mode");
+    reader.has_intervals = mode && (strstr(mode, "manual") || strstr(mode, "modules"));
     DEFER(buffer_deinit) struct buffer data = {0};
     struct error *err = NULL;
     uint64_t bytes = 0, snapshot_due = 0;

@@ -9,6 +9,8 @@
 struct scan {
     struct trace_summary *summary;
     struct string_map seen_files, seen_modules;
+    u64_vec by_serial; // indexes of threads
+    struct map by_id;  // the same, plus one, of those that have not ended
 };
 
 static bool is_new(struct string_map *seen, const char *text, size_t size)
@@ -35,11 +37,22 @@ static void add_mapping(struct scan *scan, const struct process_state *state, ui
     vec_push(&scan->summary->modules, (struct summary_module){mapping->path, mapping->start});
 }
 
-static void name_thread(struct trace_summary *summary, const struct traced_thread *thread)
+static void name_thread(struct scan *scan, const struct traced_thread *thread)
 {
-    if (thread->serial && thread->serial <= summary->threads.count)
-        summary->threads.items[thread->serial - 1].name =
-            arena_strdup(&summary->arena, thread->name);
+    if (thread->serial && thread->serial <= scan->by_serial.count)
+        scan->summary->threads.items[scan->by_serial.items[thread->serial - 1]].name =
+            arena_strdup(&scan->summary->arena, thread->name);
+}
+
+// Each image starts its threads anew.
+static void start_thread(struct scan *scan, int64_t id)
+{
+    union map_value *known = map_slot(&scan->by_id, id);
+    if (!known->number) {
+        vec_push(&scan->summary->threads, (struct summary_thread){id, ""});
+        known->number = scan->summary->threads.count;
+    }
+    vec_push(&scan->by_serial, known->number - 1);
 }
 
 static void visit(const struct process_state *state, const struct record *record, void *context)
@@ -58,13 +71,17 @@ static void visit(const struct process_state *state, const struct record *record
         summary->start_ns = summary->start_ns ? summary->start_ns : state->time_ns;
         break;
     case RECORD_THREAD_START:
-        vec_push(&summary->threads, (struct summary_thread){(int64_t)record->field[1], ""});
+        start_thread(scan, (int64_t)record->field[1]);
         vec_each (thread, &state->threads)
             if (thread->serial == state->threads_started)
-                name_thread(summary, thread);
+                name_thread(scan, thread);
+        break;
+    case RECORD_THREAD_END:
+        if (record->field[0] < state->threads.count)
+            map_remove(&scan->by_id, state->threads.items[record->field[0]].id);
         break;
     case RECORD_NAME:
-        name_thread(summary, &state->threads.items[process_state_named(state, record)]);
+        name_thread(scan, &state->threads.items[process_state_named(state, record)]);
         break;
     case RECORD_MAP:
     case RECORD_PROTECT:
@@ -131,6 +148,8 @@ struct error *trace_summarise(const struct trace *trace, struct trace_summary *o
     struct error *err = process_state_scan(&state, visit, &scan);
     string_map_deinit(&scan.seen_files);
     string_map_deinit(&scan.seen_modules);
+    vec_deinit(&scan.by_serial);
+    map_deinit(&scan.by_id);
     out->pid = state.pid;
     out->end_ns = state.time_ns;
     out->last_sequence = state.clock;

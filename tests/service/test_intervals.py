@@ -8,7 +8,15 @@ from pathlib import Path
 
 import pytest
 from support import ROOT, compile_program, hindcast, hindcast_json, require, wait_until
-from support.attach import ask, outward_state, replayed, start_recorder, start_resident, stop
+from support.attach import (
+    ask,
+    await_native,
+    outward_state,
+    replayed,
+    start_recorder,
+    start_resident,
+    stop,
+)
 from support.record import needs_recorder
 from support.targets import only_child
 
@@ -34,11 +42,6 @@ def launch(spawn, trace, *flags, build=()):
 def start_natively(spawn):
     program, plugin = command()
     return start_resident(spawn, plugin, binary=program)
-
-
-def await_native(pid):
-    maps = Path(f"/proc/{pid}/maps")
-    wait_until(lambda: "memfd:hindcast (" not in maps.read_text(), "the interval's end")
 
 
 def converse(process, *lines):

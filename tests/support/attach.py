@@ -52,6 +52,11 @@ def attached(spawn, pid, trace, *flags):
     stop(recorder, pid)
 
 
+def await_native(pid):
+    maps = Path(f"/proc/{pid}/maps")
+    wait_until(lambda: "memfd:hindcast (" not in maps.read_text(), "the interval's end")
+
+
 def replayed(trace, status=0):
     result = hindcast("replay", trace, status=status, errors="replace")
     return result.stdout

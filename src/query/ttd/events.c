@@ -12,6 +12,7 @@ enum event_kind { // in their order within one sequence
     THREAD_TERMINATED,
     MODULE_LOADED,
     THREAD_CREATED,
+    MARKED,
     THROWN,
     SIGNALLED,
 };
@@ -24,6 +25,7 @@ struct event {
     const struct history_module *module;
     const struct history_thread *thread;
     const struct history_signal *signal;
+    const char *label;              // of a mark
     uint64_t pc, object, type_info; // of a throw
 };
 
@@ -152,12 +154,14 @@ enum {
     EVENT_MODULE,
     EVENT_THREAD,
     EVENT_EXCEPTION,
+    EVENT_LABEL,
 };
 
 static struct value *event_get(struct query *query, struct value *self, unsigned member)
 {
-    static const char *const types[] = {"ModuleUnloaded", "ThreadTerminated", "ModuleLoaded",
-                                        "ThreadCreated",  "Exception",        "Exception"};
+    static const char *const types[] = {
+        "ModuleUnloaded", "ThreadTerminated", "ModuleLoaded", "ThreadCreated",
+        "Mark",           "Exception",        "Exception"};
     struct event *event = VALUE_DATA(struct event, self);
     const struct history_module *module = event->module;
     if (member == EVENT_TYPE)
@@ -168,6 +172,8 @@ static struct value *event_get(struct query *query, struct value *self, unsigned
         return thread_record(query, event->thread);
     if (member == EVENT_EXCEPTION && event->kind >= THROWN)
         return value_hold(value_new(query, &exception_class, NULL, 0), self);
+    if (member == EVENT_LABEL)
+        return value_string(query, event->label);
     if (member != EVENT_MODULE || !module)
         return value_null(query);
     struct value *record = value_record(query, &record_class);
@@ -191,13 +197,15 @@ static void event_summarise(struct query *query, struct value *self, struct buff
         buffer_printf(out, " %s", name->data);
     if (event->module)
         buffer_printf(out, " %s", event->module->path);
+    else if (event->label)
+        buffer_printf(out, " %s", event->label);
     else
         buffer_printf(out, "%s %" PRId64, name ? " in thread" : "", event->thread->id);
 }
 
 static const struct value_class event_class = {
     .name = "an event",
-    .members = NAMES("Type", "Position", "Module", "Thread", "Exception"),
+    .members = NAMES("Type", "Position", "Module", "Thread", "Exception", "Label"),
     .get = event_get,
     .summarise = event_summarise,
 };
@@ -244,6 +252,9 @@ static void add_recorded(const struct trace_history *history, event_vec *events)
         vec_push(events, {THREAD_TERMINATED, position_of(history, thread->ended),
                           thread->ended >= history->last.sequence, .thread = thread});
     }
+    vec_each (mark, &history->marks)
+        vec_push(events, {MARKED, position_of(history, mark->sequence), .label = mark->label,
+                          .thread = history_thread_at(history, mark->sequence)});
     vec_each (signal, &history->signals)
         vec_push(events, {SIGNALLED,
                           {signal->sequence, UINT64_MAX},
