@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/strings.h"
+#include "origin/library.h"
 
 #define FARTHEST_POINTER ((uint64_t)1 << 30)
 
@@ -120,6 +121,7 @@ static struct error *find_release(struct sleuth *sleuth, struct position from,
             continue;
         }
         block->is_freed = true;
+        TRY(library_go_to_tail_call(sleuth));
         block->release =
             sleuth_step(sleuth, "%s the %" PRIu64 "-byte block at 0x%" PRIx64,
                         resizes ? "moves, and so frees," : "frees", block->size, block->start);
@@ -127,7 +129,8 @@ static struct error *find_release(struct sleuth *sleuth, struct position from,
     }
 }
 
-struct error *block_being_made(struct sleuth *sleuth, struct position until, struct block *out)
+struct error *block_being_made(struct sleuth *sleuth, uint64_t pointer, struct position until,
+                               struct block *out)
 {
     struct machine_frame caller;
     const struct allocator *allocator = find_allocator(sleuth, &caller);
@@ -149,7 +152,8 @@ struct error *block_being_made(struct sleuth *sleuth, struct position until, str
     if (!call.hit.kind || !back.hit.kind)
         return NULL;
     const uint64_t *arguments = call.state.cpu.gpr;
-    out->known = true;
+    out->allocator = allocator->name;
+    out->made = back.hit.position;
     out->size = arguments[allocator->size] *
                 (allocator->factor == NO_ARGUMENT ? 1 : arguments[allocator->factor]);
     out->start = back.state.cpu.gpr[RAX];
@@ -158,7 +162,10 @@ struct error *block_being_made(struct sleuth *sleuth, struct position until, str
         out->start =
             machine_value(&sleuth->machine, (struct location){IN_MEMORY, 0, arguments[RDI], 8});
     }
+    if (!(out->known = out->start == pointer))
+        return NULL;
     TRY(sleuth_go(sleuth, call.hit.position, sleuth->thread_id));
+    TRY(library_go_to_tail_call(sleuth));
     out->allocation = sleuth_step(sleuth, "allocates %" PRIu64 " bytes and gets 0x%" PRIx64,
                                   out->size, out->start);
     return out->start ? find_release(sleuth, back.hit.position, until, out) : NULL;
@@ -170,14 +177,17 @@ static struct error *trace_pointer(struct sleuth *sleuth, struct flow flow, uint
 {
     DEFER(trail_deinit) struct trail trail = {0};
     TRY(trail_start(&trail, sleuth, flow, PURSUE_POINTER));
-    for (int i = 0; i < MOST_HOPS && trail.location.kind != NOWHERE; i++) {
+    bool was_inside = false; // an allocator, which may also just have moved the pointer
+    for (int i = 0; i < MOST_HOPS && !out->known && trail.location.kind != NOWHERE; i++) {
         struct hop hop;
         if (trail.location.size < 8 ||
             trail.value - address + FARTHEST_POINTER > 2 * FARTHEST_POINTER)
             return NULL;
         TRY(trail_next(&trail, &hop));
-        if (hop.kind == HOP_INSTRUCTION && sleuth_allocator(sleuth))
-            return block_being_made(sleuth, until, out);
+        bool enters = !was_inside;
+        was_inside = hop.kind == HOP_INSTRUCTION && sleuth_allocator(sleuth);
+        if (was_inside && enters)
+            TRY(block_being_made(sleuth, hop.value, until, out));
     }
     return NULL;
 }
@@ -208,28 +218,21 @@ struct error *block_of_access(struct sleuth *sleuth, uint64_t address, bool writ
                               struct block *out)
 {
     struct position until = sleuth->timeline->position;
-    int64_t thread_id = sleuth->thread_id;
-    struct machine_frame frames[DEEPEST_CALL];
+    size_t depth;
     *out = (struct block){0};
     if (sleuth_allocator(sleuth))
         return NULL;
-    size_t count = sleuth_machine_frames(sleuth, frames, DEEPEST_CALL), own = 0;
-    for (const struct module *module; own < count &&
-                                      (module = target_module_at(sleuth->target, frames[own].pc)) &&
-                                      is_library_module(module->name);)
-        own++;
-    struct whole_hit call = {0};
-    if (own && own < count)
-        TRY(sleuth_find_call(sleuth, &frames[own], &call));
-    unsigned number = call.hit.kind ? argument_for(&call.state.cpu, address) : NO_ARGUMENT;
-    // What a function reads through a pointer that it has loaded is not the caller's doing.
-    if (number != NO_ARGUMENT && (written || own == 1)) {
-        TRY(sleuth_go(sleuth, call.hit.position, thread_id));
+    TRY(library_go_to_call(sleuth, &depth));
+    if (depth) {
+        unsigned number = argument_for(&sleuth->machine.cpu, address);
+        // What a function reads through a pointer that it has loaded is not the caller's doing.
+        if (number == NO_ARGUMENT || (!written && depth > 1))
+            return NULL;
         return trace_pointer(sleuth, (struct flow){FLOW_COPIED, .from = in_register(number)},
                              address, until, out);
     }
     const ZydisDecodedOperand *operand = machine_operand_at(&sleuth->machine, address, written);
-    if (!operand || own)
+    if (!operand)
         return NULL;
     return trace_pointer(sleuth, machine_address_flow(&sleuth->machine, operand, PURSUE_POINTER),
                          address, until, out);

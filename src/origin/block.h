@@ -7,7 +7,9 @@ struct block {
     bool known;
     uint64_t start, size;
     struct origin_step allocation;
-    bool is_freed; // before the position that was asked about
+    const char *allocator;
+    struct position made; // where the allocator returned
+    bool is_freed;        // before the position that was asked about
     struct origin_step release;
 };
 
@@ -15,8 +17,9 @@ struct block {
 const char *sleuth_allocator(struct sleuth *sleuth);
 
 // These move the sleuth.
-// The sleuth is inside the call that made the block.
-struct error *block_being_made(struct sleuth *sleuth, struct position until, struct block *out);
+// The sleuth is inside an allocator. The block is known only if that call returns `pointer`.
+struct error *block_being_made(struct sleuth *sleuth, uint64_t pointer, struct position until,
+                               struct block *out);
 // The sleuth stands before an instruction or system call that touches the address.
 struct error *block_of_access(struct sleuth *sleuth, uint64_t address, bool written,
                               struct block *out);

@@ -3,11 +3,13 @@
 #include <inttypes.h>
 
 #include "base/strings.h"
+#include "origin/library.h"
 #include "replay/position_text.h"
 
 enum {
     MOST_HOPS = 400,
     MOST_JUDGED = 4, // writes to the heap or by other threads: each costs searches of its own
+    MOST_DETOURS = 2,
     NULL_PAGE = 65536,
 };
 
@@ -17,6 +19,10 @@ struct chain_state {
     struct trail trail;
     unsigned stores, judged;
     bool computed; // the value is no longer just a copy
+    bool in_allocator;
+    bool is_restored;        // the value has just been popped into a register that calls preserve
+    struct origin_step load; // the last in time from memory other than a stack; no summary if none
+    struct flow load_address;
 };
 
 static void chain_deinit(struct chain_state *chain)
@@ -95,17 +101,26 @@ static bool is_null_pointer(const struct chain_state *chain, const struct hop *h
            chain->start->fault_address < NULL_PAGE;
 }
 
-// The sleuth is elsewhere, so the last step stands for the place.
-static void end_without_write(struct chain_state *chain, const struct hop *hop)
+static struct error *end_without_write(struct chain_state *chain, const struct hop *hop)
 {
     struct sleuth *sleuth = chain->sleuth;
     struct position position = chain->trail.position;
+    TRY(sleuth_go(sleuth, position, chain->trail.thread_id));
     const char *place = hop->to.kind == IN_MEMORY
                             ? sleuth_name_memory(sleuth, hop->to.at, hop->to.size)
                             : "the register";
     bool at_start =
         history_image_at(sleuth->history, position.sequence) == sleuth->history->images.items;
-    if (hop->kind == HOP_LOST)
+    if (hop->kind == HOP_INITIAL && hop->to.kind == IN_MEMORY && at_start &&
+        is_null_pointer(chain, hop)) {
+        struct origin_step step = sleuth_step(sleuth, "reads 0x0 from %s", place);
+        if (position_compare(vec_last(&sleuth->origin->steps)->position, position))
+            vec_push(&sleuth->origin->steps, step);
+        origin_conclude(sleuth, "null-pointer",
+                        "The null pointer comes from %s, which reads it from %s. Nothing wrote "
+                        "there since the recording began.",
+                        sleuth_site(sleuth, &step), place);
+    } else if (hop->kind == HOP_LOST)
         origin_conclude(sleuth, NULL,
                         "The value was followed back as far as position %s, and no further: it "
                         "passes through too many hands.",
@@ -114,6 +129,7 @@ static void end_without_write(struct chain_state *chain, const struct hop *hop)
         origin_conclude(sleuth, NULL, "Nothing wrote to %s: it has held 0x%" PRIx64 " since %s.",
                         place, hop->value,
                         at_start ? "the recording began" : "an exec or a gap in the recording");
+    return NULL;
 }
 
 static void end_at_write(struct chain_state *chain, const struct hop *hop)
@@ -136,7 +152,7 @@ static void end_at_write(struct chain_state *chain, const struct hop *hop)
 }
 
 // A pointer that comes out of an allocator is explained by its block.
-static struct error *end_at_allocator(struct chain_state *chain, bool *ended)
+static struct error *end_at_allocator(struct chain_state *chain, uint64_t value, bool *ended)
 {
     struct sleuth *sleuth = chain->sleuth;
     struct origin *origin = sleuth->origin;
@@ -144,7 +160,7 @@ static struct error *end_at_allocator(struct chain_state *chain, bool *ended)
     int64_t thread_id = sleuth->thread_id;
     struct origin_step use = origin->steps.items[0];
     struct block block;
-    TRY(block_being_made(sleuth, use.position, &block));
+    TRY(block_being_made(sleuth, value, use.position, &block));
     if (!(*ended = block.known))
         return sleuth_go(sleuth, here, thread_id);
     uint64_t address = chain->start->fault_address;
@@ -170,10 +186,31 @@ static bool saves_register(const struct sleuth *sleuth, const struct hop *hop)
            hop->flow.from.kind == IN_REGISTER;
 }
 
-static void smashed(struct chain_state *chain, const struct hop *hop)
+// The library's unwinder changes saved registers on purpose.
+static bool restores_register(struct sleuth *sleuth, const struct hop *hop)
+{
+    const struct decoded *code = &sleuth->machine.code;
+    unsigned number = hop->to.number;
+    return hop->kind == HOP_INSTRUCTION && hop->to.kind == IN_REGISTER &&
+           (decoded_is(code, ZYDIS_CATEGORY_POP) ||
+            code->instruction.mnemonic == ZYDIS_MNEMONIC_LEAVE) &&
+           (number == RBX || number == RBP || number >= R12) &&
+           !library_own_frame(sleuth_stack(sleuth));
+}
+
+// As a compiler addresses it, or code that switches stacks prepares it.
+static bool is_own_slot(const struct sleuth *sleuth, const struct hop *hop)
+{
+    const ZydisDecodedOperand *store = machine_operand_at(&sleuth->machine, hop->to.at, true);
+    const struct region *stack = target_region_at(sleuth->target, hop->to.at);
+    return !stack || sleuth->machine.cpu.gpr[RSP] - stack->start >= stack->end - stack->start ||
+           (store && store->mem.base == ZYDIS_REGISTER_RSP &&
+            store->mem.index == ZYDIS_REGISTER_NONE);
+}
+
+static void smashed(struct chain_state *chain, const struct hop *hop, const char *what)
 {
     struct sleuth *sleuth = chain->sleuth;
-    const char *what = chain->start->is_guard ? "guard value" : "return address";
     struct origin_step step =
         sleuth_step(sleuth, "overwrites the %s: writes %s", what, describe_store(sleuth, hop));
     vec_push(&sleuth->origin->steps, step);
@@ -198,10 +235,25 @@ static struct error *take_store(struct chain_state *chain, struct memory_hop *ho
     bool is_static = target_module_at(sleuth->target, hop->write.to.at);
     if (((!on_stack && !is_static) || is_shared) && chain->judged++ < MOST_JUDGED)
         TRY(judge_memory_hop(sleuth, hop));
-    if (origin->kind)
+    if (origin->cause)
         return NULL;
     origin->steps.count = is_last ? count : origin->steps.count;
     return sleuth_go(sleuth, hop->step.position, hop->step.thread_id);
+}
+
+// The sleuth stands before the instruction that reads the trail's value from memory.
+static struct origin_step note_load(struct chain_state *chain)
+{
+    struct sleuth *sleuth = chain->sleuth;
+    struct location from = chain->trail.location;
+    struct origin_step step = sleuth_step(sleuth, "reads 0x%" PRIx64 " from %s", chain->trail.value,
+                                          sleuth_name_memory(sleuth, from.at, from.size));
+    const ZydisDecodedOperand *operand = machine_operand_at(&sleuth->machine, from.at, false);
+    if (operand && !chain->load.summary) {
+        chain->load = step;
+        chain->load_address = machine_address_flow(&sleuth->machine, operand, PURSUE_POINTER);
+    }
+    return step;
 }
 
 static struct error *take_hop(struct chain_state *chain, bool *ended)
@@ -212,35 +264,39 @@ static struct error *take_hop(struct chain_state *chain, bool *ended)
     TRY(trail_next(&chain->trail, &hop.write));
     bool is_last = chain->trail.location.kind == NOWHERE;
     *ended = true;
-    if (write->kind == HOP_INITIAL || write->kind == HOP_LOST) {
-        end_without_write(chain, write);
-        return NULL;
-    }
+    if (write->kind == HOP_INITIAL || write->kind == HOP_LOST)
+        return end_without_write(chain, write);
+    hop.is_null = is_null_pointer(chain, write);
+    bool was_restored = chain->is_restored, was_in_allocator = chain->in_allocator;
+    chain->is_restored = restores_register(sleuth, write);
+    chain->in_allocator = write->kind == HOP_INSTRUCTION && sleuth_allocator(sleuth);
     bool is_first_store = write->to.kind == IN_MEMORY && !chain->stores++;
     if (is_first_store && (chain->start->is_guard || (chain->start->is_return_address &&
                                                       write->flow.kind != FLOW_RETURN_ADDRESS &&
                                                       !saves_register(sleuth, write)))) {
-        smashed(chain, write);
+        smashed(chain, write, chain->start->is_guard ? "guard value" : "return address");
+        return NULL;
+    }
+    if (was_restored && write->to.kind == IN_MEMORY && write->value != write->old_value &&
+        sleuth_is_stack(sleuth, write->to.at) &&
+        !decoded_is(&sleuth->machine.code, ZYDIS_CATEGORY_PUSH) && !is_own_slot(sleuth, write)) {
+        smashed(chain, write, "saved register");
         return NULL;
     }
     if (write->to.kind == IN_MEMORY) {
         TRY(take_store(chain, &hop, is_last));
-    } else if (write->kind == HOP_INSTRUCTION && chain->trail.pursuit != PURSUE_NUMBER &&
-               !chain->start->starts_in_allocator && sleuth_allocator(sleuth)) {
-        TRY(end_at_allocator(chain, ended));
+    } else if (chain->in_allocator && !was_in_allocator && chain->trail.pursuit != PURSUE_NUMBER) {
+        TRY(end_at_allocator(chain, write->value, ended));
         if (*ended)
             return NULL;
     }
-    if (!(*ended = is_last || sleuth->origin->kind)) {
+    if (!(*ended = is_last || sleuth->origin->cause)) {
         struct location from = chain->trail.location;
         chain->computed |= write->flow.kind == FLOW_COMPUTED && write->value != chain->trail.value;
         if (write->to.kind != IN_MEMORY && from.kind == IN_MEMORY &&
             !sleuth_is_stack(sleuth, from.at))
-            add_step(chain,
-                     sleuth_step(sleuth, "reads 0x%" PRIx64 " from %s", chain->trail.value,
-                                 sleuth_name_memory(sleuth, from.at, from.size)),
-                     false);
-    } else if (!sleuth->origin->kind) {
+            add_step(chain, note_load(chain), false);
+    } else if (!sleuth->origin->cause) {
         end_at_write(chain, write);
     }
     return NULL;
@@ -258,16 +314,56 @@ static void put_in_order(struct origin *origin)
     vec_push(&origin->steps, culprit);
 }
 
+// A value that nothing spoilt may have been read from the wrong place, through a pointer that was
+// spoilt and still points somewhere. That chain replaces this one only if it proves so.
+static struct error *take_detour(struct chain_state *chain, size_t first_step)
+{
+    struct sleuth *sleuth = chain->sleuth;
+    struct origin *origin = sleuth->origin;
+    struct origin before = *origin;
+    origin->steps = origin->related = (step_vec){0};
+    origin->kind = origin->cause = NULL;
+    for (size_t i = 0; i < first_step; i++)
+        vec_push(&origin->steps, before.steps.items[i]);
+    if (position_compare(vec_last(&origin->steps)->position, chain->load.position))
+        vec_push(&origin->steps, chain->load);
+    struct error *err = sleuth_go(sleuth, chain->load.position, chain->load.thread_id);
+    if (!err)
+        err = chain_follow(sleuth, &(struct chain_start){.flow = chain->load_address,
+                                                         .pursuit = PURSUE_POINTER,
+                                                         .detours = chain->start->detours + 1});
+    bool proves =
+        string_equal(origin->kind, "use-after-free") || string_equal(origin->kind, "heap-overflow");
+    struct origin *loser = proves ? &before : origin;
+    vec_deinit(&loser->steps);
+    vec_deinit(&loser->related);
+    before.arena = origin->arena;
+    if (!proves)
+        *origin = before;
+    return err;
+}
+
 struct error *chain_follow(struct sleuth *sleuth, const struct chain_start *start)
 {
-    DEFER(chain_deinit) struct chain_state chain = {.sleuth = sleuth, .start = start};
+    DEFER(chain_deinit)
+    struct chain_state chain = {
+        .sleuth = sleuth, .start = start, .in_allocator = start->starts_in_allocator};
     TRY(trail_start(&chain.trail, sleuth, start->flow, start->pursuit));
     bool ended = chain.trail.location.kind == NOWHERE;
+    size_t first_step = sleuth->origin->steps.count;
+    if (chain.trail.location.kind == IN_MEMORY && !sleuth_is_stack(sleuth, chain.trail.location.at))
+        note_load(&chain);
     for (int i = 0; !ended; i++) {
         if (i == MOST_HOPS)
             sleuth->deadline_ns = 0;
         TRY(take_hop(&chain, &ended));
     }
+    bool is_suspect = start->pursuit == PURSUE_BAD_POINTER || start->detours;
+    if (!sleuth->origin->kind && is_suspect && start->detours < MOST_DETOURS &&
+        chain.load.summary && chain.load_address.kind == FLOW_COMPUTED)
+        TRY(take_detour(&chain, first_step));
+    if (!sleuth->origin->kind && start->fault_address >= NULL_PAGE && !start->is_return_address)
+        TRY(judge_unmapped(sleuth, start->fault_address));
     put_in_order(sleuth->origin);
     return NULL;
 }

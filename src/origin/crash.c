@@ -6,9 +6,9 @@
 #include "base/strings.h"
 #include "origin/chain.h"
 #include "origin/explain.h"
+#include "origin/library.h"
 
 enum {
-    DEEPEST_ABORT = 32,
     LONGEST_TEST = 16, // instructions from a comparison to the call that reports its failure
     STACK_REACH = 65536,
 };
@@ -64,10 +64,39 @@ static const ZydisDecodedOperand *faulting_operand(const struct machine *machine
     return likeliest;
 }
 
-static struct error *explain_access(struct sleuth *sleuth, const ZydisDecodedOperand *operand)
+// The sleuth stands before a call of an allocator that fails at `end`.
+static struct error *explain_allocator(struct sleuth *sleuth, const char *allocator,
+                                       struct position end)
+{
+    uint64_t pointer = sleuth->machine.cpu.gpr[RDI];
+    bool releases =
+        pointer && (string_equal(allocator, "free") || string_equal(allocator, "realloc"));
+    struct origin_step use =
+        releases ? sleuth_step(sleuth, "frees 0x%" PRIx64 ", which is refused", pointer)
+                 : sleuth_step(sleuth, "calls %s, which finds the heap damaged", allocator);
+    struct block block = {0};
+    vec_push(&sleuth->origin->steps, use);
+    if (releases)
+        TRY(block_of_argument(sleuth, RDI, &block));
+    if (block.known && block.is_freed) {
+        judge_block(sleuth, &block, &use, "frees", (struct span){pointer, pointer + 1});
+        return NULL;
+    }
+    TRY(sleuth_go(sleuth, use.position, use.thread_id));
+    if (!releases || (block.known && block.start == pointer))
+        return judge_heap_damage(sleuth, use.position, end);
+    return chain_follow(sleuth,
+                        &(struct chain_start){.flow = {FLOW_COPIED, .from = in_register(RDI)},
+                                              .pursuit = PURSUE_POINTER});
+}
+
+static struct error *explain_access(struct sleuth *sleuth, const ZydisDecodedOperand *operand,
+                                    const struct traced_signal *signal)
 {
     const struct machine *machine = &sleuth->machine;
     uint64_t address = machine_operand(machine, operand).at, sp = machine->cpu.gpr[RSP];
+    if (signal->code != SI_KERNEL && signal->address > address) // part of the way through
+        address = signal->address;
     struct chain_start start = {.flow = machine_address_flow(machine, operand, PURSUE_BAD_POINTER),
                                 .pursuit = PURSUE_BAD_POINTER,
                                 .starts_in_allocator = sleuth_allocator(sleuth),
@@ -80,6 +109,19 @@ static struct error *explain_access(struct sleuth *sleuth, const ZydisDecodedOpe
     bool writes = operand->actions & ZYDIS_OPERAND_ACTION_MASK_WRITE;
     vec_push(&sleuth->origin->steps, sleuth_step(sleuth, "faults as it %s 0x%" PRIx64,
                                                  writes ? "writes to" : "reads from", address));
+    struct origin_step fault = *vec_last(&sleuth->origin->steps);
+    if (start.starts_in_allocator) {
+        size_t depth;
+        const char *allocator = sleuth_allocator(sleuth);
+        TRY(library_go_to_call(sleuth, &depth));
+        if (depth)
+            TRY(explain_allocator(sleuth, allocator, fault.position));
+        if (sleuth->origin->kind)
+            return NULL;
+        sleuth->origin->steps.count = 1;
+        sleuth->origin->cause = NULL;
+        TRY(sleuth_go(sleuth, fault.position, fault.thread_id));
+    }
     return chain_follow(sleuth, &start);
 }
 
@@ -111,7 +153,7 @@ static struct error *explain_fault(struct sleuth *sleuth, const struct history_s
         return NULL;
     const ZydisDecodedOperand *operand = faulting_operand(machine, &signal->signal);
     if (operand)
-        return explain_access(sleuth, operand);
+        return explain_access(sleuth, operand, &signal->signal);
     return is_transfer(&machine->code) ? explain_transfer(sleuth) : NULL;
 }
 
@@ -160,46 +202,17 @@ static struct error *explain_check(struct sleuth *sleuth, const char *reporter)
     return chain_follow(sleuth, &start);
 }
 
-// The sleuth stands before a call of free or realloc that the allocator refuses.
-static struct error *explain_release(struct sleuth *sleuth)
-{
-    struct position position = sleuth->timeline->position;
-    int64_t thread_id = sleuth->thread_id;
-    uint64_t pointer = sleuth->machine.cpu.gpr[RDI];
-    struct origin_step use = sleuth_step(sleuth, "frees 0x%" PRIx64 ", which is refused", pointer);
-    struct block block;
-    vec_push(&sleuth->origin->steps, use);
-    TRY(block_of_argument(sleuth, RDI, &block));
-    if (block.is_freed) {
-        judge_block(sleuth, &block, &use, "frees", (struct span){pointer, pointer + 1});
-        return NULL;
-    }
-    TRY(sleuth_go(sleuth, position, thread_id));
-    struct chain_start start = {.flow = {FLOW_COPIED, .from = in_register(RDI)},
-                                .pursuit = PURSUE_POINTER};
-    if (!block.known || block.start != pointer)
-        return chain_follow(sleuth, &start);
-    return judge_headers(sleuth, &block);
-}
-
 static struct error *explain_abort(struct sleuth *sleuth)
 {
-    struct machine_frame frames[DEEPEST_ABORT];
-    size_t count = sleuth_machine_frames(sleuth, frames, DEEPEST_ABORT), own = 0;
-    const char *allocator = sleuth_allocator(sleuth), *reporter = sleuth_library_function(sleuth);
-    for (const struct module *module; own < count &&
-                                      (module = target_module_at(sleuth->target, frames[own].pc)) &&
-                                      is_library_module(module->name);)
-        own++;
-    struct whole_hit call;
-    if (!own || own == count || !reporter)
+    struct position end = sleuth->timeline->position;
+    const char *allocator = sleuth_allocator(sleuth);
+    const char *reporter = library_function(&sleuth->origin->arena, sleuth_stack(sleuth));
+    size_t depth;
+    TRY(library_go_to_call(sleuth, &depth));
+    if (!depth || !reporter)
         return NULL;
-    TRY(sleuth_find_call(sleuth, &frames[own], &call));
-    if (!call.hit.kind)
-        return NULL;
-    TRY(sleuth_go(sleuth, call.hit.position, sleuth->thread_id));
-    if (string_equal(allocator, "free") || string_equal(allocator, "realloc"))
-        return explain_release(sleuth);
+    if (allocator)
+        return explain_allocator(sleuth, allocator, end);
     bool reports = strstr(reporter, "assert") || strstr(reporter, "stack_chk_fail") ||
                    string_equal(reporter, "abort");
     return reports ? explain_check(sleuth, reporter) : NULL;

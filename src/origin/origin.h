@@ -18,7 +18,8 @@ typedef VEC(struct origin_step) step_vec;
 
 // A result owns its strings and frames.
 struct origin {
-    // heap-overflow, use-after-free, double-free, smashed-stack, race, null-pointer; or NULL.
+    // heap-overflow, use-after-free, double-free, smashed-stack, race, null-pointer,
+    // uninitialised; or NULL.
     const char *kind;
     const char *cause;  // whole sentences, or NULL
     bool is_in_finding; // the crash's summary has been given the cause

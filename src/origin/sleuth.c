@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/strings.h"
+#include "origin/library.h"
 #include "symbols/source_text.h"
 #include "symbols/variables.h"
 
@@ -140,65 +141,6 @@ struct error *sleuth_find_return(struct sleuth *sleuth, uint64_t pc, uint64_t sp
     return timeline_find(sleuth->timeline, &search, position_after(from), sleuth->home, false, out);
 }
 
-bool is_library_module(const char *name)
-{
-    static const char *const starts[] = {"libc.so", "libc-",     "ld-linux",
-                                         "ld-musl", "libstdc++", "libc++",
-                                         "libm.so", "libgcc_s.", "libpthread"};
-    for (size_t i = 0; name && i < COUNT_OF(starts); i++)
-        if (string_starts(name, starts[i]))
-            return true;
-    return false;
-}
-
-// Code from the libraries' headers is in the program's own module, and in a static one so is all.
-static bool is_library_frame(const struct frame *frame)
-{
-    return is_library_module(frame->module) ||
-           (frame->file && string_starts(frame->file, "/usr/include/")) ||
-           (frame->function && !frame->file && string_starts(frame->function, "_") &&
-            !string_equal(frame->function, "_start"));
-}
-
-static size_t own_frame(struct stack stack)
-{
-    for (size_t i = 0; i < stack.count; i++)
-        if (!is_library_frame(&stack.frames[i]))
-            return stack.frames[i].function && string_equal(stack.frames[i].function, "_start") ? 0
-                                                                                                : i;
-    return 0;
-}
-
-// __GI___libc_malloc and __strcpy_avx2 are known to people as malloc and strcpy.
-static const char *plain_name(struct arena *arena, const char *name)
-{
-    static const char *const prefixes[] = {"__GI_", "__libc_", "_IO_new_", "_IO_", "__"};
-    static const char *const variants[] = {"_sse", "_ssse", "_avx", "_evex", "_erms"};
-    for (size_t i = 0; i < COUNT_OF(prefixes); i++)
-        name += string_starts(name, prefixes[i]) ? strlen(prefixes[i]) : 0;
-    size_t length = strlen(name);
-    for (size_t i = 0; i < COUNT_OF(variants); i++) {
-        const char *variant = strstr(name, variants[i]);
-        length = variant ? MIN(length, (size_t)(variant - name)) : length;
-    }
-    return arena_strndup(arena, name, length);
-}
-
-static const char *library_function(struct sleuth *sleuth, struct stack stack, size_t own)
-{
-    if (!own)
-        return NULL;
-    const struct frame *frame = &stack.frames[own - 1];
-    return frame->function ? plain_name(&sleuth->origin->arena, frame->function)
-                           : arena_strdup(&sleuth->origin->arena, frame->module);
-}
-
-const char *sleuth_library_function(struct sleuth *sleuth)
-{
-    struct stack stack = sleuth_stack(sleuth);
-    return library_function(sleuth, stack, own_frame(stack));
-}
-
 static struct stack keep_stack(struct arena *arena, struct stack stack)
 {
     size_t count = MIN(stack.count, MOST_FRAMES);
@@ -225,7 +167,7 @@ struct origin_step sleuth_step(struct sleuth *sleuth, const char *format, ...)
         .summary = arena_strdup(arena, buffer_text(&text)),
         .stack = keep_stack(arena, sleuth_stack(sleuth)),
     };
-    step.own_frame = own_frame(step.stack);
+    step.own_frame = library_own_frame(step.stack);
     const struct frame *own = step.stack.count ? &step.stack.frames[step.own_frame] : NULL;
     buffer_truncate(&text, 0);
     if (own && source_line_read(own->file, own->line,
@@ -239,7 +181,7 @@ const char *sleuth_site(struct sleuth *sleuth, const struct origin_step *step)
     if (!step->stack.count)
         return "unknown code";
     const struct frame *own = &step->stack.frames[step->own_frame];
-    const char *library = library_function(sleuth, step->stack, step->own_frame);
+    const char *library = library_function(&sleuth->origin->arena, step->stack);
     DEFER(buffer_deinit) struct buffer text = {0};
     if (library && !string_equal(library, "free") && !string_equal(library, "malloc"))
         buffer_printf(&text, "%s in ", library);

@@ -43,10 +43,6 @@ struct error *sleuth_find_call(struct sleuth *sleuth, const struct machine_frame
 struct error *sleuth_find_return(struct sleuth *sleuth, uint64_t pc, uint64_t sp,
                                  struct position from, struct whole_hit *out);
 
-bool is_library_module(const char *name); // the C and C++ libraries, and the loader
-// The outermost of the library's functions that the sleuth is in, or NULL.
-const char *sleuth_library_function(struct sleuth *sleuth);
-
 // A step for the sleuth's place, in the result's memory.
 struct origin_step sleuth_step(struct sleuth *sleuth, const char *format, ...) PRINTF_LIKE(2, 3);
 // "parse (app.c:12)", or "memcpy in parse (app.c:12)".

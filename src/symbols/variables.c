@@ -142,6 +142,13 @@ static struct variable variable_of_entry(struct dwarf_frame frame, const struct 
             variable.place = (struct place){.in_memory = true, .address = start + frame.bias};
     }
     variable.name = variables_intern(variables, entry->name);
+    // An alias, such as glibc's environ, has its type here and its address in the symbol table.
+    if (entry->kind == NAME_VARIABLE && !has_place(&entry->die) &&
+        dwarf_hasattr_integrate(&entry->die, DW_AT_external)) {
+        struct symbol symbol = symbol_named(variables->symbols, module, entry->name);
+        if (symbol.name && !symbol.is_function)
+            variable.place = (struct place){.in_memory = true, .address = symbol.address};
+    }
     return variable;
 }
 

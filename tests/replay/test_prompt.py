@@ -78,6 +78,36 @@ def test_steps_can_be_source_lines(trace):
     assert [line - first for _, line in sites(output)] == [0, 1, 2, 3, 2, 1]
 
 
+def test_a_line_stepped_back_into_is_entered_at_its_start(trace):
+    first = line_of("counted", r"long now = ")
+    start, _, back = positions(prompt(trace, f"g- `counted.c:{first}`", "l+t", "p", "p-"))
+    assert back == start
+
+
+def test_steps_end_with_their_thread(trace):
+    second = '@$cursession.TTD.Calls("bump").Last(c => c.UniqueThreadId == 2).TimeStart'
+    there = f"{trace}@{hindcast_json('query', trace, second)['result']}"
+    life = hindcast_json("query", trace, "@$curprocess.TTD.Threads.Last().Lifetime")["result"]
+    output = prompt(there, "p 0n100000")
+    assert "ends here" in output and f"Position: {life['MaxPosition']}" in output
+    output = prompt(there, "gu", "gu", "p- 0n100000")
+    assert "begins here" in output and f"Position: {life['MinPosition']}" in output
+
+
+def test_a_breakpoint_s_commands_can_go_on_any_number_of_times(trace):
+    output = prompt(f"{trace}@0", 'bp fibonacci ".echo seen; g"', "g")
+    assert output.count("seen\n") == 177 and "End of trace" in output
+
+
+def test_a_breakpoint_on_an_ifunc_is_in_the_code_that_was_chosen(tmp_path):
+    trace = recorded(tmp_path, "mistakes", "top_of_heap", status=None)
+    assert "mistakes!top_of_heap" in prompt(trace, "bp libc!memset", "g-", "k 2")
+
+
+def test_an_alias_in_a_library_has_its_address(trace):
+    assert hindcast_json("query", trace, "(long)&libc!environ == (long)&libc!__environ")["result"]
+
+
 def test_breakpoints_are_listed_disabled_and_cleared(trace):
     commands = ["bp bump", "ba w counter", 'bp fibonacci ".echo seen"', "bd 0", "bc 1", "bl"]
     rows = [row.split() for row in prompt(trace, *commands).splitlines()]
@@ -109,7 +139,8 @@ def test_tt_searches_for_accesses_registers_and_modules(trace):
 
 
 def test_positions_lists_each_thread(trace):
-    output = prompt(f"{trace}@0", "ba w counter", *["g"] * (ROUNDS + 1), "!positions")
+    second = '@$cursession.TTD.Calls("bump").First(c => c.UniqueThreadId == 2).TimeStart'
+    output = prompt(f"{trace}@{hindcast_json('query', trace, second)['result']}", "!positions")
     rows = re.findall(r"(.)Thread ID=0x(\w+) - Position: (\w+:\w+)", output)
     assert sorted(mark for mark, _, _ in rows) == [" ", ">"]
     for _, thread, position in rows:
@@ -125,6 +156,7 @@ def test_memory_that_is_not_mapped_yet_is_unknown(trace):
 def test_mistakes_are_explained(trace, tmp_path):
     assert "expected r" in prompt(trace, "ba x counter", status=1)
     assert "no code for that line" in prompt(trace, "bp `absent.c:3`", status=1)
+    assert "expected a number" in prompt(trace, "ba w4", status=1)
     assert "bl" in prompt(trace, "bc 7", status=1)
     hindcast("dump", f"{trace}@50%", "-o", tmp_path / "core")
     assert "cannot move in time" in prompt(tmp_path / "core", "g-", status=1)

@@ -103,7 +103,9 @@ static uint64_t take_size(const char **cursor)
     char *end;
     uint64_t size = strtoull(text, &end, 10);
     const char *next = skip_spaces(end);
-    if (!isdigit((unsigned char)*text) || next == end || !*next || strchr("\"+-", *next))
+    bool is_joined = text == *cursor;
+    if (!isdigit((unsigned char)*text) || (next == end && *next) ||
+        (!is_joined && (!*next || strchr("\"+-", *next))))
         size = 0;
     *cursor = size ? next : text;
     return size;

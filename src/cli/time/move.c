@@ -15,9 +15,22 @@ struct motion {
     bool backwards;
     int64_t thread_id;
     site_vec sites;
-    uint64_t least_sp; // at an own site, which is then only for the thread; 0 for no condition
+    uint64_t least_sp;    // at an own site, which is then only for the thread; 0 for no condition
+    bool keeps_to_thread; // and so ends where that does
     struct whole_hit found;
 };
+
+struct travel_modes {
+    bool by_lines;
+    bool in_commands;                // of a breakpoint
+    bool resumes, resumes_backwards; // they have asked for it
+};
+
+static struct travel_modes *modes_of(struct session *session)
+{
+    static const struct session_part part = {.size = sizeof(struct travel_modes)};
+    return session_state(session, &part);
+}
 
 static void motion_deinit(struct motion *motion)
 {
@@ -69,9 +82,23 @@ static bool is_step_or_stop(const struct hit *hit, void *context)
            site_of(motion, hit);
 }
 
-static struct error *move(struct motion *motion, bool one_step)
+static struct position limit_of(const struct motion *motion)
 {
     const struct trace_history *history = timeline_history(motion->timeline);
+    struct position limit = motion->backwards ? history->first : history->last;
+    uint64_t now = motion->timeline->position.sequence;
+    vec_each (thread, &history->threads) {
+        if (!motion->keeps_to_thread || thread->id != motion->thread_id || now < thread->created ||
+            now > thread->ended)
+            continue;
+        if (motion->backwards ? thread->created > limit.sequence : thread->ended < limit.sequence)
+            limit = (struct position){motion->backwards ? thread->created : thread->ended, 0};
+    }
+    return limit;
+}
+
+static struct error *move(struct motion *motion, bool one_step)
+{
     DEFER(vec_deinit) VEC(struct watch) watches = {0};
     vec_each (site, &motion->sites)
         vec_push(&watches, site->watch);
@@ -81,8 +108,12 @@ static struct error *move(struct motion *motion, bool one_step)
                             .accept = one_step ? is_step_or_stop : is_stop,
                             .context = motion};
     TRY(session_check_interrupt(motion->session));
-    return timeline_move(motion->timeline, &search,
-                         motion->backwards ? history->first : history->last, &motion->found);
+    struct position limit = limit_of(motion);
+    if (!position_compare(limit, motion->timeline->position)) {
+        motion->found.hit.kind = HIT_NONE;
+        return NULL;
+    }
+    return timeline_move(motion->timeline, &search, limit, &motion->found);
 }
 
 // To where the function that returns to `address` comes back there, or was called.
@@ -132,20 +163,24 @@ static struct error *step_over(struct motion *motion, uint64_t pc, uint64_t sp)
 }
 
 // Also after an error, since earlier steps of the command may have moved.
-static struct error *finish(struct motion *motion, struct error *err)
+static struct error *arrive(struct motion *motion, struct error *err)
 {
     struct session *session = motion->session;
     const struct hit *hit = &motion->found.hit;
     const struct stop_site *site = site_of(motion, hit);
-    struct error *unsettled = travel_settle(session, err         ? motion->thread_id
-                                                     : hit->kind ? hit->thread_id
-                                                                 : 0);
+    int64_t stopped = hit->kind ? hit->thread_id : motion->keeps_to_thread ? motion->thread_id : 0;
+    struct error *unsettled = travel_settle(session, err ? motion->thread_id : stopped);
     if (err) {
         error_free(unsettled);
         return err;
     }
     TRY(unsettled);
-    if (!hit->kind)
+    const struct trace_history *history = timeline_history(motion->timeline);
+    if (!hit->kind && position_compare(motion->timeline->position,
+                                       motion->backwards ? history->first : history->last))
+        text_print(session->out, "TTD: Thread 0n%" PRId64 " %s here.\n", motion->thread_id,
+                   motion->backwards ? "begins" : "ends");
+    else if (!hit->kind)
         text_print(session->out, "TTD: %s of trace reached.\n",
                    motion->backwards ? "Start" : "End");
     bool is_users = site && site->id != OWN_SITE;
@@ -155,7 +190,29 @@ static struct error *finish(struct motion *motion, struct error *err)
     travel_show(session);
     const char *commands = is_users ? breakpoint_commands(session, site->id) : NULL;
     SCOPED(free) char *copy = commands ? xstrdup(commands) : NULL; // they may clear it
-    return copy ? session_execute(session, copy, session->out) : NULL;
+    if (!copy)
+        return NULL;
+    struct travel_modes *modes = modes_of(session);
+    bool was_in_commands = modes->in_commands;
+    modes->in_commands = true;
+    err = session_execute(session, copy, session->out);
+    modes->in_commands = was_in_commands;
+    return err;
+}
+
+// A breakpoint whose commands say `g` may be hit any number of times, so that is a loop here.
+static struct error *finish(struct motion *motion, struct error *err)
+{
+    struct travel_modes *modes = modes_of(motion->session);
+    modes->resumes = false;
+    TRY(arrive(motion, err));
+    while (modes->resumes) {
+        DEFER(motion_deinit) struct motion next = {0};
+        modes->resumes = false;
+        TRY(motion_init(&next, motion->session, modes->resumes_backwards));
+        TRY(arrive(&next, move(&next, false)));
+    }
+    return NULL;
 }
 
 static struct error *go_up(struct motion *motion)
@@ -166,6 +223,7 @@ static struct error *go_up(struct motion *motion)
     if (unwind_machine_frames(motion->session->evidence->unwinder, registers, frames, 2) < 2)
         return error_remedy(error_new("this function has no known caller"),
                             "step with p or p-, or set a breakpoint");
+    motion->keeps_to_thread = true;
     return finish(motion, leave_function(motion, frames[1].pc, frames[1].sp));
 }
 
@@ -178,6 +236,12 @@ static struct error *run_go(struct session *session, const struct prompt_call *c
         motion.backwards |= take_word(&text, "-");
         TRY(session_expect_end(session, text));
         return go_up(&motion);
+    }
+    struct travel_modes *modes = modes_of(session);
+    if (modes->in_commands && !*text) {
+        modes->resumes = true;
+        modes->resumes_backwards = motion.backwards;
+        return NULL;
     }
     DEFER(vec_deinit) site_vec places = {0};
     if (*text)
@@ -199,12 +263,6 @@ static const struct prompt_command go_command = {
 };
 REGISTER(prompt_commands, go_command);
 
-static bool *source_mode(struct session *session)
-{
-    static const struct session_part part = {.size = sizeof(bool)};
-    return session_state(session, &part);
-}
-
 static struct frame frame_at(struct session *session, uint64_t pc)
 {
     const struct frame *frames;
@@ -220,6 +278,33 @@ static struct error *step(struct motion *motion, bool over, uint64_t *pc, uint64
     return NULL;
 }
 
+static bool is_same_line(struct frame a, struct frame b)
+{
+    return a.line == b.line && a.file == b.file;
+}
+
+// A step backwards comes into a line at its end. Stepping into calls, it stops at one's return.
+static struct error *back_to_start_of_line(struct motion *motion, bool over, uint64_t *pc,
+                                           uint64_t *sp)
+{
+    struct frame line = frame_at(motion->session, *pc), now;
+    struct whole_hit start = motion->found;
+    do {
+        TRY(step(motion, over, pc, sp));
+        if (was_stopped(motion) && motion->found.hit.kind &&
+            is_same_line(frame_at(motion->session, *pc), line))
+            return NULL;
+        now = frame_at(motion->session, *pc);
+        if (motion->found.hit.kind && is_same_line(now, line))
+            start = motion->found;
+        over |= !now.line;
+    } while (!was_stopped(motion) && (!now.line || is_same_line(now, line)));
+    motion->found = start;
+    *pc = start.hit.pc;
+    *sp = start.hit.sp;
+    return timeline_seek(motion->timeline, start.hit.position);
+}
+
 // Code without lines is stepped over.
 static struct error *step_line(struct motion *motion, bool over, uint64_t *pc, uint64_t *sp)
 {
@@ -227,9 +312,9 @@ static struct error *step_line(struct motion *motion, bool over, uint64_t *pc, u
     do {
         TRY(step(motion, over || !now.line, pc, sp));
         now = frame_at(motion->session, *pc);
-    } while (!was_stopped(motion) && start.line &&
-             (!now.line || (now.line == start.line && now.file == start.file)));
-    return NULL;
+    } while (!was_stopped(motion) && start.line && (!now.line || is_same_line(now, start)));
+    bool goes_on = motion->backwards && now.line && !was_stopped(motion);
+    return goes_on ? back_to_start_of_line(motion, over, pc, sp) : NULL;
 }
 
 static struct error *run_step(struct session *session, const struct prompt_call *call)
@@ -238,6 +323,7 @@ static struct error *run_step(struct session *session, const struct prompt_call 
     TRY(motion_init(&motion, session, call->name[1] == '-'));
     const struct registers *registers;
     TRY(session_need_registers(session, &registers));
+    motion.keeps_to_thread = true;
     uint64_t count = 1, pc = registers->value[X64_RIP], sp = registers->value[X64_RSP];
     if (*call->arguments)
         TRY(masm_evaluate(session, call->arguments, &count));
@@ -245,7 +331,8 @@ static struct error *run_step(struct session *session, const struct prompt_call 
         return session_error_at(session, call->arguments, "expected at least one step");
     struct error *err;
     do
-        err = (*source_mode(session) ? step_line : step)(&motion, call->name[0] == 'p', &pc, &sp);
+        err = (modes_of(session)->by_lines ? step_line : step)(&motion, call->name[0] == 'p', &pc,
+                                                               &sp);
     while (!err && --count && !was_stopped(&motion));
     return finish(&motion, err);
 }
@@ -269,7 +356,7 @@ static struct error *run_mode(struct session *session, const struct prompt_call 
     if (!on && !take_word(&text, "-t"))
         return session_error_at(session, text, "expected +t or -t");
     TRY(session_expect_end(session, text));
-    *source_mode(session) = on;
+    modes_of(session)->by_lines = on;
     text_print(session->out, "A step is now one %s.\n", on ? "source line" : "instruction");
     return NULL;
 }

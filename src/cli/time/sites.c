@@ -5,6 +5,7 @@
 #include "cli/prompt/words.h"
 #include "cli/time/breakpoints.h"
 #include "cli/time/travel.h"
+#include "query/ttd/functions.h"
 #include "replay/nearest.h"
 #include "symbols/lines.h"
 
@@ -26,33 +27,36 @@ static void add_site(struct collector *collector, uint64_t address)
     vec_push(collector->sites, site);
 }
 
-static bool add_function(const struct symbol *symbol, void *context)
+// For an IFUNC it is the code that the program chose.
+static struct error *add_functions(struct travel *travel, const char *pattern, site_vec *out)
 {
-    if (symbol->is_function)
-        add_site(context, symbol->address);
-    return true;
+    DEFER(function_set_deinit) struct function_set set = {0};
+    TRY(function_set_add(&set, travel, pattern));
+    vec_each (watched, &set.functions)
+        add_site(&(struct collector){watched->function->module, out}, watched->function->address);
+    return NULL;
 }
 
-// With a `line`, `name` is a file's.
-static void search_modules(struct session *session, struct timeline *timeline,
-                           const char *module_pattern, const char *name, uint32_t line,
-                           site_vec *out)
+static void add_lines(struct travel *travel, char *place, uint32_t line, site_vec *out)
 {
-    vec_each (module, &timeline_history(timeline)->modules) {
-        if (!history_module_matches(module, module_pattern))
+    char *bang = strchr(place, '!');
+    if (bang)
+        *bang = '\0';
+    vec_each (module, &travel->history->modules) {
+        if (!history_module_matches(module, bang ? place : "*"))
             continue;
-        SCOPED(target_destroy) struct target *target = trace_module_target(timeline, module);
-        SCOPED(symbols_destroy)
-        struct symbols *symbols = symbols_create(target, &session->evidence->symbol_options);
-        struct collector collector = {module, out};
+        struct outlook *outlook = travel_module(travel, module);
         DEFER(vec_deinit) u64_vec addresses = {0};
-        if (line)
-            symbols_line_addresses(symbols, target->modules.items, name, line, &addresses);
-        else
-            symbols_search(symbols, name, add_function, &collector);
+        symbols_line_addresses(outlook->symbols, outlook->target->modules.items,
+                               bang ? bang + 1 : place, line, &addresses);
         vec_each (address, &addresses)
-            add_site(&collector, *address);
+            add_site(&(struct collector){module, out}, *address);
     }
+}
+
+static void travel_release(struct travel **travel)
+{
+    travel_destroy(*travel);
 }
 
 // The length of the word, if it is `FILE:LINE` or FILE.EXTENSION:LINE.
@@ -82,12 +86,12 @@ struct error *sites_take_code(struct session *session, const char **cursor, site
         length = strcspn(text, " \t\"");
         word = xasprintf("%.*s", (int)length, text);
     }
-    char *bang = strchr(word, '!');
-    if (bang)
-        *bang = '\0';
-    // A name such as `add` is also a number; a function of that name wins.
-    if (length && (line || !isdigit((unsigned char)*word)))
-        search_modules(session, timeline, bang ? word : "*", bang ? bang + 1 : word, line, out);
+    DEFER(travel_release)
+    struct travel *travel = travel_create(timeline, &session->evidence->symbol_options);
+    if (line)
+        add_lines(travel, word, line, out);
+    else if (length && !isdigit((unsigned char)*word)) // `add` is also a number; a function wins
+        TRY(add_functions(travel, word, out));
     if (out->count) {
         *cursor = skip_spaces(text + length);
         return NULL;

@@ -1,0 +1,43 @@
+"""Causes that hide behind an allocator or a tail call, and crashes that only look like one."""
+
+import pytest
+
+from support import hindcast_json
+from support.record import needs_recorder
+from support.travel import line_of, recorded
+
+pytestmark = needs_recorder
+
+CAUSES = {
+    "top_of_heap": "heap-overflow",
+    "off_the_mapping": "heap-overflow",
+    "poisoned_list": "use-after-free",
+    "stale_table": "use-after-free",
+    "tail_call": "double-free",
+    "never_set": "uninitialised",
+    "zeroed": "null-pointer",
+    "no_variable": "null-pointer",
+    "moved": None,
+    "unmapped": None,
+    "checked_elsewhere": "race",
+    "published": "null-pointer",
+    "joined": "null-pointer",
+}
+QUICK = {"poisoned_list", "never_set", "moved", "checked_elsewhere", "published", "joined"}
+BUILDS = [("-O2",), ("-O0",), ("-O2", "-static"), ("-O2", "-s")]
+
+
+def cases():
+    for kind in CAUSES:
+        for flags in BUILDS:
+            marks = [] if kind in QUICK and flags == BUILDS[0] else [pytest.mark.full]
+            yield pytest.param(kind, flags, id=kind + "".join(flags), marks=marks)
+
+
+@pytest.mark.parametrize("kind, flags", cases())
+def test_the_cause_is_named_and_no_other(tmp_path, kind, flags):
+    report = hindcast_json("why", recorded(tmp_path, "mistakes", kind, flags=flags, status=None))
+    assert report["cause"]["kind"] == CAUSES[kind]
+    frames = report["origin"][-1]["frames"]
+    lines = [frame["line"] for frame in frames if (frame["file"] or "").endswith("mistakes.c")]
+    assert "-s" in flags or lines[0] == line_of("mistakes", rf"// culprit:.* {kind}\b")

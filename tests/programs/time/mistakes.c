@@ -1,0 +1,211 @@
+// Crashes whose cause is easily missed or mistaken. usage: mistakes KIND
+// The line that is to blame for each kind is marked "culprit: KIND".
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+// NOLINTBEGIN(clang-analyzer-*,bugprone-*,cert-*,performance-*): every mistake here is meant
+
+#define KEEP __attribute__((noinline))
+#define USE(pointer) __asm__ volatile("" ::"r"(pointer) : "memory")
+
+struct node {
+    struct node *next;
+    const char *name;
+    long weight;
+};
+
+static volatile long one = 1, sink;
+struct node *head;
+char *text;
+
+KEEP static struct node *push(void)
+{
+    struct node *node = malloc(sizeof *node);
+    *node = (struct node){head, "x", 1};
+    return head = node;
+}
+
+KEEP static void walk(void)
+{
+    for (const struct node *node = head; node; node = node->next)
+        sink += node->name[0];
+}
+
+KEEP static void drop(void *block)
+{
+    free(block); // culprit: tail_call poisoned_list stale_table
+}
+
+KEEP static void top_of_heap(void)
+{
+    text = malloc(24);
+    memset(text, 'A', 40 * one); // culprit: top_of_heap
+    USE(text);
+    text = malloc(5000);
+}
+
+KEEP static void poisoned_list(void)
+{
+    struct node *first = push(), *second = push();
+    drop(first);
+    drop(second);
+    head->next = (struct node *)0x1234;
+    head = NULL;
+    push();
+    push();
+    walk();
+}
+
+KEEP static void off_the_mapping(void)
+{
+    text = malloc(1 << 18);
+    memset(text, 1, one << 26); // culprit: off_the_mapping
+    USE(text);
+}
+
+KEEP static void tail_call(void)
+{
+    drop(push());
+    drop(head);
+    sink++;
+}
+
+// What is read through the stale pointer is a sound pointer, but to something else.
+KEEP static void stale_table(void)
+{
+    static long other[] = {7, 7, 7};
+    struct node **volatile table = malloc(sizeof *head);
+    table[0] = push();
+    drop(table);
+    long **reused = malloc(sizeof *head);
+    reused[0] = other;
+    USE(reused);
+    head = table[0];
+    walk();
+}
+
+KEEP static void never_set(void)
+{
+    drop(push());
+    head = malloc(sizeof *head); // culprit: never_set
+    head->name = "a";
+    walk();
+}
+
+KEEP static void zeroed(void)
+{
+    head = calloc(1, sizeof *head); // culprit: zeroed
+    walk();
+}
+
+KEEP static void moved(void)
+{
+    push()->name = (const char *)(0x77777777 * one); // culprit: moved
+    text = malloc(8);
+    head = realloc(head, 4000);
+    walk();
+}
+
+KEEP static void no_variable(void)
+{
+    push()->name = getenv("NO_SUCH_VARIABLE"); // culprit: no_variable
+    walk();
+}
+
+KEEP static void unmapped(void)
+{
+    text = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    munmap(text, 4096); // culprit: unmapped
+    sink += *text;
+}
+
+static pthread_t other;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static sem_t go, done;
+
+static void *clear_text(void *unused)
+{
+    sem_wait(&go);
+    pthread_mutex_lock(&lock);
+    text = NULL; // culprit: checked_elsewhere published joined
+    pthread_mutex_unlock(&lock);
+    sem_post(&done);
+    return unused;
+}
+
+KEEP static void start_other(void)
+{
+    text = strdup("a");
+    sem_init(&go, 0, 0);
+    sem_init(&done, 0, 0);
+    pthread_create(&other, NULL, clear_text, NULL);
+}
+
+KEEP static int has_text(void)
+{
+    return text != NULL;
+}
+
+KEEP static void checked_elsewhere(void)
+{
+    start_other();
+    if (has_text()) {
+        sem_post(&go);
+        sem_wait(&done);
+        sink += *text;
+    }
+}
+
+KEEP static void published(void)
+{
+    start_other();
+    for (long i = 0; i < 2 * one; i++) {
+        pthread_mutex_lock(&lock);
+        const char *copy = text;
+        pthread_mutex_unlock(&lock);
+        sink += *copy;
+        sem_post(&go);
+        sem_wait(&done);
+    }
+}
+
+KEEP static void joined(void)
+{
+    start_other();
+    if (text) {
+        sem_post(&go);
+        pthread_join(other, NULL);
+        sink += *text;
+    }
+}
+
+// NOLINTEND(clang-analyzer-*,bugprone-*,cert-*,performance-*)
+
+int main(int argc, char **argv)
+{
+    static const struct {
+        const char *name;
+        void (*run)(void);
+    } kinds[] = {
+        {"top_of_heap", top_of_heap},
+        {"poisoned_list", poisoned_list},
+        {"off_the_mapping", off_the_mapping},
+        {"tail_call", tail_call},
+        {"stale_table", stale_table},
+        {"never_set", never_set},
+        {"zeroed", zeroed},
+        {"moved", moved},
+        {"no_variable", no_variable},
+        {"unmapped", unmapped},
+        {"checked_elsewhere", checked_elsewhere},
+        {"published", published},
+        {"joined", joined},
+    };
+    for (size_t i = 0; argc == 2 && i < sizeof kinds / sizeof *kinds; i++)
+        if (!strcmp(argv[1], kinds[i].name))
+            kinds[i].run();
+    return 2;
+}
