@@ -128,6 +128,7 @@ static struct error *prepare(struct recorder *recorder, struct image *image, str
     struct injection made = {0};
     TRY(remote_calls_begin(&made.calls, &threads[0], image->memory, vdso->region.end,
                            HOME_FILE_NAME));
+    made.calls.filters = &recorder->filters;
     struct error *err = build_home(recorder, image, &made, threads, count);
     if (err)
         take_back(&made);

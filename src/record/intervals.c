@@ -124,6 +124,7 @@ static struct error *visit_begin(struct recorder *recorder, struct visit *visit)
         return error_new("it has no vDSO");
     TRY(remote_calls_begin(&visit->calls, recorder->hold.threads.items, intervals->memory,
                            vdso->region.end, BEACON_FILE_NAME));
+    visit->calls.filters = &recorder->filters;
     visit->has_begun = true;
     return NULL;
 }

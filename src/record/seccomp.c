@@ -289,6 +289,11 @@ bool filters_allow(const struct filters *filters, long number, const uint64_t ar
     return !filters->unread && outcome_of(filters, number, args) == OUTCOME_ALLOWED;
 }
 
+bool filters_punish(const struct filters *filters, long number, const uint64_t args[6])
+{
+    return outcome_of(filters, number, args) == OUTCOME_HARMS;
+}
+
 static bool is_blocked(const struct filters *filters, const struct need *need)
 {
     if (need->occasion != ALWAYS && outcome_of(filters, need->occasion, need->args))

@@ -19,6 +19,8 @@ struct error *filters_read(struct filters *filters, int dir, const struct tracee
 uint64_t filters_count(int dir, const struct tracee *threads, size_t count);
 // Fails if a filter blocks a call without which there is no recording.
 struct error *filters_check(const struct filters *filters, const struct tracee *thread);
+// Whether the call would do worse than fail.
+bool filters_punish(const struct filters *filters, long number, const uint64_t args[6]);
 bool filters_allow(const struct filters *filters, long number, const uint64_t args[6]);
 #define FILTERS_ALLOW(filters, name, ...)                                                          \
     filters_allow(filters, SYS_##name, (const uint64_t[6]){__VA_ARGS__})

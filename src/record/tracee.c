@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "record/seccomp.h"
 #include "record/waits.h"
 #include "runtime/record/call_kinds.h"
 #include "target/live.h"
@@ -327,6 +328,10 @@ struct error *remote_call(struct remote_calls *calls, const char *what, uint64_t
                           long number, const uint64_t args[6])
 {
     struct tracee *tracee = calls->tracee;
+    if (calls->filters && filters_punish(calls->filters, number, args)) {
+        errno = EACCES;
+        return error_errno("its seccomp filter forbids %s as the recorder needs it", what);
+    }
     struct user_regs_struct regs = tracee->regs;
     regs.rip = calls->stub;
     regs.rax = number;

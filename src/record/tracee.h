@@ -55,6 +55,7 @@ enum {
 // thread's state back. So if we die at any moment, the thread goes on as if nothing had happened.
 struct remote_calls {
     struct tracee *tracee;
+    const struct filters *filters; // if set, no call is made that they would punish
     int memory;
     uint64_t place, stub;
     uint64_t text; // the address of the string given at the start

@@ -243,7 +243,7 @@ def test_killing_the_recorder_at_any_moment(spawn, trace, rounds):
 
 
 @needs_root
-@pytest.mark.parametrize("setup", [["hardened"], ["hardened", "forbid=61"]], ids=str)
+@pytest.mark.parametrize("setup", [["hardened"], ["hardened", "forbid=61"], ["contained"]], ids=str)
 def test_a_filter_stays_in_force(spawn, trace, setup):
     process = start_resident(spawn, "heap=64", *setup, "workers=2", "churn")
     with attached(spawn, process.pid, trace, "--ring"):

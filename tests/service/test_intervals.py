@@ -1,5 +1,6 @@
 """--manual and --module: native between intervals, and one trace across the gaps."""
 
+import os
 import random
 import subprocess
 import threading
@@ -192,6 +193,18 @@ def test_killing_the_recorder_as_intervals_come_and_go(spawn, trace, rounds):
             assert said[1:] == ["plugin 7.5", "stopped", "unloaded 0"]
         killer.join()
         recorder.communicate()
+
+
+@pytest.mark.skipif(os.geteuid(), reason="only root can read a filter")
+@pytest.mark.parametrize("setup", ["hardened", "no-generated-code"])
+def test_a_module_under_a_filter(spawn, trace, setup):
+    process = start_resident(spawn, setup, "run", *command())
+    ask(process, "load")
+    recorder = start_recorder(spawn, trace, "--module", "plugin", "--attach", process.pid)
+    assert ask(process, "greet") == "plugin 7.5\n"
+    stop(recorder, process.pid)
+    assert ask(process, "greet") == replayed(trace) == "plugin 7.5\n"
+    assert ("everything is" in Path(f"{trace}.log").read_text()) == (setup != "hardened")
 
 
 def test_a_module_that_never_comes_is_reported(trace):

@@ -103,6 +103,35 @@ static void harden(void)
     prctl(65 /* PR_SET_MDWE */, 1, 0, 0, 0);
 }
 
+// Kills for code that comes from no file.
+static void forbid_generated_code(void)
+{
+    struct sock_filter steps[] = {LOAD(nr),
+                                  UNLESS(SYS_mmap, 5),
+                                  LOAD(args[2]),
+                                  BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, PROT_EXEC, 0, 3),
+                                  LOAD(args[3]),
+                                  BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, MAP_ANONYMOUS, 0, 1),
+                                  ANSWER(SECCOMP_RET_KILL_PROCESS),
+                                  ANSWER(SECCOMP_RET_ALLOW)};
+    install(steps, sizeof steps);
+}
+
+// As a container's profile of some years ago: newer calls are unknown, and some older ones denied.
+static void contain(void)
+{
+    struct sock_filter steps[] = {LOAD(nr),
+                                  BPF_JUMP(BPF_JMP | BPF_JGT | BPF_K, SYS_rseq, 0, 1),
+                                  ANSWER(SECCOMP_RET_ERRNO | ENOSYS),
+                                  BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_userfaultfd, 3, 0),
+                                  BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ptrace, 2, 0),
+                                  BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_unshare, 1, 0),
+                                  UNLESS(SYS_process_vm_readv, 1),
+                                  ANSWER(SECCOMP_RET_ERRNO | EPERM),
+                                  ANSWER(SECCOMP_RET_ALLOW)};
+    install(steps, sizeof steps);
+}
+
 static unsigned char *filled(size_t size, int advice)
 {
     unsigned char *bytes =
@@ -209,6 +238,10 @@ static void set_up(const char *word)
             work(NULL);
     } else if (!strcmp(word, "hardened")) {
         harden();
+    } else if (!strcmp(word, "contained")) {
+        contain();
+    } else if (!strcmp(word, "no-generated-code")) {
+        forbid_generated_code();
     } else if (!strcmp(word, "io_uring")) {
         if (syscall(SYS_io_uring_setup, 4, (char[256]){0}) < 0)
             exit(77);
