@@ -86,7 +86,9 @@ static struct error *find_store_before_gap(struct trail *trail, const struct sea
     const struct history_image *oldest = image;
     while (oldest > history->images.items && oldest->follows_gap)
         oldest--;
-    if (oldest == image || sleuth_is_stack(sleuth, trail->location.at))
+    const struct region *region = target_region_at(sleuth->target, trail->location.at);
+    if (oldest == image || !region || !(region->flags & REGION_WRITE) ||
+        sleuth_is_stack(sleuth, trail->location.at))
         return NULL;
     TRY(timeline_find(sleuth->timeline, search, (struct position){oldest->first, 0},
                       (struct position){image->first, 0}, true, found));

@@ -54,6 +54,7 @@ def test_the_gaps_are_skipped(spawn, tmp_path, flags):
     show = "dx heap[1 << 19]"
     said = prompt(trace, "!tt 0", "bp ledger_add", "g", show, "g", "g", show, "g-", show)
     assert re.findall(r": (\d+) \[Type", said) == ["1", "3", "2"]
+    assert "Skipped 1 gap" in said
     if "--manual" in flags:
         said = prompt(
             trace, f"dx {marks}[1].Position.SeekTo()", *["t-"] * 60, show, *["t"] * 60, show

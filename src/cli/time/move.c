@@ -14,6 +14,7 @@ struct motion {
     struct timeline *timeline;
     bool backwards;
     int64_t thread_id;
+    struct position start;
     site_vec sites;
     uint64_t least_sp;    // at an own site, which is then only for the thread; 0 for no condition
     bool keeps_to_thread; // and so ends where that does
@@ -41,6 +42,7 @@ static struct error *motion_init(struct motion *motion, struct session *session,
 {
     *motion = (struct motion){.session = session, .backwards = backwards};
     TRY(travel_timeline(session, &motion->timeline));
+    motion->start = motion->timeline->position;
     const struct target *target = session->evidence->target;
     if (session->thread < target->threads.count)
         motion->thread_id = target->threads.items[session->thread].id;
@@ -162,6 +164,19 @@ static struct error *step_over(struct motion *motion, uint64_t pc, uint64_t sp)
     return popped == pc ? leave_function(motion, pc, sp) : NULL;
 }
 
+static void show_gaps(const struct motion *motion)
+{
+    const struct trace_history *history = timeline_history(motion->timeline);
+    const struct history_image *from = history_image_at(history, motion->start.sequence);
+    const struct history_image *to = history_image_at(history, motion->timeline->position.sequence);
+    size_t count = 0;
+    for (const struct history_image *image = MIN(from, to) + 1; image <= MAX(from, to); image++)
+        count += image->follows_gap;
+    if (count)
+        text_print(motion->session->out, "Skipped %zu gap%s in the recording.\n", count,
+                   count == 1 ? "" : "s");
+}
+
 // Also after an error, since earlier steps of the command may have moved.
 static struct error *arrive(struct motion *motion, struct error *err)
 {
@@ -175,6 +190,7 @@ static struct error *arrive(struct motion *motion, struct error *err)
         return err;
     }
     TRY(unsettled);
+    show_gaps(motion);
     const struct trace_history *history = timeline_history(motion->timeline);
     if (!hit->kind && position_compare(motion->timeline->position,
                                        motion->backwards ? history->first : history->last))
