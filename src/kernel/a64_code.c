@@ -50,6 +50,16 @@ struct a64_step a64_decode(uint32_t word, uint64_t address)
     return (struct a64_step){(word & 0xfe407fff) == 0xa8007bfd ? A64_STORE_RECORD : A64_OTHER, 0};
 }
 
+bool a64_goes_on(enum a64_op op)
+{
+    return op != A64_JUMP && op != A64_JUMP_INDIRECT && op != A64_RETURN && op != A64_TRAP;
+}
+
+bool a64_loads_record(uint32_t word)
+{
+    return (word & 0xfe407fff) == 0xa8407bfd; // ldp x29, x30
+}
+
 static uint32_t word_at(struct a64_code *code, uint64_t address)
 {
     return (uint32_t)kernel_number(code->kernel, address, 4);
@@ -149,7 +159,7 @@ static void read_frame(struct a64_body *body)
 static bool is_within_frame(const struct a64_body *body, size_t index)
 {
     for (size_t i = index - MIN(index, (size_t)EPILOGUE_REACH); i < index; i++)
-        if ((body->words[i] & 0xfe407fff) == 0xa8407bfd) // ldp x29, x30
+        if (a64_loads_record(body->words[i]))
             return false;
     return body->has_record;
 }
@@ -214,6 +224,14 @@ const struct a64_body *a64_body_at(struct a64_code *code, uint64_t address)
     body->has_canary = loads_canary(code, body);
     read_tails(code, body);
     return body;
+}
+
+uint64_t a64_after_prologue(const struct a64_body *body)
+{
+    size_t at = 0;
+    while (at < body->count && a64_decode(body->words[at], 0).op != A64_STORE_RECORD)
+        at++;
+    return body->function.start + (at + 1) * 4;
 }
 
 static bool any_within(struct a64_code *code, uint64_t target, int depth,

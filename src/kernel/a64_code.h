@@ -32,6 +32,8 @@ struct a64_step {
 };
 
 struct a64_step a64_decode(uint32_t word, uint64_t address);
+bool a64_goes_on(enum a64_op op); // to the next instruction, at least sometimes
+bool a64_loads_record(uint32_t word);
 // The instruction before a return address. A module's call through its PLT gets the final target.
 struct a64_step a64_call_before(struct a64_code *code, uint64_t return_address);
 
@@ -51,7 +53,15 @@ struct a64_body {
     bool has_indirect_tail;
 };
 
+// Of the instruction at the address; `count` if that is elsewhere.
+static inline size_t a64_index(const struct a64_body *body, uint64_t address)
+{
+    return MIN((address - body->function.start) / 4, (uint64_t)body->count);
+}
+
 const struct a64_body *a64_body_at(struct a64_code *code, uint64_t address); // NULL outside code
+
+uint64_t a64_after_prologue(const struct a64_body *body); // just after it stores its record
 
 // Visits the function that holds `target` and those that it reaches by tail calls, until `visit`
 // returns true. Also true if an indirect jump may lead further, and `*unsure` is then set.
@@ -68,6 +78,9 @@ struct a64_flow {
 };
 
 struct a64_flow a64_flow_from(struct a64_code *code, uint64_t address);
+double a64_cost_of(uint32_t word); // in simple instructions
+// The chance that the conditional branch with this index is taken, by the code's shape alone.
+double a64_flow_taken(struct a64_code *code, const struct a64_body *body, size_t index);
 // Whether the call before the address is in a loop.
 bool a64_flow_repeats(struct a64_code *code, const struct a64_body *body, uint64_t return_address);
 // Whether one run of the function can get from one of its addresses to the other.

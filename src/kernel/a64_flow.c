@@ -16,13 +16,12 @@ static const double STAYS_IN_LOOP = 0.8, FORWARD_TAKEN = 0.2, BACKWARD_TAKEN = 0
 static const double NEGLIGIBLE = 1e-4;
 // A leaf's loop is likely to copy or clear a buffer.
 static const double TIGHT_LOOP_ROUNDS = 8, LEAF_LOOP_ROUNDS = 64;
-static const double SYSTEM_COST = 50, EVENT_COST = 300, INTERRUPT_COST = 1e5;
+static const double CLEARING_COST = 10, SYSTEM_COST = 50, EVENT_COST = 300, INTERRUPT_COST = 1e5;
 static const struct a64_flow UNKNOWN_CALLEE = {10, 0.3};
 
 struct walk {
     struct a64_code *code;
     const struct a64_body *body;
-    const uint32_t *loops;
     double *chance; // for each instruction
     struct a64_flow flow;
     int depth;
@@ -31,12 +30,14 @@ struct walk {
 static struct a64_flow flow_within(struct a64_code *code, uint64_t address, int depth);
 
 // Barriers, cache and TLB maintenance, system registers and waits take longer than the rest.
-static double cost_of(uint32_t word)
+double a64_cost_of(uint32_t word)
 {
     if (word == WFE || word == WFI)
         return word == WFI ? INTERRUPT_COST : EVENT_COST;
     if ((word & 0xfffff01f) == 0xd503201f) // other hints
         return 1;
+    if ((word & ~31u) == 0xd50b7420) // dc zva
+        return CLEARING_COST;
     bool writes_system = (word & 0xffe00000) == 0xd5000000;
     return writes_system ? SYSTEM_COST : 1;
 }
@@ -52,9 +53,7 @@ static void search_loops(struct loop_search *search, uint32_t index)
 {
     const struct a64_body *body = search->body;
     struct a64_step step = a64_decode(body->words[index], index * (uint64_t)4);
-    bool goes_on = step.op != A64_JUMP && step.op != A64_JUMP_INDIRECT && step.op != A64_RETURN &&
-                   step.op != A64_TRAP;
-    const uint64_t next[] = {goes_on ? index + 1 : UINT64_MAX,
+    const uint64_t next[] = {a64_goes_on(step.op) ? index + 1 : UINT64_MAX,
                              step.op == A64_JUMP || step.op == A64_JUMP_IF ? step.target / 4
                                                                            : UINT64_MAX};
     search->order[index] = search->low[index] = ++search->visited;
@@ -92,6 +91,16 @@ bool a64_flow_repeats(struct a64_code *code, const struct a64_body *body, uint64
     return index && index < body->count && loops[index] == loops[index - 1];
 }
 
+double a64_flow_taken(struct a64_code *code, const struct a64_body *body, size_t index)
+{
+    const uint32_t *loops = loops_of(code, body);
+    int64_t there = (int64_t)a64_decode(body->words[index], index * 4).target / 4;
+    bool stays_if_taken = (uint64_t)there < body->count && loops[there] == loops[index];
+    if (stays_if_taken != (loops[index + 1] == loops[index]))
+        return stays_if_taken ? STAYS_IN_LOOP : 1 - STAYS_IN_LOOP;
+    return there > (int64_t)index ? FORWARD_TAKEN : BACKWARD_TAKEN;
+}
+
 static void leave(struct walk *walk, double chance, struct a64_flow rest)
 {
     walk->flow.cost += chance * rest.cost;
@@ -123,18 +132,12 @@ static void branch(struct walk *walk, double chance, size_t index, uint64_t targ
 {
     const struct a64_body *body = walk->body;
     uint64_t address = body->function.start + index * 4, span = (address - target) / 4;
-    uint64_t there = (target - body->function.start) / 4;
-    bool stays_if_taken = there < body->count && walk->loops[there] == walk->loops[index];
-    bool stays_if_not = walk->loops[index + 1] == walk->loops[index];
-    double taken = stays_if_taken != stays_if_not
-                       ? stays_if_taken ? STAYS_IN_LOOP : 1 - STAYS_IN_LOOP
-                   : target > address ? FORWARD_TAKEN
-                                      : BACKWARD_TAKEN;
+    double taken = a64_flow_taken(walk->code, body, index);
     if (span <= index && (span < TIGHT_LOOP || !body->has_record) &&
         is_tight_loop(body, index - span, index)) {
         double rounds = body->has_record ? TIGHT_LOOP_ROUNDS : LEAF_LOOP_ROUNDS;
         for (size_t i = index - span; i <= index; i++)
-            walk->flow.cost += chance * rounds * cost_of(body->words[i]);
+            walk->flow.cost += chance * rounds * a64_cost_of(body->words[i]);
         taken = 0;
     }
     go_to(walk, chance * taken, target);
@@ -146,7 +149,7 @@ static void step(struct walk *walk, double chance, size_t index)
     uint64_t address = walk->body->function.start + index * 4;
     struct a64_step step = a64_decode(walk->body->words[index], address);
     struct a64_flow callee = UNKNOWN_CALLEE;
-    walk->flow.cost += chance * cost_of(walk->body->words[index]);
+    walk->flow.cost += chance * a64_cost_of(walk->body->words[index]);
     switch (step.op) {
     case A64_CALL:
         callee = flow_within(walk->code, a64_call_before(walk->code, address + 4).target,
@@ -186,7 +189,7 @@ static struct a64_flow flow_within(struct a64_code *code, uint64_t address, int 
     if (!body || (address - body->function.start) / 4 >= body->count)
         return UNKNOWN_CALLEE;
     SCOPED(free) double *chances = xcalloc(body->count, sizeof *chances);
-    struct walk walk = {code, body, loops_of(code, body), chances, .depth = depth};
+    struct walk walk = {code, body, chances, .depth = depth};
     go_to(&walk, 1, address);
     for (int pass = 0; pass < PASSES; pass++) {
         for (size_t i = 0; i < body->count; i++) {

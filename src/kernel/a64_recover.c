@@ -3,7 +3,7 @@
 #include "kernel/a64_recover.h"
 
 #include "base/strings.h"
-#include "kernel/a64_tree.h"
+#include "kernel/a64_replay.h"
 #include "kernel/tasks.h"
 
 // From linux/preempt.h.
@@ -23,12 +23,16 @@ static const double IMPOSSIBLE = 1e-6;  // the CPU's state says otherwise
 static const double IN_PASSING = 0.02;  // it would say so, but for a moment at either end
 static const double OTHER_CPU = 0.1;    // another CPU would have to hold the run queue's lock
 static const double OVERWRITTEN = 1e-3; // what its prologue wrote is gone
-static const double OVERLAID = 0.3;     // another record lies among its function's variables
+static const double OVERLAID = 0.7;     // another record lies among its function's variables
+static const double CALLER_ENDED = 0.1; // such a record lies where its caller seems to have written
+static const double OTHER_OFFSET = 0.05; // it does not lie at this system call's offset
 // That a function has been entered anew, above what its last run left.
-static const double REENTERED = 0.03, REENTERED_IN_LOOP = 0.1;
+static const double REENTERED = 0.01, REENTERED_IN_LOOP = 0.04;
 static const double LEAST_RETURNS = 0.05; // whatever the guesses at its branches say
 // In instructions. An intact interrupt frame shows that the code beneath has long stayed shallow.
 static const double RETURN_COST = 10, INTERRUPTED_COST = 2000;
+// What the code's shape suggests counts this much beside a replay, which may stray or stop short.
+static const double BY_SHAPE = 0.04;
 
 enum context {
     IN_INTERRUPT = 1,
@@ -42,6 +46,7 @@ enum context {
 struct recovery {
     struct a64_code *code;
     a64_node_vec nodes;
+    struct a64_entries entries;
     record_vec records;
     unsigned context;   // as the CPU's state has it
     bool call_returned; // the last system call
@@ -52,6 +57,7 @@ struct recovery {
 
 static void recovery_deinit(struct recovery *recovery)
 {
+    a64_entries_deinit(&recovery->entries);
     vec_deinit(&recovery->nodes);
     vec_deinit(&recovery->records);
 }
@@ -143,13 +149,14 @@ static void judge_frames(const struct recovery *recovery, double *odds)
     size_t count = recovery->nodes.count;
     SCOPED(free) bool *ended = xcalloc(count + 1, sizeof *ended);
     for (size_t i = 0; i < count; i++)
-        ended[i] = is_overwritten(recovery, &nodes[i]);
+        ended[i] = recovery->entries.items[i].ended || is_overwritten(recovery, &nodes[i]);
     for (size_t i = 0; i < count; i++) {
         odds[i] = ended[i] ? OVERWRITTEN : 1;
         for (size_t other = 0; other < count && !ended[i]; other++)
             if (!ended[other] && lies_in(&nodes[i], &nodes[other]) &&
                 !precedes(&nodes[other], &nodes[i]))
                 odds[i] = OVERLAID;
+        odds[i] *= recovery->entries.items[i].caller_ended ? CALLER_ENDED : 1;
     }
 }
 
@@ -169,6 +176,10 @@ static void judge_system_calls(struct recovery *recovery, double *odds)
     vec_each (node, &recovery->nodes)
         by_offset |= a64_is_system_call(node) && has_current_offset(recovery, node);
     vec_each (node, &recovery->nodes) {
+        // What else is called from there, to choose the next offset, comes after the result.
+        if (!a64_is_system_call(node) && string_starts(caller_name(node), "invoke_syscall") &&
+            !recovery->call_returned && !has_current_offset(recovery, node))
+            odds[node - recovery->nodes.items] *= OTHER_OFFSET;
         if (!a64_is_system_call(node))
             continue;
         // If none is at the offset, the call has only just begun, or another has changed that.
@@ -223,22 +234,14 @@ static void infer_owners(a64_node_vec *nodes)
             nodes->items[node->parent].owner = node->from;
 }
 
-static uint64_t after_prologue(const struct a64_body *body)
-{
-    size_t at = 0;
-    while (at < body->count && a64_decode(body->words[at], 0).op != A64_STORE_RECORD)
-        at++;
-    return body->function.start + (at + 1) * 4;
-}
-
-static bool is_repeated(const struct recovery *recovery, size_t index)
+static double reentered(const struct recovery *recovery, size_t index)
 {
     for (; index != NO_RECORD; index = recovery->nodes.items[index].parent) {
         const struct a64_node *node = &recovery->nodes.items[index];
         if (node->from && a64_flow_repeats(recovery->code, node->from, node->record.pc))
-            return true;
+            return REENTERED_IN_LOOP;
     }
-    return false;
+    return REENTERED;
 }
 
 // From the leaves up: the time in each function after it was entered, or a callee returned to it.
@@ -250,10 +253,8 @@ static void estimate_times(const struct recovery *recovery, const double *odds,
     for (size_t i = recovery->nodes.count; i-- > 0;) {
         const struct a64_node *node = &recovery->nodes.items[i];
         struct a64_flow entered =
-            node->owner ? a64_flow_from(recovery->code, after_prologue(node->owner)) : unknown;
-        double share = !has_callees[i]            ? 1
-                       : is_repeated(recovery, i) ? REENTERED_IN_LOOP
-                                                  : REENTERED;
+            node->owner ? a64_flow_from(recovery->code, a64_after_prologue(node->owner)) : unknown;
+        double share = has_callees[i] ? reentered(recovery, i) : 1;
         flows[i].cost += share * entered.cost;
         flows[i].returns = MIN(1, flows[i].returns + share * entered.returns);
         if (node->parent == NO_RECORD)
@@ -268,12 +269,27 @@ static void estimate_times(const struct recovery *recovery, const double *odds,
     }
 }
 
-static uint64_t callers_sp(const struct a64_node *node)
+// Adds the times from replaying the code, which knows most branches and sees what is not stored.
+static void replay_times(struct recovery *recovery, const double *odds, struct a64_flow *flows)
 {
-    if (node->record.is_exception)
-        return node->record.sp;
-    return node->record.fp -
-           (node->from->has_record && !node->from->varies ? node->from->below : 0);
+    const struct a64_node *nodes = recovery->nodes.items;
+    size_t count = recovery->nodes.count;
+    SCOPED(free) double *times = xcalloc(count + 1, sizeof *times);
+    SCOPED(free) double *callees = xcalloc(count + 1, sizeof *callees); // the best one's odds
+    for (size_t i = 0; i < count; i++) {
+        flows[i].cost *= BY_SHAPE;
+        if (nodes[i].parent != NO_RECORD)
+            callees[nodes[i].parent] = MAX(callees[nodes[i].parent], odds[i]);
+    }
+    for (size_t i = 0; i < count; i++) {
+        // That this record was the last to be written.
+        double share = MAX(reentered(recovery, i), 1 - callees[i] / OVERLAID);
+        a64_replay(&recovery->entries, &recovery->nodes, i, times);
+        for (size_t at = i; at != NO_RECORD; share *= odds[at], at = nodes[at].parent) {
+            flows[at].cost += share * times[at];
+            times[at] = 0;
+        }
+    }
 }
 
 static void weigh(struct recovery *recovery)
@@ -285,6 +301,7 @@ static void weigh(struct recovery *recovery)
     judge_frames(recovery, odds);
     judge_system_calls(recovery, odds);
     estimate_times(recovery, odds, flows);
+    replay_times(recovery, odds, flows);
     for (size_t i = 0; i < count; i++) {
         const struct a64_node *node = &recovery->nodes.items[i];
         contexts[i] = context_entered(node);
@@ -295,7 +312,7 @@ static void weigh(struct recovery *recovery)
         vec_push(&recovery->records,
                  {.address = node->address,
                   .pc = node->record.pc,
-                  .sp = callers_sp(node),
+                  .sp = a64_callers_sp(node),
                   .parent = node->parent,
                   .weight = flows[i].cost * odds[i] * odds_by_context(recovery, contexts[i]),
                   .inside = node->owner && *node->owner->function.name ? node->owner->function.name
@@ -343,6 +360,7 @@ void a64_recover(struct a64_code *code, struct kernel_task *task, bool panicked,
         stacks[count++] = (struct range){other, other + OVERFLOW_STACK_SIZE};
     a64_tree_build(code, stacks, count, &recovery.nodes);
     infer_owners(&recovery.nodes);
+    a64_entries_find(&recovery.entries, code, task, &recovery.nodes);
     weigh(&recovery);
     judge_user_mode(&recovery, task);
     struct record_namer namer = {add_frames, end_of, &recovery};

@@ -35,6 +35,14 @@ bool a64_is_system_call(const struct a64_node *node)
             string_starts(node->from->function.name, "el0_svc_common"));
 }
 
+uint64_t a64_callers_sp(const struct a64_node *node)
+{
+    if (node->record.is_exception)
+        return node->record.sp;
+    return node->record.fp -
+           (node->from->has_record && !node->from->varies ? node->from->below : 0);
+}
+
 // Whether the function with `address` in it can be the one that wrote the parent.
 static bool owns(struct a64_code *code, const struct a64_node *parent, uint64_t address)
 {

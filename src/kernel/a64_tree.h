@@ -17,6 +17,7 @@ struct a64_node {
 typedef VEC(struct a64_node) a64_node_vec;
 
 bool a64_is_system_call(const struct a64_node *node);
+uint64_t a64_callers_sp(const struct a64_node *node);
 
 // `stacks` has the task's own first, then those that its CPU may have moved to from there.
 void a64_tree_build(struct a64_code *code, const struct range *stacks, size_t stack_count,
