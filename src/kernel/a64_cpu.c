@@ -105,8 +105,8 @@ struct a64_value a64_cpu_takes(const struct a64_cpu *cpu, uint32_t word)
     if (word >> 24 == 0x54)
         return holds(cpu, word & 15);
     struct a64_value tested = get(cpu, word, 0);
-    uint64_t mask =
-        word >> 25 & 1 ? (uint64_t)1 << (word >> 31 << 5 | field(word, 19, 5)) : ones(width_of(word));
+    uint64_t mask = word >> 25 & 1 ? (uint64_t)1 << (word >> 31 << 5 | field(word, 19, 5))
+                                   : ones(width_of(word));
     return derived(((tested.bits & mask) != 0) == field(word, 24, 1), tested, tested);
 }
 
@@ -223,7 +223,8 @@ static void compare_if(struct a64_cpu *cpu, uint32_t word)
     struct a64_value met = holds(cpu, field(word, 12, 4));
     add(cpu, word, get(cpu, word, 5),
         field(word, 11, 1) ? a64_sure(field(word, 16, 5)) : get(cpu, word, 16));
-    cpu->flags = met.bits ? derived(cpu->flags.bits, cpu->flags, met) : derived(word & 15, met, met);
+    cpu->flags =
+        met.bits ? derived(cpu->flags.bits, cpu->flags, met) : derived(word & 15, met, met);
 }
 
 static struct a64_value select_if(const struct a64_cpu *cpu, uint32_t word)
@@ -314,8 +315,8 @@ static void transfer_pair(struct a64_cpu *cpu, struct a64_memory *memory, uint32
     struct access access = {.size = width_of(word) / 8,
                             .loads = field(word, 22, 1),
                             .signed_width = field(word, 30, 1) * 64};
-    access.address = index_base(cpu, word, sign_extend(field(word, 15, 7), 7) * access.size,
-                                field(word, 23, 2));
+    access.address =
+        index_base(cpu, word, sign_extend(field(word, 15, 7), 7) * access.size, field(word, 23, 2));
     transfer(cpu, memory, access, word & 31);
     access.address.bits += access.size;
     transfer(cpu, memory, access, field(word, 10, 5));
@@ -344,9 +345,8 @@ static void transfer_ordered(struct a64_cpu *cpu, struct a64_memory *memory, uin
 static void transfer_one(struct a64_cpu *cpu, struct a64_memory *memory, uint32_t word)
 {
     unsigned scale = word >> 30, kind = field(word, 22, 2);
-    struct access access = {.size = 1u << scale,
-                            .loads = kind,
-                            .signed_width = kind < 2 ? 0 : 64 / (kind - 1)};
+    struct access access = {
+        .size = 1u << scale, .loads = kind, .signed_width = kind < 2 ? 0 : 64 / (kind - 1)};
     if (field(word, 24, 1)) {
         access.address = index_base(cpu, word, (uint64_t)field(word, 10, 12) << scale, 0);
     } else if (!field(word, 21, 1)) {

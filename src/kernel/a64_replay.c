@@ -217,8 +217,8 @@ void a64_replay(struct a64_entries *entries, const a64_node_vec *nodes, size_t n
     SCOPED(free) double *own = xcalloc(nodes->count, sizeof *own);
     uint64_t random = nodes->items[node].record.pc % 4096; // which KASLR leaves alone
     for (int i = 0; i < RUNS; i++) {
-        struct run run = {
-            {load, store}, entries, entries->items[node].cpu, &random, .odds = 1, .gain = 1};
+        struct run run = {{load, store}, entries,   entries->items[node].cpu,
+                          &random,       .odds = 1, .gain = 1};
         run_from(&run, nodes->items, node, own);
         for (size_t at = node; at != NO_RECORD; at = nodes->items[at].parent) {
             times[at] += own[at] / RUNS;

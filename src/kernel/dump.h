@@ -49,6 +49,7 @@ struct kernel_task {
     bool on_cpu;
     bool in_interrupt;
     enum user_mode user_mode;
+    bool may_sleep_long; // though in state D: it is frozen, or a fatal signal would wake it
     uint64_t off_cpu_ns; // since it last ran, at least; 0 if unknown
     uint64_t stack_start, stack_size;
     uint64_t stack_used; // at its deepest; 0 if unknown

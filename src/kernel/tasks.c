@@ -7,7 +7,10 @@
 enum {
     STATE_UNINTERRUPTIBLE = 0x2,
     STATE_REPORTED = 0x7f,
+    STATE_WAKE_KILL = 0x100,
     STATE_NO_LOAD = 0x400,
+    STATE_FROZEN = 0x8000,
+    FLAG_FROZEN = 0x10000, // before 6.1
 };
 
 enum {
@@ -128,9 +131,8 @@ static uint64_t run_queue_member(struct kernel *kernel, int64_t cpu, const char 
     return kernel_get(kernel, tasks_per_cpu(kernel, "runqueues", cpu), "rq", path);
 }
 
-static char state_letter(struct kernel *kernel, uint64_t task)
+static char state_letter(struct kernel *kernel, uint64_t task, uint64_t state)
 {
-    uint64_t state = get(kernel, task, field(kernel, "__state").known ? "__state" : "state");
     uint64_t exit_state = get(kernel, task, "exit_state");
     if (exit_state)
         return exit_state & 0x10 ? 'X' : 'Z';
@@ -159,7 +161,9 @@ static struct kernel_task read_task(struct kernel *kernel, uint64_t address, uin
     task.pid = (int64_t)get(kernel, address, "pid");
     task.tgid = (int64_t)get(kernel, address, "tgid");
     task.flags = (int64_t)get(kernel, address, "flags");
-    task.state = state_letter(kernel, address);
+    uint64_t state = get(kernel, address, field(kernel, "__state").known ? "__state" : "state");
+    task.state = state_letter(kernel, address, state);
+    task.may_sleep_long = state & (STATE_WAKE_KILL | STATE_FROZEN) || task.flags & FLAG_FROZEN;
     task.cpu =
         (int64_t)get(kernel, address, field(kernel, "cpu").known ? "cpu" : "thread_info.cpu");
     task.stack_start = get(kernel, address, "stack");

@@ -127,6 +127,22 @@ static void find_records(struct view *view, struct layout layout)
     }
 }
 
+// A saved frame pointer beside a function pointer is no record, unless calls were made from it.
+static void cut_function_pointers(struct view *view)
+{
+    SCOPED(free) bool *has_callees = xcalloc(view->records.count + 1, sizeof *has_callees);
+    for (size_t i = view->records.count; i-- > 0;) {
+        struct record *record = &view->records.items[i];
+        struct node *node = &view->nodes.items[i];
+        if (!has_callees[i] && node->pc->function && !node->pc->offset) {
+            record->parent = NO_RECORD;
+            node->length = 0;
+        } else if (record->parent != NO_RECORD) {
+            has_callees[record->parent] = true;
+        }
+    }
+}
+
 // Where a web page ate the backslashes, only the end of a name is the function's.
 static bool ran_earlier(const struct trace32_word *pc)
 {
@@ -191,6 +207,9 @@ static enum stack_end end_of(size_t root, void *context)
     const struct view *view = context;
     uint64_t fp = view->records.items[root].sp;
     const struct trace32_word *next = word_at(view, fp);
+    // The view ends inside the next record.
+    if (next && next->size == 8 && next->value && !word_at(view, fp + 8))
+        next = NULL;
     if (view->nodes.items[root].is_orphan)
         return STACK_END_LOST;
     return !next && is_near(view->words, fp) ? STACK_END_NO_MEMORY : STACK_END_COMPLETE;
@@ -226,6 +245,7 @@ struct stack view_recover(const struct trace32_word *words, size_t count, bool w
     for (size_t i = 0; i < (words->size == 8 ? 1 : COUNT_OF(layouts)); i++) {
         DEFER(view_deinit) struct view view = {.words = words, .count = count};
         find_records(&view, layouts[i]);
+        cut_function_pointers(&view);
         int length = weigh(&view, was_running);
         if (length > best_length) {
             struct view beaten = best;

@@ -98,7 +98,7 @@ static void report_sleepers(struct triage *triage, const struct kernel_dump *dum
         const struct triaged_thread *thread = &triage->threads.items[i];
         uint64_t seconds = seconds_off_cpu(&dump->tasks.items[i]);
         if (thread->thread->state == THREAD_UNINTERRUPTIBLE && thread->class != CLASS_IDLE &&
-            hung == (seconds >= HUNG_SECONDS)) {
+            hung == (seconds >= HUNG_SECONDS && !dump->tasks.items[i].may_sleep_long)) {
             vec_push(&threads, i);
             shortest = MIN(shortest, seconds);
         }

@@ -17,4 +17,4 @@ def test_recovery_on_a_busy_guest(kernel, tmp_path):
     assert tally["in kernel"] > 100
     assert tally["holds every live record"] > 0.93 * tally["in kernel"]
     assert tally["firm part right"] > 0.93 * tally["in kernel"]
-    assert tally["exact"] > 0.5 * tally["in kernel"]
+    assert tally["exact"] > 0.6 * tally["in kernel"]

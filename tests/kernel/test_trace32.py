@@ -73,9 +73,15 @@ def test_eaten_backslashes_keep_the_name_whole():
     assert task["restore"] == RESTORE
 
 
-def test_view_that_ends_mid_chain():
-    task = recovered(read(VIEW[: VIEW.index("   NSD:FFFFFFC0412A7DC0")]))
+@pytest.mark.parametrize("end", ["7DC0", "7DC8"], ids=["between records", "inside one"])
+def test_view_that_ends_mid_chain(end):
+    task = recovered(read(VIEW[: VIEW.index(f"   NSD:FFFFFFC0412A{end}")]))
     assert (functions(task), task["stack_end"]) == (CHAIN[:4], "no-memory")
+
+
+def test_function_pointer_at_the_start_of_a_view_is_no_frame():
+    task = recovered(read(VIEW[VIEW.index("   NSD:FFFFFFC0412A7CF0") :]))
+    assert [frame["function"] for frame in task["frames"]] == CHAIN[1:]
 
 
 def test_view_of_a_neighbouring_stack():
