@@ -62,6 +62,10 @@ def report_accuracy(title: str, tallies: dict[str, Counter[str]], judged: bool) 
         f"Said to be probably in user mode: {share(total, 'user, said so', 'user')} of the "
         f"{total['user']} stops there, {share(total, 'taken for user')} of those in the kernel."
     )
+    print(
+        f"Not graded: {total['no record']} stops on entering or leaving the kernel, where the "
+        f"frame pointer leads to no record, and {total['idle']} in the idle task."
+    )
     for key, least in (("exact", LEAST_EXACT), ("holds every live record", LEAST_COVERED)):
         if judged:
             print(

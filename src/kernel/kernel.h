@@ -36,6 +36,7 @@ struct kernel {
     struct boot boot;
     struct vmlinux *vmlinux; // NULL unless one was given and fits
     struct kernel_types *types;
+    bool has_btf;              // even if it is too damaged to give the types
     kernel_symbol_vec symbols; // by address, the modules' too
     bool has_variables;        // among the symbols
     struct buffer constants;   // a copy of the read-only data, while the dump is being opened

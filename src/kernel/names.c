@@ -186,8 +186,10 @@ static void load_types(struct kernel *kernel, uint64_t text_end)
     else if (text_end)
         copy_constants(kernel, text_end, MIN(init ? init : UINT64_MAX, kernel->boot.uts_address));
     const char *at = buffer_text(&kernel->constants), *last = at + kernel->constants.size;
-    for (; !kernel->types && (at = memmem(at, (size_t)(last - at), magic, sizeof magic)); at++)
+    for (; !kernel->types && (at = memmem(at, (size_t)(last - at), magic, sizeof magic)); at++) {
         kernel->types = types_from_btf(at, (size_t)(last - at));
+        kernel->has_btf |= types_btf_is_kernels(at, (size_t)(last - at));
+    }
     if (!kernel->types && kernel->vmlinux)
         kernel->types = vmlinux_types(kernel->vmlinux);
 }

@@ -114,6 +114,7 @@ static struct error *no_tasks(const struct kernel *kernel, const struct kernel_d
     const char *cause = kernel->ram.truncated ? "the dump is truncated"
                         : damaged             ? "the dump is truncated, or a piece of it is missing"
                         : kernel->types       ? "its first task cannot be found or is damaged"
+                        : kernel->has_btf     ? "the BTF that describes its types is damaged"
                         : kernel->vmlinux ? "neither the dump nor the vmlinux describes its types"
                                           : "the dump has no BTF to describe its types";
     struct error *err =

@@ -12,7 +12,8 @@ struct field {
 
 // NULL if the bytes do not begin with the BTF of a whole kernel.
 struct kernel_types *types_from_btf(const void *data, size_t available);
-struct kernel_types *types_from_dwarf(Dwarf *dwarf); // which must outlive them
+bool types_btf_is_kernels(const void *data, size_t available); // by its header alone
+struct kernel_types *types_from_dwarf(Dwarf *dwarf);           // which must outlive them
 void types_destroy(struct kernel_types *types);
 
 // These accept NULL for the types. `type` names a structure or union, and `path` a member of it:

@@ -125,3 +125,12 @@ struct kernel_types *types_from_btf(const void *data, size_t available)
     btf__free(btf);
     return NULL;
 }
+
+// The kernel's image holds small BTF too, that of built-in BPF programs.
+bool types_btf_is_kernels(const void *data, size_t available)
+{
+    struct btf_header header;
+    struct cursor c = cursor_over(data, available);
+    cursor_read(&c, &header, sizeof header);
+    return !c.failed && header.type_len == header.str_off && header.type_len >= 1 << 19;
+}

@@ -101,6 +101,15 @@ def test_no_btf_names_the_remedy_and_keeps_the_log(image):
     assert "the sleepers have started" in hindcast("tasks", image.path, "--log").stdout
 
 
+def test_damaged_btf_is_not_called_missing(image):
+    at = -1
+    while (at := image.bytes.find(BTF, at + 1)) >= 0:
+        if struct.unpack_from("<I", image.bytes, at + 12)[0] >> 20 in range(1, 16):
+            image.write(at + (1 << 19), b"\xff" * 4096)
+    error = hindcast("tasks", image.path, status=1).stderr
+    assert "BTF that describes its types is damaged" in error and "--vmlinux" in error
+
+
 def test_wrong_vmlinux(guest, intact):
     report = hindcast_json("tasks", guest.folder / "ram.raw", "--vmlinux", HINDCAST)
     assert "does not match the dump and was ignored" in notes(report)

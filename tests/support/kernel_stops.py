@@ -94,8 +94,8 @@ def grade(stop, report):
     said_user, truth = task["user_mode"] == "likely", stop["records"]
     if not stop["registers"]["in_kernel"]:
         return ["user", *["user, said so"] * said_user]
-    if not truth or not task["pid"]:  # idle, or entering the kernel with no record yet
-        return []
+    if not truth or not task["pid"]:
+        return ["idle" if truth else "no record"]
     shown, firm = records_of(task["frames"]), records_of(live(task["frames"])[task["doubtful"] :])
     others = [records_of(chain["frames"]) for chain in task["alternatives"]]
     marks = {
