@@ -111,6 +111,8 @@ static struct error *end_without_write(struct chain_state *chain, const struct h
                             : "the register";
     bool at_start =
         history_image_at(sleuth->history, position.sequence) == sleuth->history->images.items;
+    const struct region *region =
+        hop->to.kind == IN_MEMORY ? target_region_at(sleuth->target, hop->to.at) : NULL;
     if (hop->kind == HOP_INITIAL && hop->to.kind == IN_MEMORY && at_start &&
         is_null_pointer(chain, hop)) {
         struct origin_step step = sleuth_step(sleuth, "reads 0x0 from %s", place);
@@ -119,6 +121,11 @@ static struct error *end_without_write(struct chain_state *chain, const struct h
         origin_conclude(sleuth, "null-pointer",
                         "The null pointer comes from %s, which reads it from %s. Nothing wrote "
                         "there since the recording began.",
+                        sleuth_site(sleuth, &step), place);
+    } else if (hop->kind == HOP_INITIAL && region && !(region->flags & REGION_WRITE)) {
+        struct origin_step step = sleuth_step(sleuth, "reads it");
+        origin_conclude(sleuth, NULL,
+                        "The value comes from %s, which reads it from read-only data at %s.",
                         sleuth_site(sleuth, &step), place);
     } else if (hop->kind == HOP_LOST)
         origin_conclude(sleuth, NULL,
