@@ -9,8 +9,7 @@
 
 enum {
     MOST_HOPS = 200,
-    DEEPEST_CALL = 16,       // within an allocator, or a library function that is given a pointer
-    FARTHEST_INTO = 1 << 20, // from an argument to what is accessed through it
+    DEEPEST_CALL = 16, // within an allocator
     NO_ARGUMENT = GPR_COUNT,
 };
 
@@ -199,41 +198,14 @@ struct error *block_of_argument(struct sleuth *sleuth, unsigned number, struct b
                          sleuth->machine.cpu.gpr[number], sleuth->timeline->position, out);
 }
 
-// The nearest below the address, or NO_ARGUMENT.
-static unsigned argument_for(const struct cpu_state *cpu, uint64_t address)
-{
-    static const uint8_t arguments[] = {RDI, RSI, RDX};
-    unsigned best = NO_ARGUMENT;
-    for (size_t i = 0; i < COUNT_OF(arguments); i++) {
-        uint64_t distance = address - cpu->gpr[arguments[i]];
-        if (distance < FARTHEST_INTO &&
-            (best == NO_ARGUMENT || distance < address - cpu->gpr[best]))
-            best = arguments[i];
-    }
-    return best;
-}
-
-// The library's string functions play tricks with their pointers, so those are taken at the call.
 struct error *block_of_access(struct sleuth *sleuth, uint64_t address, bool written,
                               struct block *out)
 {
     struct position until = sleuth->timeline->position;
-    size_t depth;
+    struct flow flow;
     *out = (struct block){0};
     if (sleuth_allocator(sleuth))
         return NULL;
-    TRY(library_go_to_call(sleuth, &depth));
-    if (depth) {
-        unsigned number = argument_for(&sleuth->machine.cpu, address);
-        // What a function reads through a pointer that it has loaded is not the caller's doing.
-        if (number == NO_ARGUMENT || (!written && depth > 1))
-            return NULL;
-        return trace_pointer(sleuth, (struct flow){FLOW_COPIED, .from = in_register(number)},
-                             address, until, out);
-    }
-    const ZydisDecodedOperand *operand = machine_operand_at(&sleuth->machine, address, written);
-    if (!operand)
-        return NULL;
-    return trace_pointer(sleuth, machine_address_flow(&sleuth->machine, operand, PURSUE_POINTER),
-                         address, until, out);
+    TRY(library_find_pointer(sleuth, address, written, &flow));
+    return trace_pointer(sleuth, flow, address, until, out);
 }

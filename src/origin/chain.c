@@ -22,7 +22,8 @@ struct chain_state {
     bool in_allocator;
     bool is_restored;        // the value has just been popped into a register that calls preserve
     struct origin_step load; // the last in time from memory other than a stack; no summary if none
-    struct flow load_address;
+    struct flow load_pointer, load_index;
+    struct origin_step giver; // the first function of the program's that returned it, likewise
 };
 
 static void chain_deinit(struct chain_state *chain)
@@ -258,9 +259,34 @@ static struct origin_step note_load(struct chain_state *chain)
     const ZydisDecodedOperand *operand = machine_operand_at(&sleuth->machine, from.at, false);
     if (operand && !chain->load.summary) {
         chain->load = step;
-        chain->load_address = machine_address_flow(&sleuth->machine, operand, PURSUE_POINTER);
+        chain->load_pointer = machine_address_flow(&sleuth->machine, operand, PURSUE_POINTER);
+        chain->load_index = machine_address_flow(&sleuth->machine, operand, PURSUE_INDEX);
     }
     return step;
+}
+
+// Whether the write sets what a function of the program's returns to the frame of that stack
+// pointer.
+static bool is_result(struct sleuth *sleuth, const struct hop *hop, uint64_t reader_sp)
+{
+    struct machine_frame frames[2];
+    return hop->kind == HOP_INSTRUCTION && hop->to.kind == IN_REGISTER && hop->to.number == RAX &&
+           sleuth_machine_frames(sleuth, frames, 2) == 2 && frames[1].sp <= reader_sp &&
+           !library_own_frame(sleuth_stack(sleuth));
+}
+
+// A lookup that fails may return the null that ends its list, which was set for a good reason.
+static void name_giver(struct chain_state *chain)
+{
+    struct sleuth *sleuth = chain->sleuth;
+    struct origin *origin = sleuth->origin;
+    if (!chain->giver.summary || !string_equal(origin->kind, "null-pointer") ||
+        is_same_line(&chain->giver, vec_last(&origin->steps)))
+        return;
+    vec_push(&origin->related, chain->giver);
+    origin_conclude(sleuth, origin->kind, "%s returned null, at position %s. %s",
+                    sleuth_site(sleuth, &chain->giver), position_format(chain->giver.position).text,
+                    origin->cause);
 }
 
 static struct error *take_hop(struct chain_state *chain, bool *ended)
@@ -268,12 +294,16 @@ static struct error *take_hop(struct chain_state *chain, bool *ended)
     struct sleuth *sleuth = chain->sleuth;
     struct memory_hop hop = {.read_at = chain->trail.position, .reader = chain->trail.thread_id};
     const struct hop *write = &hop.write;
+    uint64_t reader_sp = sleuth->machine.cpu.gpr[RSP];
     TRY(trail_next(&chain->trail, &hop.write));
     bool is_last = chain->trail.location.kind == NOWHERE;
     *ended = true;
+    sleuth->origin->is_unset = write->kind == HOP_INITIAL || write->kind == HOP_MAPPED;
     if (write->kind == HOP_INITIAL || write->kind == HOP_LOST)
         return end_without_write(chain, write);
     hop.is_null = is_null_pointer(chain, write);
+    if (hop.is_null && sleuth->thread_id == hop.reader && is_result(sleuth, write, reader_sp))
+        chain->giver = sleuth_step(sleuth, "is about to return null");
     bool was_restored = chain->is_restored, was_in_allocator = chain->in_allocator;
     chain->is_restored = restores_register(sleuth, write);
     chain->in_allocator = write->kind == HOP_INSTRUCTION && sleuth_allocator(sleuth);
@@ -321,12 +351,15 @@ static void put_in_order(struct origin *origin)
     vec_push(&origin->steps, culprit);
 }
 
-// A value that nothing spoilt may have been read from the wrong place, through a pointer that was
-// spoilt and still points somewhere. That chain replaces this one only if it proves so.
-static struct error *take_detour(struct chain_state *chain, size_t first_step)
+// A value that nothing spoilt may have been read from the wrong place, through a pointer or index
+// that was. That chain replaces this one only if it proves so.
+static struct error *take_detour(struct chain_state *chain, size_t first_step, enum pursuit pursuit)
 {
     struct sleuth *sleuth = chain->sleuth;
     struct origin *origin = sleuth->origin;
+    struct flow flow = pursuit == PURSUE_INDEX ? chain->load_index : chain->load_pointer;
+    if ((origin->kind && !origin->is_unset) || flow.kind != FLOW_COMPUTED)
+        return NULL;
     struct origin before = *origin;
     origin->steps = origin->related = (step_vec){0};
     origin->kind = origin->cause = NULL;
@@ -336,11 +369,13 @@ static struct error *take_detour(struct chain_state *chain, size_t first_step)
         vec_push(&origin->steps, chain->load);
     struct error *err = sleuth_go(sleuth, chain->load.position, chain->load.thread_id);
     if (!err)
-        err = chain_follow(sleuth, &(struct chain_start){.flow = chain->load_address,
-                                                         .pursuit = PURSUE_POINTER,
+        err = chain_follow(sleuth, &(struct chain_start){.flow = flow,
+                                                         .pursuit = pursuit,
                                                          .detours = chain->start->detours + 1});
-    bool proves =
-        string_equal(origin->kind, "use-after-free") || string_equal(origin->kind, "heap-overflow");
+    bool proves = pursuit == PURSUE_INDEX ? string_equal(origin->kind, "race")
+                                          : string_equal(origin->kind, "use-after-free") ||
+                                                string_equal(origin->kind, "heap-overflow");
+    origin->is_unset = false;
     struct origin *loser = proves ? &before : origin;
     vec_deinit(&loser->steps);
     vec_deinit(&loser->related);
@@ -366,9 +401,11 @@ struct error *chain_follow(struct sleuth *sleuth, const struct chain_start *star
         TRY(take_hop(&chain, &ended));
     }
     bool is_suspect = start->pursuit == PURSUE_BAD_POINTER || start->detours;
-    if (!sleuth->origin->kind && is_suspect && start->detours < MOST_DETOURS &&
-        chain.load.summary && chain.load_address.kind == FLOW_COMPUTED)
-        TRY(take_detour(&chain, first_step));
+    name_giver(&chain);
+    if (is_suspect && start->detours < MOST_DETOURS && chain.load.summary)
+        TRY(take_detour(&chain, first_step, PURSUE_POINTER));
+    if (is_suspect && !start->detours && chain.load.summary && sleuth->history->threads.count > 1)
+        TRY(take_detour(&chain, first_step, PURSUE_INDEX));
     if (!sleuth->origin->kind && start->fault_address >= NULL_PAGE && !start->is_return_address)
         TRY(judge_unmapped(sleuth, start->fault_address));
     put_in_order(sleuth->origin);

@@ -111,10 +111,10 @@ static struct error *explain_access(struct sleuth *sleuth, const ZydisDecodedOpe
                                                  writes ? "writes to" : "reads from", address));
     struct origin_step fault = *vec_last(&sleuth->origin->steps);
     if (start.starts_in_allocator) {
-        size_t depth;
+        bool called;
         const char *allocator = sleuth_allocator(sleuth);
-        TRY(library_go_to_call(sleuth, &depth));
-        if (depth)
+        TRY(library_go_to_call(sleuth, &called));
+        if (called)
             TRY(explain_allocator(sleuth, allocator, fault.position));
         if (sleuth->origin->kind)
             return NULL;
@@ -207,9 +207,9 @@ static struct error *explain_abort(struct sleuth *sleuth)
     struct position end = sleuth->timeline->position;
     const char *allocator = sleuth_allocator(sleuth);
     const char *reporter = library_function(&sleuth->origin->arena, sleuth_stack(sleuth));
-    size_t depth;
-    TRY(library_go_to_call(sleuth, &depth));
-    if (!depth || !reporter)
+    bool called;
+    TRY(library_go_to_call(sleuth, &called));
+    if (!called || !reporter)
         return NULL;
     if (allocator)
         return explain_allocator(sleuth, allocator, end);

@@ -1,5 +1,9 @@
 #include "origin/flow.h"
 
+#include <string.h>
+
+#include "base/strings.h"
+
 enum {
     NEAR_POINTER = 1 << 20, // an offset that can be meant
 };
@@ -131,7 +135,8 @@ static struct flow sum_flow(const struct machine *machine, const struct inputs *
         takes_second = second_points &&
                        (!first_points || magnitude(result - second) < magnitude(result - first));
         uint64_t distance = magnitude(result - (takes_second ? second : first));
-        flow.is_offset = pursuit == PURSUE_BAD_POINTER && distance > NEAR_POINTER;
+        flow.is_offset =
+            pursuit == PURSUE_INDEX || (pursuit == PURSUE_BAD_POINTER && distance > NEAR_POINTER);
         takes_second ^= flow.is_offset;
     } else if (pursuit != PURSUE_NUMBER &&
                MAX(first, second) < NEAR_POINTER) { // null, and an index
@@ -157,7 +162,8 @@ struct flow machine_address_flow(const struct machine *machine, const ZydisDecod
     if (is_fixed && pursuit == PURSUE_POINTER)
         return (struct flow){.kind = FLOW_ADDRESS};
     uint64_t result = address + offset * operand->mem.scale;
-    if (is_fixed || (is_scaled && pursuit == PURSUE_BAD_POINTER && machine_maps(machine, address)))
+    if (is_fixed || (is_scaled && pursuit == PURSUE_INDEX) ||
+        (is_scaled && pursuit == PURSUE_BAD_POINTER && machine_maps(machine, address)))
         return (struct flow){.kind = FLOW_COMPUTED, .from = index, .is_offset = true};
     if (is_scaled && pursuit != PURSUE_NUMBER)
         return (struct flow){.kind = FLOW_COMPUTED, .from = base};
@@ -175,6 +181,35 @@ static bool moves_bytes(const struct decoded *code, const struct inputs *inputs,
            code->instruction.mnemonic == ZYDIS_MNEMONIC_CDQE ||
            code->instruction.mnemonic == ZYDIS_MNEMONIC_LEAVE ||
            code->instruction.mnemonic == ZYDIS_MNEMONIC_CMPXCHG;
+}
+
+static bool is_float_arithmetic(const struct decoded *code)
+{
+    static const char *const verbs[] = {"cvt",  "adds",  "subs", "muls",
+                                        "divs", "sqrts", "fm",   "fnm"};
+    const char *name = ZydisMnemonicGetString(code->instruction.mnemonic);
+    for (size_t i = 0; name && i < COUNT_OF(verbs); i++)
+        if (string_starts(name + (*name == 'v'), verbs[i]))
+            return true;
+    return false;
+}
+
+// A conversion's input is its last operand. Otherwise it is the first that is read, since a
+// compiler puts a constant last.
+static struct flow float_flow(const struct machine *machine)
+{
+    const struct decoded *code = &machine->code;
+    unsigned count = code->instruction.operand_count_visible;
+    bool is_unary = decoded_is(code, ZYDIS_CATEGORY_CONVERT) ||
+                    strstr(ZydisMnemonicGetString(code->instruction.mnemonic), "sqrt");
+    const ZydisDecodedOperand *input = &code->operands[is_unary ? count - 1 : 0];
+    while (input < &code->operands[count - 1] &&
+           (!(input->actions & ZYDIS_OPERAND_ACTION_MASK_READ) ||
+            machine_operand(machine, input).kind == NOWHERE))
+        input++;
+    struct location from = machine_operand(machine, input);
+    from.size = MIN(from.size, input->size / 8U);
+    return (struct flow){FLOW_COMPUTED, .from = from};
 }
 
 static struct flow string_flow(struct location input, struct location to, uint64_t offset)
@@ -214,6 +249,8 @@ struct flow machine_flow(const struct machine *machine, struct location to, uint
         offset = store ? to.at - machine_operand(machine, store).at : 0;
     if (store && decoded_is(code, ZYDIS_CATEGORY_STRINGOP))
         return string_flow(inputs.items[0], to, offset);
+    if (is_float_arithmetic(code) && !offset && code->instruction.operand_count_visible > 1)
+        return float_flow(machine);
     if (moves_bytes(code, &inputs, to))
         return copy_flow(machine, &inputs, offset, to.size, value);
     if (inputs.count == 2 && overlap(to, inputs.items[1])) { // the destination is the usual base

@@ -8,6 +8,7 @@ enum pursuit {
     PURSUE_NUMBER,      // the largest part
     PURSUE_BAD_POINTER, // the part that spoils it
     PURSUE_POINTER,     // the pointer that an offset was added to
+    PURSUE_INDEX,       // that offset
 };
 
 struct flow {

@@ -6,7 +6,8 @@
 
 enum {
     DEEPEST_CALL = 32,
-    LONGEST_HANDOVER = 32, // instructions of stubs between a tail call and its function
+    FARTHEST_INTO = 1 << 26, // from an argument to what is accessed through it
+    LONGEST_HANDOVER = 32,   // instructions of stubs between a tail call and its function
 };
 
 static bool is_library_module(const char *name)
@@ -128,33 +129,48 @@ struct error *library_go_to_tail_call(struct sleuth *sleuth)
     return sleuth_go(sleuth, entry, thread_id);
 }
 
-struct error *library_go_to_call(struct sleuth *sleuth, size_t *depth)
+// The call that returns to frame[1], and where frame[0]'s function began. They lie apart if the
+// call went to a function that ended in a jump.
+static struct error *find_handover(struct sleuth *sleuth, const struct machine_frame *frame,
+                                   struct whole_hit *call, struct whole_hit *entry)
 {
-    struct machine_frame frames[DEEPEST_CALL];
-    size_t count = sleuth_machine_frames(sleuth, frames, DEEPEST_CALL), own = 0;
-    for (const struct frame *named; own < count; own++) {
+    struct watch watch = {.access = ACCESS_EXECUTE};
+    entry->hit.kind = HIT_NONE;
+    TRY(sleuth_find_call(sleuth, &frame[1], call));
+    if (!call->hit.kind ||
+        !symbols_function_range(sleuth->symbols, frame->pc - frame->is_return_address, &watch.start,
+                                &watch.end))
+        return NULL;
+    struct hit wanted = {.thread_id = call->hit.thread_id, .sp = call->hit.sp - 8};
+    return timeline_find(sleuth->timeline,
+                         &(struct search){&watch, 1, .accept = hit_is_in_frame, .context = &wanted},
+                         call->hit.position, position_after(sleuth->timeline->position), false,
+                         entry);
+}
+
+// How many of the innermost frames are the library's; 0 too if all of them are.
+static size_t library_depth(struct sleuth *sleuth, struct machine_frame frames[DEEPEST_CALL])
+{
+    size_t count = sleuth_machine_frames(sleuth, frames, DEEPEST_CALL);
+    for (size_t own = 0; own < count; own++) {
+        const struct frame *named;
         size_t inlined = symbols_frames_at(sleuth->symbols, frames[own].pc,
                                            frames[own].is_return_address, &named);
         if (!is_compiled_library(&named[inlined - 1]))
-            break;
+            return own;
     }
-    *depth = 0;
-    struct whole_hit call = {0}, entry = {0};
-    if (own && own < count)
-        TRY(sleuth_find_call(sleuth, &frames[own], &call));
-    if (!call.hit.kind)
+    return 0;
+}
+
+struct error *library_go_to_call(struct sleuth *sleuth, bool *moved)
+{
+    struct machine_frame frames[DEEPEST_CALL];
+    size_t depth = library_depth(sleuth, frames);
+    struct whole_hit call = {0}, entry;
+    if (depth)
+        TRY(find_handover(sleuth, &frames[depth - 1], &call, &entry));
+    if (!(*moved = call.hit.kind))
         return NULL;
-    *depth = own;
-    // The call may have gone to a function of the program's that ended in a jump.
-    const struct machine_frame *outermost = &frames[own - 1];
-    struct watch watch = {.access = ACCESS_EXECUTE};
-    struct hit wanted = {.thread_id = call.hit.thread_id, .sp = call.hit.sp - 8};
-    if (symbols_function_range(sleuth->symbols, outermost->pc - outermost->is_return_address,
-                               &watch.start, &watch.end))
-        TRY(timeline_find(
-            sleuth->timeline,
-            &(struct search){&watch, 1, .accept = hit_is_in_frame, .context = &wanted},
-            call.hit.position, position_after(sleuth->timeline->position), false, &entry));
     if (entry.hit.kind) {
         TRY(sleuth_go(sleuth, entry.hit.position, sleuth->thread_id));
         TRY(library_go_to_tail_call(sleuth));
@@ -162,4 +178,89 @@ struct error *library_go_to_call(struct sleuth *sleuth, size_t *depth)
             return NULL;
     }
     return sleuth_go(sleuth, call.hit.position, sleuth->thread_id);
+}
+
+static const char *name_of(struct sleuth *sleuth, const struct machine_frame *frame)
+{
+    const struct frame *named;
+    size_t count = symbols_frames_at(sleuth->symbols, frame->pc, frame->is_return_address, &named);
+    const char *name = named[count - 1].function;
+    return name ? plain_name(&sleuth->origin->arena, name) : NULL;
+}
+
+static bool is_string_function(const char *name)
+{
+    static const char *const starts[] = {"mem",  "wmem", "stp",  "wcs",  "rawmem", "strc",
+                                         "strn", "strl", "strr", "strs", "strp"};
+    for (size_t i = 0; i < COUNT_OF(starts); i++)
+        if (string_starts(name, starts[i]))
+            return !strstr(name, "dup") && !strstr(name, "align");
+    return false;
+}
+
+#define ARGUMENT(number) (1u << (number))
+
+// The arguments that a function which formats or reads text writes through, up to `*reach` bytes.
+static unsigned outputs_of(const char *name, const struct cpu_state *cpu, uint64_t *reach)
+{
+    if (strstr(name, "scanf"))
+        return ARGUMENT(RDX) | ARGUMENT(RCX) | ARGUMENT(R8) | ARGUMENT(R9);
+    if (string_starts(name, "fgets") || string_starts(name, "fread"))
+        *reach =
+            string_starts(name, "fgets") ? (uint32_t)cpu->gpr[RSI] : cpu->gpr[RSI] * cpu->gpr[RDX];
+    else if (!string_starts(name + (*name == 'v'), "sprintf") &&
+             !string_starts(name + (*name == 'v'), "snprintf"))
+        return 0;
+    return ARGUMENT(RDI);
+}
+
+static struct flow nearest_argument(const struct cpu_state *cpu, unsigned choices, uint64_t address,
+                                    uint64_t reach)
+{
+    struct flow flow = {.kind = FLOW_CONSTANT};
+    for (unsigned number = 0; number < GPR_COUNT; number++) {
+        if (choices & ARGUMENT(number) && address - cpu->gpr[number] < reach) {
+            reach = address - cpu->gpr[number];
+            flow = (struct flow){FLOW_COPIED, .from = in_register(number)};
+        }
+    }
+    return flow;
+}
+
+// Any other function also works on memory of its own, which merely lies near its arguments.
+struct error *library_find_pointer(struct sleuth *sleuth, uint64_t address, bool written,
+                                   struct flow *out)
+{
+    const struct machine *machine = &sleuth->machine;
+    struct machine_frame frames[DEEPEST_CALL];
+    struct position here = sleuth->timeline->position;
+    size_t depth = library_depth(sleuth, frames);
+    const char *inner = depth ? name_of(sleuth, frames) : "";
+    const char *outer = depth ? name_of(sleuth, &frames[depth - 1]) : NULL;
+    struct whole_hit call, entry;
+    uint64_t reach = FARTHEST_INTO;
+    *out = (struct flow){.kind = FLOW_CONSTANT};
+    if (written && outer && outputs_of(outer, &machine->cpu, &reach)) {
+        TRY(find_handover(sleuth, &frames[depth - 1], &call, &entry));
+        TRY(sleuth_go(sleuth, entry.hit.kind ? entry.hit.position : here, sleuth->thread_id));
+        unsigned outputs = entry.hit.kind ? outputs_of(outer, &machine->cpu, &reach) : 0;
+        *out = nearest_argument(&machine->cpu, outputs, address, reach);
+        return NULL;
+    }
+    // Without the library's debug information, the variants of the string functions have no names.
+    if (inner ? is_string_function(inner) : depth == 1) {
+        TRY(find_handover(sleuth, frames, &call, &entry));
+        if (!entry.hit.kind)
+            return NULL;
+        TRY(sleuth_go(sleuth, entry.hit.position, sleuth->thread_id));
+        *out = nearest_argument(&machine->cpu, ARGUMENT(RDI) | (written ? 0 : ARGUMENT(RSI)),
+                                address, reach);
+        return NULL;
+    }
+    const ZydisDecodedOperand *operand = machine_operand_at(machine, address, written);
+    if (operand && inner)
+        *out = machine_address_flow(machine, operand, PURSUE_POINTER);
+    else if (machine->code.instruction.mnemonic == ZYDIS_MNEMONIC_SYSCALL)
+        *out = nearest_argument(&machine->cpu, ARGUMENT(RSI), address, machine->cpu.gpr[RDX]);
+    return NULL;
 }

@@ -22,6 +22,7 @@ struct origin {
     // uninitialised; or NULL.
     const char *kind;
     const char *cause;  // whole sentences, or NULL
+    bool is_unset;      // the value is from memory that nothing had set
     bool is_in_finding; // the crash's summary has been given the cause
     uint64_t time_ns;   // of the position that was asked about
     step_vec steps;     // back in time; the last is the culprit, or as far as it could be followed

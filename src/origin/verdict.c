@@ -54,6 +54,7 @@ static void judge_unset(struct sleuth *sleuth, const struct block *block,
     if (!block->known || sleuth->origin->kind || string_equal(block->allocator, "realloc") ||
         position_compare(hop->step.position, block->made) >= 0)
         return;
+    sleuth->origin->is_unset = true;
     bool is_zeroed = string_equal(block->allocator, "calloc");
     origin_conclude(sleuth,
                     hop->is_null ? "null-pointer"

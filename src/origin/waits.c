@@ -25,7 +25,10 @@ static struct error *add_wait(struct sleuth *sleuth, const struct triage *triage
     TRY(sleuth_previous(sleuth, sleuth->home, &last));
     if (!last.hit.kind) // it was waiting when the recording began
         return NULL;
-    TRY(sleuth_go(sleuth, position_after(last.hit.position), thread->thread->id));
+    // Unless a signal has broken its wait, it stands before the system call.
+    TRY(sleuth_go(sleuth, last.hit.position, thread->thread->id));
+    if (sleuth->machine.code.instruction.mnemonic != ZYDIS_MNEMONIC_SYSCALL)
+        TRY(sleuth_go(sleuth, position_after(last.hit.position), thread->thread->id));
     size_t owner = triaged_owner(thread);
     int64_t owner_id =
         owner == NO_THREAD ? wait->owner_id : triage->target->threads.items[owner].id;

@@ -1,6 +1,8 @@
 #include "replay/trace_target.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -167,6 +169,32 @@ static struct error *find_threads(struct trace_target *self, const struct proces
     return NULL;
 }
 
+static bool has_run(const struct hit *hit, void *context)
+{
+    (void)context;
+    return !hit->faults;
+}
+
+// The signal that ends a hang takes one thread out of its wait first. It still counts as waiting.
+static struct error *find_broken_wait(struct trace_target *self)
+{
+    const struct trace_history *history = timeline_history(self->timeline);
+    const struct history_signal *last = history->signals.count ? vec_last(&history->signals) : NULL;
+    struct position now = self->timeline->position;
+    if (!last || !last->is_fatal || now.sequence < last->sequence || !self->target.threads.count)
+        return NULL;
+    struct thread *thread = &self->target.threads.items[self->running];
+    if ((int64_t)thread->registers.value[X64_RAX] != -EINTR)
+        return NULL;
+    struct search step = {.stepped_thread = thread->id, .with_state = true, .accept = has_run};
+    struct position from = {history_image_at(history, now.sequence)->first, 0};
+    struct whole_hit found;
+    TRY(timeline_find(self->timeline, &step, from, now, true, &found));
+    if (found.hit.kind)
+        find_call(&self->target, &found.state.cpu, thread);
+    return NULL;
+}
+
 static void find_crash(struct trace_target *self)
 {
     struct target *target = &self->target;
@@ -180,8 +208,9 @@ static void find_crash(struct trace_target *self)
     struct thread *thread = &target->threads.items[self->running];
     if (sequence == last->sequence && thread->registers.value[X64_RIP] != last->pc)
         return;
+    // A trace does not name a signal's sender, but tgkill is how raise() and abort() do it.
     target_set_crash(target, self->running, last->signal.number, last->signal.code,
-                     last->signal.address);
+                     last->signal.code == SI_TKILL ? (uint64_t)target->pid : last->signal.address);
 }
 
 static void find_regions(struct trace_target *self, const struct process_state *state)
@@ -236,7 +265,7 @@ struct error *trace_target_refresh(struct target *target, bool *modules_changed)
     self->code_changes = code_changes;
     TRY(find_threads(self, state));
     find_crash(self);
-    return NULL;
+    return find_broken_wait(self);
 }
 
 static struct trace_target *create(struct timeline *timeline, const struct target_ops *ops)

@@ -18,12 +18,16 @@ CAUSES = {
     "zeroed": "null-pointer",
     "no_variable": "null-pointer",
     "moved": None,
+    "duplicated": None,
+    "from_a_file": None,
+    "scanned": "heap-overflow",
+    "raced_index": "race",
     "unmapped": None,
     "checked_elsewhere": "race",
     "published": "null-pointer",
     "joined": "null-pointer",
 }
-QUICK = {"poisoned_list", "never_set", "moved", "checked_elsewhere", "published", "joined"}
+QUICK = {"poisoned_list", "never_set", "moved", "checked_elsewhere", "joined", "duplicated"}
 BUILDS = [("-O2",), ("-O0",), ("-O2", "-static"), ("-O2", "-s")]
 
 
@@ -41,3 +45,25 @@ def test_the_cause_is_named_and_no_other(tmp_path, kind, flags):
     frames = report["origin"][-1]["frames"]
     lines = [frame["line"] for frame in frames if (frame["file"] or "").endswith("mistakes.c")]
     assert "-s" in flags or lines[0] == line_of("mistakes", rf"// culprit:.* {kind}\b")
+
+
+def test_the_lookup_that_returned_null_is_named(tmp_path):
+    trace = recorded(tmp_path, "mistakes", "not_found", status=None)
+    assert hindcast_json("why", trace)["cause"]["summary"].startswith("find (mistakes.c:")
+
+
+def test_an_abort_is_the_program_s_own_doing(tmp_path):
+    trace = recorded(tmp_path, "mistakes", "tail_call", status=None)
+    assert "by the process itself" in hindcast_json("why", trace)["findings"][0]["summary"]
+
+
+def test_the_thread_that_takes_the_fatal_signal_is_still_in_its_hang(tmp_path):
+    report = hindcast_json("why", recorded(tmp_path, "mistakes", "locked_twice", status=None))
+    assert report["findings"][0]["kind"] == "deadlock"
+    assert [step["summary"] for step in report["waits"]] == ["takes lock", "begins to wait for lock"]
+
+
+def test_a_fraction_is_followed_through_its_arithmetic(tmp_path):
+    trace = recorded(tmp_path, "mistakes", "fraction", flags=("-O2",), status=None)
+    steps = hindcast_json("why", trace, "--value", "ratio")["origin"]
+    assert steps[-1]["frames"][0]["line"] == line_of("mistakes", "the ratio's source")

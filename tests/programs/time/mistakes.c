@@ -2,9 +2,11 @@
 // The line that is to blame for each kind is marked "culprit: KIND".
 #include <pthread.h>
 #include <semaphore.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 // NOLINTBEGIN(clang-analyzer-*,bugprone-*,cert-*,performance-*): every mistake here is meant
 
@@ -122,6 +124,35 @@ KEEP static void unmapped(void)
     sink += *text;
 }
 
+// The copy lies just past the block that strdup was given.
+KEEP static void duplicated(void)
+{
+    text = malloc(24);
+    memset(text, 'A', 20 * one); // culprit: duplicated
+    text[20] = '\0';
+    head = (struct node *)strdup(text);
+    walk();
+}
+
+// The stream's buffer lies just past the stream.
+KEEP static void from_a_file(void)
+{
+    FILE *file = fopen("/proc/self/status", "r");
+    text = malloc(64);
+    head = (struct node *)fgets(text, 64, file); // culprit: from_a_file
+    walk();
+}
+
+KEEP static void scanned(void)
+{
+    char first[2], second[2];
+    text = malloc(16);
+    push();
+    const char *line = "a b 0123456789012345678901234567890123456789012345678";
+    sscanf(line, "%s %s %s", first, second, text); // culprit: scanned
+    walk();
+}
+
 static pthread_t other;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static sem_t go, done;
@@ -182,6 +213,58 @@ KEEP static void joined(void)
     }
 }
 
+static struct node *pile[8];
+static volatile long height = 1;
+
+static void *raise_pile(void *unused)
+{
+    sem_wait(&go);
+    height = 5; // culprit: raced_index
+    sem_post(&done);
+    return unused;
+}
+
+KEEP static void raced_index(void)
+{
+    pile[one] = push();
+    pthread_create(&other, NULL, raise_pile, NULL);
+    if (height == 1) {
+        sem_post(&go);
+        sem_wait(&done);
+        sink += pile[height]->weight;
+    }
+}
+
+KEEP static struct node *find(long weight)
+{
+    struct node *node = head;
+    while (node && node->weight != weight)
+        node = node->next;
+    return node;
+}
+
+KEEP static void not_found(void)
+{
+    push();
+    push();
+    sink += find(7 * one)->weight;
+}
+
+KEEP static void locked_twice(void)
+{
+    pthread_mutex_lock(&lock);
+    ualarm(200000, 0);
+    pthread_mutex_lock(&lock);
+}
+
+volatile double ratio;
+
+KEEP static void fraction(void)
+{
+    sink = 123; // the ratio's source
+    ratio = (double)sink / 7;
+}
+
 // NOLINTEND(clang-analyzer-*,bugprone-*,cert-*,performance-*)
 
 int main(int argc, char **argv)
@@ -203,6 +286,13 @@ int main(int argc, char **argv)
         {"checked_elsewhere", checked_elsewhere},
         {"published", published},
         {"joined", joined},
+        {"locked_twice", locked_twice},
+        {"fraction", fraction},
+        {"duplicated", duplicated},
+        {"from_a_file", from_a_file},
+        {"scanned", scanned},
+        {"raced_index", raced_index},
+        {"not_found", not_found},
     };
     for (size_t i = 0; argc == 2 && i < sizeof kinds / sizeof *kinds; i++)
         if (!strcmp(argv[1], kinds[i].name))
