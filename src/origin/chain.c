@@ -20,6 +20,7 @@ struct chain_state {
     unsigned stores, judged;
     bool computed; // the value is no longer just a copy
     bool in_allocator;
+    bool is_fragment;        // of a value that is not zero as a whole
     bool is_restored;        // the value has just been popped into a register that calls preserve
     struct origin_step load; // the last in time from memory other than a stack; no summary if none
     struct flow load_pointer, load_index;
@@ -98,7 +99,7 @@ static struct origin_step describe_end(struct sleuth *sleuth, const struct hop *
 
 static bool is_null_pointer(const struct chain_state *chain, const struct hop *hop)
 {
-    return chain->trail.pursuit == PURSUE_BAD_POINTER && !hop->value &&
+    return chain->trail.pursuit == PURSUE_BAD_POINTER && !hop->value && !chain->is_fragment &&
            chain->start->fault_address < NULL_PAGE;
 }
 
@@ -295,7 +296,9 @@ static struct error *take_hop(struct chain_state *chain, bool *ended)
     struct memory_hop hop = {.read_at = chain->trail.position, .reader = chain->trail.thread_id};
     const struct hop *write = &hop.write;
     uint64_t reader_sp = sleuth->machine.cpu.gpr[RSP];
+    unsigned size = chain->trail.value ? chain->trail.location.size : 0;
     TRY(trail_next(&chain->trail, &hop.write));
+    chain->is_fragment |= write->to.kind == IN_MEMORY && write->to.size < size;
     bool is_last = chain->trail.location.kind == NOWHERE;
     *ended = true;
     sleuth->origin->is_unset = write->kind == HOP_INITIAL || write->kind == HOP_MAPPED;

@@ -60,7 +60,8 @@ def test_an_abort_is_the_program_s_own_doing(tmp_path):
 def test_the_thread_that_takes_the_fatal_signal_is_still_in_its_hang(tmp_path):
     report = hindcast_json("why", recorded(tmp_path, "mistakes", "locked_twice", status=None))
     assert report["findings"][0]["kind"] == "deadlock"
-    assert [step["summary"] for step in report["waits"]] == ["takes lock", "begins to wait for lock"]
+    deeds = [step["summary"] for step in report["waits"]]
+    assert deeds == ["takes lock", "begins to wait for lock"]
 
 
 def test_a_fraction_is_followed_through_its_arithmetic(tmp_path):

@@ -102,6 +102,7 @@ def test_a_breakpoint_s_commands_can_go_on_any_number_of_times(trace):
 def test_a_breakpoint_on_an_ifunc_is_in_the_code_that_was_chosen(tmp_path):
     trace = recorded(tmp_path, "mistakes", "top_of_heap", status=None)
     assert "mistakes!top_of_heap" in prompt(trace, "bp libc!memset", "g-", "k 2")
+    assert "mistakes!top_of_heap" in prompt(trace, 'bp @!"libc!memset"', "g-", "k 2")
 
 
 def test_an_alias_in_a_library_has_its_address(trace):

@@ -81,7 +81,12 @@ struct error *sites_take_code(struct session *session, const char **cursor, site
     SCOPED(free) char *word = NULL;
     uint32_t line;
     size_t length = take_line(text, &word, &line);
-    if (!length) {
+    const char *quote = string_starts(text, "@!\"") ? strchr(text + 3, '"') : NULL;
+    if (!length && quote) { // a name with spaces
+        line = 0;
+        length = quote + 1 - text;
+        word = xasprintf("%.*s", (int)(quote - text - 3), text + 3);
+    } else if (!length) {
         line = 0;
         length = strcspn(text, " \t\"");
         word = xasprintf("%.*s", (int)length, text);

@@ -105,7 +105,7 @@ KEEP static void zeroed(void)
 
 KEEP static void moved(void)
 {
-    push()->name = (const char *)(0x77777777 * one); // culprit: moved
+    memset(&push()->name, 'A', 8 * one); // culprit: moved
     text = malloc(8);
     head = realloc(head, 4000);
     walk();
