@@ -27,7 +27,7 @@ CAUSES = {
     "published": "null-pointer",
     "joined": "null-pointer",
 }
-QUICK = {"poisoned_list", "never_set", "moved", "checked_elsewhere", "joined", "duplicated"}
+QUICK = {"poisoned_list", "checked_elsewhere", "joined", "duplicated"}
 BUILDS = [("-O2",), ("-O0",), ("-O2", "-static"), ("-O2", "-s")]
 
 

@@ -88,6 +88,7 @@ def test_steps_end_with_their_thread(trace):
     second = '@$cursession.TTD.Calls("bump").Last(c => c.UniqueThreadId == 2).TimeStart'
     there = f"{trace}@{hindcast_json('query', trace, second)['result']}"
     life = hindcast_json("query", trace, "@$curprocess.TTD.Threads.Last().Lifetime")["result"]
+    assert hindcast_json("query", there, "by")["result"] is not None  # a local of that thread's
     output = prompt(there, "p 0n100000")
     assert "ends here" in output and f"Position: {life['MaxPosition']}" in output
     output = prompt(there, "gu", "gu", "p- 0n100000")

@@ -5,13 +5,16 @@
 #include <string.h>
 
 #include "cli/prompt/words.h"
+#include "replay/trace_target.h"
 
 static volatile sig_atomic_t interrupt_pending;
 
-static size_t first_thread(const struct target *target)
+static size_t first_thread(struct target *target)
 {
     bool crashed = target->crash.happened && target->crash.thread < target->threads.count;
-    return crashed ? target->crash.thread : 0;
+    if (crashed)
+        return target->crash.thread;
+    return target_timeline(target) ? trace_target_running(target) : 0;
 }
 
 void session_init(struct session *session, struct evidence *evidence, const char *name)
@@ -51,7 +54,7 @@ void *session_state(struct session *session, const struct session_part *part)
 
 void session_select_thread(struct session *session, size_t index)
 {
-    const struct target *target = session->evidence->target;
+    struct target *target = session->evidence->target;
     session->thread = index;
     session->thread_id = index < target->threads.count ? target->threads.items[index].id : 0;
     session->frame = 0;
@@ -59,7 +62,7 @@ void session_select_thread(struct session *session, size_t index)
 
 static void find_thread_again(struct session *session)
 {
-    const struct target *target = session->evidence->target;
+    struct target *target = session->evidence->target;
     size_t index = first_thread(target);
     vec_each (thread, &target->threads)
         if (thread->id && thread->id == session->thread_id)
