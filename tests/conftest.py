@@ -12,6 +12,13 @@ def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the slow tier")
 
 
+def pytest_configure():
+    # Under nohup or in a script's background these are ignored, and children would inherit that.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+
+
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
         for item in items:
