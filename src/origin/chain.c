@@ -175,6 +175,8 @@ static struct error *end_at_allocator(struct chain_state *chain, uint64_t value,
     uint64_t address = chain->start->fault_address;
     if (address && chain->trail.pursuit == PURSUE_BAD_POINTER)
         judge_block(sleuth, &block, &use, "touches", (struct span){address, address + 1});
+    if (string_equal(origin->kind, "heap-overflow")) // the faulting access is the culprit
+        origin->steps.count = 1;
     if (origin->kind)
         return NULL;
     vec_push(&origin->steps, block.allocation);
