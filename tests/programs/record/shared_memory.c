@@ -166,7 +166,7 @@ CASE(string_instructions)
         unsigned long left = 9000, value = 0;
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define STRING(code)                                                                               \
-    __asm__ volatile(code : "+S"(from), "+D"(to), "+c"(left), "+a"(value)::"memory")
+    __asm__ volatile(code : "+S"(from), "+D"(to), "+c"(left), "+a"(value)::"rbx", "memory")
         // NOLINTEND(bugprone-macro-parentheses)
         if (kind == 0)
             STRING("rep movsb");
