@@ -144,3 +144,10 @@ def test_a_saved_or_killed_hang_reaches_the_call_that_waits(tmp_path, flags):
     for name in ("saved.hct", "t.hct"):
         thread = hindcast_json("threads", tmp_path / name)["threads"][0]
         assert "read" in thread["frames"][0]["function"]
+
+
+@pytest.mark.parametrize("source", ["getrandom", "/dev/urandom"])
+def test_leaving_does_not_cut_a_filling_call_short(tmp_path, source):
+    for limit in range(3, 9):
+        flags = ("--max-file", str(limit))
+        record(tmp_path / "t.hct", service("filler"), source, flags=flags, status=7, whole=False)

@@ -146,7 +146,8 @@ TEST(walks_32_bit_x86)
     SCOPED(target_destroy) struct target *target = &piece->target;
     piece->start = CODE;
     piece->size = SAMPLE_SIZE;
-    vec_push(&target->modules, {.name = "a.exe", .format = MODULE_PE, .start = CODE, .end = STACK});
+    vec_push(&target->modules,
+             {.name = "a.exe", .format = MODULE_PE, .start = CODE - 0x1000, .end = STACK});
     const uint8_t call_eax[] = {0xff, 0xd0};
     memcpy(piece->bytes + (FIRST - CODE) - 2, call_eax, 2);
     memcpy(piece->bytes + (SECOND - CODE) - 2, call_eax, 2);

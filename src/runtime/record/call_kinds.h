@@ -120,6 +120,7 @@ static inline bool call_transfers_all(long number, const struct cpu_state *cpu)
     switch (number) {
     case SYS_write:
     case SYS_writev:
+    case SYS_getrandom:
         return true;
     case SYS_sendto:
         return !(cpu->gpr[R10] & MSG_DONTWAIT);

@@ -41,6 +41,7 @@ long call_execute(struct thread *t, const struct call *call, enum blocking block
     }
     if (result == -EFAULT && guards_open(0, UINT64_MAX)) // a write that no rule foresees
         return INTERRUPTED;
+    result = unfinished_fill(t, call, result);
     return result == -EINTR && unfinished_by_us(t, call->number) ? INTERRUPTED : result;
 }
 

@@ -266,7 +266,8 @@ void twin_reap(void);
 void unfinished_adopt(struct thread *t);                     // from the recorder
 bool unfinished_resume(struct thread *t, struct call *call); // false if that has finished it
 bool unfinished_by_us(struct thread *t, long number); // for a call that has failed with EINTR
-void unfinished_note(struct thread *t, long number);  // after an attempt at any call
+long unfinished_fill(const struct thread *t, const struct call *call, long result);
+void unfinished_note(struct thread *t, long number); // after an attempt at any call
 void unfinished_interrupt(struct thread *t, const struct signal_action *action); // for its handler
 void unfinished_hand_over(struct thread *t, bool recorder_helps); // before it goes native
 

@@ -1,6 +1,8 @@
 // A call that we interrupt, by attaching, kicking or leaving, goes on where it was: it waits only
 // for the rest of its time-out, and transfers only the rest of its bytes. Meanwhile the thread
 // stands before the call, with the progress in `start`.
+#include <sys/stat.h>
+
 #include "runtime/record/call_kinds.h"
 #include "runtime/record/calls.h"
 
@@ -81,10 +83,11 @@ static bool skip_transferred(struct thread *t, struct call *call)
         args[1] = (uint64_t)message;
         return left;
     }
-    if (done >= args[2] || (call->number == SYS_recvfrom && !is_stream(args[0])))
+    uint64_t *buffer = call->number == SYS_getrandom ? args : args + 1; // then its size
+    if (done >= buffer[1] || (call->number == SYS_recvfrom && !is_stream(args[0])))
         return false;
-    args[1] += done;
-    args[2] -= done;
+    buffer[0] += done;
+    buffer[1] -= done;
     return true;
 }
 
@@ -110,6 +113,35 @@ bool unfinished_by_us(struct thread *t, long number)
     ours &= number != SYS_close;
     t->start.waiting |= ours;
     return ours;
+}
+
+// /dev/zero and /dev/urandom fill any buffer, unless a signal comes.
+static bool reads_endless_device(const struct call *call)
+{
+    enum {
+        MEMORY_DEVICES = 1,
+        KERNEL_LOG_DEVICE = 11,
+    };
+    struct stat status = {0};
+    return call->number == SYS_read && !SYS(fstat, call->args[0], &status) &&
+           S_ISCHR(status.st_mode) && status.st_rdev >> 8 == MEMORY_DEVICES &&
+           (status.st_rdev & 0xff) != KERNEL_LOG_DEVICE;
+}
+
+// These never wait, so the rest is done at once and nothing is left for when we leave.
+long unfinished_fill(const struct thread *t, const struct call *call, long result)
+{
+    bool is_random = call->number == SYS_getrandom;
+    if (result <= 0 || !t->attention || t->has_pending ||
+        (!is_random && !reads_endless_device(call)))
+        return result;
+    const uint64_t *args = call->args, *buffer = is_random ? args : args + 1; // then its size
+    for (long more = 1; more > 0 && (uint64_t)result < buffer[1] && !t->has_pending;) {
+        uint64_t at = buffer[0] + result, left = buffer[1] - result;
+        more = is_random ? SYS(getrandom, at, left, args[2]) : SYS(read, args[0], at, left);
+        result += MAX(more, 0);
+    }
+    return result;
 }
 
 void unfinished_note(struct thread *t, long number)
