@@ -245,7 +245,7 @@ static struct error *take_store(struct chain_state *chain, struct memory_hop *ho
     add_step(chain, hop->step, on_stack && !is_last);
     bool is_static = target_module_at(sleuth->target, hop->write.to.at);
     if (((!on_stack && !is_static) || is_shared) && chain->judged++ < MOST_JUDGED)
-        TRY(judge_memory_hop(sleuth, hop));
+        TRY_TO_PROVE(sleuth, judge_memory_hop(sleuth, hop));
     if (origin->cause)
         return NULL;
     origin->steps.count = is_last ? count : origin->steps.count;
@@ -408,11 +408,11 @@ struct error *chain_follow(struct sleuth *sleuth, const struct chain_start *star
     bool is_suspect = start->pursuit == PURSUE_BAD_POINTER || start->detours;
     name_giver(&chain);
     if (is_suspect && start->detours < MOST_DETOURS && chain.load.summary)
-        TRY(take_detour(&chain, first_step, PURSUE_POINTER));
+        TRY_TO_PROVE(sleuth, take_detour(&chain, first_step, PURSUE_POINTER));
     if (is_suspect && !start->detours && chain.load.summary && sleuth->history->threads.count > 1)
-        TRY(take_detour(&chain, first_step, PURSUE_INDEX));
+        TRY_TO_PROVE(sleuth, take_detour(&chain, first_step, PURSUE_INDEX));
     if (!sleuth->origin->kind && start->fault_address >= NULL_PAGE && !start->is_return_address)
-        TRY(judge_unmapped(sleuth, start->fault_address));
+        TRY_TO_PROVE(sleuth, judge_unmapped(sleuth, start->fault_address));
     put_in_order(sleuth->origin);
     return NULL;
 }

@@ -23,6 +23,7 @@ struct origin {
     const char *kind;
     const char *cause;  // whole sentences, or NULL
     bool is_unset;      // the value is from memory that nothing had set
+    bool gave_up_proof; // for lack of time, so there may be a cause that is not named
     bool is_in_finding; // the crash's summary has been given the cause
     uint64_t time_ns;   // of the position that was asked about
     step_vec steps;     // back in time; the last is the culprit, or as far as it could be followed

@@ -13,6 +13,8 @@ enum {
     RED_ZONE = 128,
 };
 
+#define LEAST_TIME_FOR_PROOFS_NS ((uint64_t)6500 * 1000000)
+#define LAST_CHANCE_NS ((uint64_t)1000 * 1000000)
 #define PATIENCE_NS ((uint64_t)120 * 1000000000)
 
 void origin_destroy(struct origin *origin)
@@ -37,6 +39,10 @@ struct error *sleuth_init(struct sleuth *sleuth, const struct triage *triage)
                               .deadline_ns = monotonic_ns() + PATIENCE_NS,
                               .machine.timeline = timeline};
     sleuth->origin->time_ns = history_time_at(sleuth->history, sleuth->home.sequence);
+    uint64_t cost = history_cost_at(sleuth->history, sleuth->home.sequence) -
+                    history_cost_at(sleuth->history, sleuth->history->first.sequence);
+    sleuth->proof_deadline_ns = monotonic_ns() + MAX(LEAST_TIME_FOR_PROOFS_NS, cost + cost / 8);
+    sleuth->deadline_ns += 4 * cost;
     TRY(trace_target_view(timeline, &sleuth->target));
     sleuth->symbols = symbols_create(sleuth->target, sleuth->symbol_options);
     return NULL;
@@ -50,6 +56,27 @@ void sleuth_deinit(struct sleuth *sleuth)
     symbols_destroy(sleuth->symbols);
     target_destroy(sleuth->target);
     origin_destroy(sleuth->origin);
+}
+
+void sleuth_begin_proof(struct sleuth *sleuth)
+{
+    uint64_t grace = sleuth->origin->gave_up_proof ? 0 : LAST_CHANCE_NS;
+    if (!sleuth->proofs_open++)
+        sleuth->timeline->supervisor.deadline_ns =
+            MAX(sleuth->proof_deadline_ns, monotonic_ns() + grace);
+}
+
+struct error *sleuth_end_proof(struct sleuth *sleuth, struct error *err)
+{
+    struct supervisor *supervisor = &sleuth->timeline->supervisor;
+    if (--sleuth->proofs_open)
+        return err;
+    supervisor->deadline_ns = 0;
+    if (!err || err->number != EINTR || supervisor_cancels(supervisor))
+        return err;
+    error_free(err);
+    sleuth->origin->gave_up_proof = true;
+    return NULL;
 }
 
 struct error *sleuth_go(struct sleuth *sleuth, struct position position, int64_t thread_id)

@@ -13,8 +13,10 @@ struct sleuth {
     struct target *target; // a view of its own
     struct symbols *symbols;
     struct unwinder *unwinder;
-    struct origin *origin; // the result
-    uint64_t deadline_ns;
+    struct origin *origin;      // the result
+    uint64_t deadline_ns;       // for following the value itself
+    uint64_t proof_deadline_ns; // for the side searches that prove a cause
+    unsigned proofs_open;
     bool crossed_gap; // between two intervals of the recording
 
     int64_t thread_id;
@@ -24,6 +26,13 @@ struct sleuth {
 
 struct error *sleuth_init(struct sleuth *sleuth, const struct triage *triage);
 void sleuth_deinit(struct sleuth *sleuth); // takes the timeline home
+
+// A proof can take many searches of its own, so it is given up when time runs out. The second
+// passes on any other error of the proof.
+void sleuth_begin_proof(struct sleuth *sleuth);
+struct error *sleuth_end_proof(struct sleuth *sleuth, struct error *err);
+#define TRY_TO_PROVE(sleuth, proof)                                                                \
+    TRY((sleuth_begin_proof(sleuth), sleuth_end_proof(sleuth, proof)))
 
 struct error *sleuth_go(struct sleuth *sleuth, struct position position, int64_t thread_id);
 struct stack sleuth_stack(struct sleuth *sleuth);

@@ -15,6 +15,12 @@ const char *index_state_name(enum index_state state)
     return names[state];
 }
 
+bool supervisor_cancels(const struct supervisor *supervisor)
+{
+    return (supervisor->cancelled && supervisor->cancelled()) ||
+           (supervisor->deadline_ns && monotonic_ns() > supervisor->deadline_ns);
+}
+
 struct error *cancelled_error(void)
 {
     struct error *err = error_new("interrupted");

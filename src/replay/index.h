@@ -46,11 +46,14 @@ struct trace_index {
     VEC(struct keyframe) keyframes; // in order of time
 };
 
-// How long work reports on itself and is ended. Either may be NULL.
+// How long work reports on itself and is ended. The functions may be NULL.
 struct supervisor {
     void (*progress)(const char *what, double done); // from 0 to 1; 1 also when it fails
     bool (*cancelled)(void);
+    uint64_t deadline_ns; // by monotonic_ns(); past it, work counts as cancelled. 0 for none
 };
+
+bool supervisor_cancels(const struct supervisor *supervisor);
 
 const char *index_state_name(enum index_state state);
 

@@ -117,7 +117,7 @@ static struct error *finish_capture(struct builder *builder)
 
 static bool is_cancelled(const struct builder *builder)
 {
-    return builder->supervisor->cancelled && builder->supervisor->cancelled();
+    return supervisor_cancels(builder->supervisor);
 }
 
 static bool wants_stop(void *context)

@@ -329,7 +329,7 @@ static struct error *take_batch(struct scan *scan)
         if (!scan->worker_count)
             return error_remedy(error_new("cannot start a thread"),
                                 "raise the limit on processes (ulimit -u)");
-        if (scan->supervisor.cancelled && scan->supervisor.cancelled())
+        if (supervisor_cancels(&scan->supervisor))
             return cancelled_error();
         if (piece->hits.size) {
             scan->batch = piece->hits;

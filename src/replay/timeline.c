@@ -13,8 +13,7 @@ enum {
 static bool is_cancelled(void *context)
 {
     const struct timeline *timeline = context;
-    return !timeline->uninterruptible && timeline->supervisor.cancelled &&
-           timeline->supervisor.cancelled();
+    return !timeline->uninterruptible && supervisor_cancels(&timeline->supervisor);
 }
 
 struct error *timeline_open(struct trace *trace, const struct supervisor *supervisor,

@@ -312,7 +312,7 @@ static struct error *open_trace(struct target_source *source, const struct targe
     struct trace *trace;
     TRY(trace_adopt(&source->file, source->path, &trace));
     SCOPED(timeline_destroy) struct timeline *timeline = NULL;
-    TRY(timeline_open(trace, &(struct supervisor){options->progress, options->cancelled},
+    TRY(timeline_open(trace, &(struct supervisor){options->progress, options->cancelled, 0},
                       &timeline));
     struct position position;
     const char *otherwise = options->starts_at_beginning ? "start" : "end";

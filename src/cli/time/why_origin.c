@@ -64,6 +64,9 @@ static struct error *analyse(struct evidence *evidence, struct triage *triage, v
         return origin_of_value(triage, &request, origin);
     }
     TRY(origin_explain(triage, origin));
+    if (*origin && (*origin)->gave_up_proof && !(*origin)->kind)
+        target_note(evidence->target, "the chain is whole, but tracing its pointers took too long, "
+                                      "so an overflow or a use after free is not ruled out");
     struct finding *crash = triage->findings.items;
     if (*origin && (*origin)->cause && crash && crash->rank == RANK_CRASH) {
         crash->summary = arena_printf(&triage->arena, "%s %s", crash->summary, (*origin)->cause);
