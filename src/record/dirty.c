@@ -88,6 +88,12 @@ void dirty_use_userfault(struct dirty *dirty, int fd)
         close_scoped(&fd);
 }
 
+void dirty_drop_userfault(struct dirty *dirty)
+{
+    close_scoped(&dirty->userfault);
+    dirty->userfault = -1;
+}
+
 bool dirty_has_userfault(const struct dirty *dirty)
 {
     return dirty->userfault >= 0;

@@ -28,6 +28,9 @@ void dirty_destroy(struct dirty *dirty); // the process loses all write protecti
 bool dirty_kernel_can_help(const struct dirty *dirty);
 // Takes over a userfaultfd that the process has just made with DIRTY_USERFAULT_FLAGS.
 void dirty_use_userfault(struct dirty *dirty, int fd);
+// Call this before the program runs natively: the kernel keeps watched mappings apart from their
+// neighbours, which makes an mremap across them fail.
+void dirty_drop_userfault(struct dirty *dirty);
 bool dirty_has_userfault(const struct dirty *dirty);
 #define DIRTY_USERFAULT_FLAGS (O_CLOEXEC | O_NONBLOCK | 1 /* UFFD_USER_MODE_ONLY */)
 

@@ -267,6 +267,7 @@ static void serve_request(struct recorder *recorder)
         if (!recorder->end && !(image->leave_wanted && word[0] == END_ASKED))
             recorder->end = describe_end((enum end_reason)word[0], word[1]);
         twin_finish(recorder, image, true);
+        dirty_drop_userfault(image->dirty);
         detach_serve(recorder, word[0] != END_SINGLE_STEP); // its trap flag would hit our calls
         recorder_drop_image(recorder);
         return;

@@ -38,7 +38,8 @@ def test_counts_collections_and_blames_the_allocator(spawn, tmp_path, version, s
     last = report["collections"][-1]
     assert last["reason"] == "induced" and last["bytes_after"]["large"] >= 5_000_000
     assert all(c["pause_ns"] > 0 for c in report["collections"])
-    assert report["paused_ns"] == sum(c["pause_ns"] for c in report["collections"])
+    # The runtime sometimes suspends the program for a collection, and then makes none.
+    assert 0 <= 1 - sum(c["pause_ns"] for c in report["collections"]) / report["paused_ns"] < 0.5
     scrap, large = report["types"][:2]
     assert scrap["name"] == "Observed.Scrap"
     assert scrap["bytes"] == pytest.approx(3_000_000 * SCRAP_SIZE, rel=0.05)

@@ -123,6 +123,8 @@ def test_generated_code_is_named_and_crossed(spawn, contained):
 @pytest.mark.parametrize("flags", ["-O2", "-mbranch-protection=standard"])
 @pytest.mark.parametrize("shape", ["plain", "signal", "altstack", "null", "smashed"])
 def test_aarch64_core(tmp_path, shape, flags):
+    if 0 <= resource.getrlimit(resource.RLIMIT_CORE)[1] < 16 << 20:
+        pytest.skip("the hard limit on the size of cores is too low")
     binary = build_shapes("-static", flags, compiler="aarch64-linux-gnu-gcc")
     # QEMU writes the guest's core, then dies itself. A folder in the way stops a second core.
     (tmp_path / "core").mkdir()
