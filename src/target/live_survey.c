@@ -65,24 +65,6 @@ static void end_sample(const struct live *live, struct thread *thread,
     thread->sampled_cpu_ns = (uint64_t)(MIN(share, 1.0) * (double)live->target.sample_ns);
 }
 
-static void probe_busy_threads(struct target *target)
-{
-    DEFER(vec_deinit) u64_vec ids = {0};
-    DEFER(vec_deinit) VEC(size_t) indexes = {0};
-    for (size_t i = 0; i < target->threads.count; i++) {
-        const struct thread *thread = &target->threads.items[i];
-        // On a loaded machine even a spinning thread gets only a share of a processor.
-        if (thread->state == THREAD_RUNNING && thread->sampled_cpu_ns > target->sample_ns / 10) {
-            vec_push(&ids, (uint64_t)thread->id);
-            vec_push(&indexes, i);
-        }
-    }
-    SCOPED(free) enum thread_loop *loops = xcalloc(ids.count + 1, sizeof *loops);
-    loop_probe(target->pid, &ids, loops);
-    for (size_t i = 0; i < indexes.count; i++)
-        target->threads.items[indexes.items[i]].loop = loops[i];
-}
-
 static void sleep_until(uint64_t deadline)
 {
     for (uint64_t now; (now = monotonic_ns()) < deadline;) {
@@ -109,7 +91,7 @@ static void look_at_call(struct live *live, struct thread *thread, struct live_t
     else if (thread->state != THREAD_SLEEPING && proc_read_stat(live->dir, thread->id, &stat))
         thread->state = proc_thread_state(stat.state);
     thread->call = now.call;
-    held->may_transfer = now.running;
+    held->may_transfer = now.running || live_call_can_fall_short(&now.call);
     if (!better_left_asleep(live, thread))
         return;
     // The count of runs comes first: while it stands, so does everything read after it.
@@ -120,6 +102,7 @@ static void look_at_call(struct live *live, struct thread *thread, struct live_t
         return;
     }
     thread_take_call(thread, host_cpu, &now.call, now.sp, now.pc);
+    held->may_transfer = false;
     held->hold = HOLD_ASLEEP;
     held->runs = schedule.runs;
 }
@@ -160,6 +143,38 @@ static void spare_transfers(struct live *live)
     }
 }
 
+// On a loaded machine even a spinning thread gets only a share of a processor.
+static bool is_busy(const struct target *target, const struct thread *thread)
+{
+    return thread->state == THREAD_RUNNING && thread->sampled_cpu_ns > target->sample_ns / 10;
+}
+
+// A probe stops the thread, so one that is busy with a large transfer is left out.
+static void probe_busy_threads(struct live *live)
+{
+    struct target *target = &live->target;
+    DEFER(vec_deinit) u64_vec ids = {0};
+    DEFER(vec_deinit) VEC(size_t) indexes = {0};
+    for (size_t i = 0; i < target->threads.count; i++)
+        live->held.items[i].may_transfer = is_busy(target, &target->threads.items[i]);
+    if (!live->options.only_threads)
+        spare_transfers(live);
+    for (size_t i = 0; i < target->threads.count; i++) {
+        struct live_thread *held = &live->held.items[i];
+        if (held->hold == HOLD_ASLEEP)
+            *held = (struct live_thread){0}; // it is looked at anew
+        held->search_ends = 0;
+        if (is_busy(target, &target->threads.items[i])) {
+            vec_push(&ids, (uint64_t)target->threads.items[i].id);
+            vec_push(&indexes, i);
+        }
+    }
+    SCOPED(free) enum thread_loop *loops = xcalloc(ids.count + 1, sizeof *loops);
+    loop_probe(target->pid, &ids, loops);
+    for (size_t i = 0; i < indexes.count; i++)
+        target->threads.items[indexes.items[i]].loop = loops[i];
+}
+
 void live_survey(struct live *live)
 {
     struct target *target = &live->target;
@@ -183,7 +198,7 @@ void live_survey(struct live *live)
     for (size_t i = 0; i < target->threads.count; i++)
         end_sample(live, &target->threads.items[i], &live->held.items[i]);
     if (target->sample_ns)
-        probe_busy_threads(target);
+        probe_busy_threads(live);
     for (size_t i = 0; i < target->threads.count; i++)
         look_at_call(live, &target->threads.items[i], &live->held.items[i]);
     // Threads are singled out for not having slept.
