@@ -79,12 +79,13 @@ def test_aarch64_core(spawn, tmp_path):
     spawn_here = functools.partial(spawn, cwd=tmp_path, preexec_fn=allow_cores)
     process, actors = start_stuck(spawn_here, "cycle3", 2, binary, [require("qemu-aarch64")])
     (Path(f"/proc/{process.pid}") / "coredump_filter").write_text("0")  # of QEMU's own core
-    wait_for_states(process.pid, "S")  # a signal that finds a thread running leads the report
+    wait_for_states(process.pid, "S")
     process.send_signal(signal.SIGABRT)
     process.wait()
     report = hindcast_json("why", core_in(tmp_path, "qemu_*"), "--symbols", binary.parent)
     cycle = [tid for name in EXPECTED["cycle3"][1] for tid in actors[name]]
-    assert sorted(report["findings"][0]["threads"]) == sorted(cycle)
+    (deadlock,) = [finding for finding in report["findings"] if finding["kind"] == "deadlock"]
+    assert sorted(deadlock["threads"]) == sorted(cycle)
 
 
 def test_flags(spawn, tmp_path):
