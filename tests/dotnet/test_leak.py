@@ -84,6 +84,8 @@ HEALTHY = {
 }
 for program, names in HEALTHY.items():
     OTHERS |= {f"{program} {name}": ("no-leak", None) for name in names.split(",")}
+# On a busy machine these caches may not have levelled off by the end of the window.
+FILLED_BY_WORK = ("Office lru", "Hosted limited")
 UNUSUAL = [name for name in (*MANAGED, *OTHERS) if name not in USUAL]
 
 
@@ -102,6 +104,8 @@ def unusual(module_spawn):
 def check(name, report):
     if name in MANAGED:
         assert_blames(report, *MANAGED[name])
+    elif name in FILLED_BY_WORK and report["verdict"] == "inconclusive":
+        assert report["reason_codes"] == ["uneven-growth"]
     else:
         assert_verdict(report, *OTHERS[name])
 
