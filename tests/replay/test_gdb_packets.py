@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from support import compile_program, hindcast
+from support import compile_program, hindcast, hindcast_json
 from support.record import needs_recorder, record
 
 pytestmark = needs_recorder
@@ -101,7 +101,8 @@ def test_wrong_use(trace, tmp_path):
 
 
 def test_quick_steps_back_show_what_the_steps_forwards_did(trace):
-    count, start = 1000, f"{trace}@50%"
+    entry = hindcast_json("query", trace, '@$cursession.TTD.Calls("add_up")[0].TimeStart')["result"]
+    count, start = 1000, f"{trace}@{entry}"
     stop = answers(start, "?")[0]
     pointer = int.from_bytes(bytes.fromhex(re.search(r";07:(\w+)", stop)[1]), "little")
     look = f"m{pointer - 512:x},280"
