@@ -57,7 +57,7 @@ def run(command: list[str], stamps: list[Path]) -> bool:
 
 def check_each(command: list[str], files: list[Path]) -> bool:
     """For a tool that judges each file by itself."""
-    stamps = {path: stamp(command[0], [path]) for path in files}
+    stamps = {path: stamp(" ".join(command), [path]) for path in files}
     changed = [path for path in files if not stamps[path].exists()]
     return not changed or run([*command, *map(str, changed)], [stamps[path] for path in changed])
 

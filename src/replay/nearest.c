@@ -96,8 +96,10 @@ struct error *nearest_register_change(struct timeline *timeline, int64_t thread_
     *out = (struct register_change){0};
     TRY(present_state(timeline, thread_id, &found.state));
     struct comparison comparison = {part, register_part_value(part, &found.state), false};
-    struct search search = {
-        .stepped_thread = thread_id, .with_state = true, .accept = compares, .context = &comparison};
+    struct search search = {.stepped_thread = thread_id,
+                            .with_state = true,
+                            .accept = compares,
+                            .context = &comparison};
     // Going backwards the wanted value must hold first, and going forwards it must not.
     if (wanted && (comparison.value == *wanted) != backwards) {
         comparison = (struct comparison){part, *wanted, backwards};
