@@ -1,11 +1,14 @@
 """`hindcast locks` beside bpftrace and `perf lock`: start-up, slowdown of memcached, and memory.
 
 Every tool uses only the contention and system call tracepoints, on processes started here.
-Start-up is timed with a launched program, and the rest attached to a running one.
+Start-up is timed with a launched program, and the rest attached to a running one. For the slowdown,
+one server and its load run throughout. Each round attaches a tool for a short window, and sets that
+against the half windows before and after it, which cancels the machine's drift.
 """
 
 import contextlib
 import json
+import math
 import os
 import re
 import shutil
@@ -17,7 +20,7 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Callable, Iterator
+from typing import Callable, Iterator, Sequence
 
 from harness import HINDCAST, ROOT, compile_program, print_table, verdict
 
@@ -25,9 +28,9 @@ LONGEST_START_MS = 150
 LEAST_SPEEDUP = 5
 MOST_SLOWDOWN = 0.05
 MOST_GROWTH = 1.05  # flat, with room for the odd new stack
-STARTS = 7
-ROUNDS = 5
-ROUND_SECONDS = 1.5
+STARTS = 5
+FEWEST_WAITS = 500  # a second, for user locks; with fewer the server is not contended
+FEWEST_ROUNDS = 3
 MEMORY_SECONDS = (5, 10, 20)
 
 # The nearest that bpftrace comes to the report: time waited for each lock and waiter's stack.
@@ -56,6 +59,9 @@ class Tool:
     launch: Callable[[str], list[list[str]]]  # the commands that report on a program
     attach: Callable[[int], list[str]]
     hooks: tuple[str, int]  # once it traces, it has so many descriptors of this kind
+    settling: float  # seconds from then until it runs steadily
+    window: float  # seconds of each round
+    budget: float  # seconds for all rounds
 
 
 TOOLS = [
@@ -64,18 +70,27 @@ TOOLS = [
         lambda program: [[*OURS, "--", program]],
         lambda pid: [*OURS, "--json", "-p", str(pid)],
         ("bpf_link", 4),
+        settling=0.03,
+        window=0.2,  # the period of its housekeeping
+        budget=55,
     ),
     Tool(
         "bpftrace",
         lambda program: [["bpftrace", "-e", SCRIPT.replace("PID", "cpid"), "-c", program]],
         lambda pid: ["bpftrace", "-e", SCRIPT.replace("PID", str(pid))],
         ("perf_event", 4 + (os.cpu_count() or 1)),
+        settling=0.03,
+        window=0.5,
+        budget=10,
     ),
     Tool(
         "perf lock",
         lambda program: [[*PERF_RECORD, "--", program], PERF_REPORT],
         lambda pid: [*PERF_RECORD, "-p", str(pid)],
         ("perf_event", 2),
+        settling=0.3,  # it opens its events some time before it enables them
+        window=0.5,
+        budget=10,
     ),
 ]
 
@@ -115,7 +130,7 @@ def wait_until(condition: Callable[[], bool], process: "subprocess.Popen[bytes]"
     while not condition():
         if process.poll() is not None or time.monotonic() > deadline:
             raise RuntimeError(f"{process.args!r} did not start")
-        time.sleep(0.02)
+        time.sleep(0.01)
 
 
 def count_descriptors(pid: int, kind: str) -> int:
@@ -126,57 +141,123 @@ def count_descriptors(pid: int, kind: str) -> int:
     return count
 
 
+@dataclass
+class Work:
+    seconds: float
+    requests: float
+    cpu_seconds: float
+
+
+@dataclass
+class Server:
+    pid: int
+    load: "subprocess.Popen[bytes]"
+
+    def read(self, pids: list[int]) -> tuple[float, int, float]:
+        assert self.load.stdin and self.load.stdout
+        self.load.stdin.write(b"\n")
+        ns, requests = map(int, self.load.stdout.readline().split())
+        cpu = sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)  # as clock_getcpuclockid
+        return ns / 1e9, requests, cpu
+
+    def work(self, seconds: float, *tracer: int) -> Work:
+        """What is done in the next seconds. The CPU time is that of server, load and tracer."""
+        pids = [self.pid, self.load.pid, *tracer]
+        before = self.read(pids)
+        time.sleep(seconds)
+        return Work(*(end - start for start, end in zip(before, self.read(pids))))
+
+
 @contextlib.contextmanager
-def memcached() -> Iterator[int]:
-    command = ["memcached", "-u", "root", "-t", "4", "-s", "cache.socket"]
-    with subprocess.Popen(command) as server:
+def loaded_memcached(load: Path) -> Iterator[Server]:
+    with subprocess.Popen(["memcached", "-u", "root", "-t", "4", "-s", "cache.socket"]) as server:
         try:
             wait_until(Path("cache.socket").exists, server)
-            yield server.pid
+            pipe = subprocess.PIPE
+            with subprocess.Popen([load, "cache.socket"], 0, stdin=pipe, stdout=pipe) as clients:
+                time.sleep(1)
+                yield Server(server.pid, clients)
         finally:
             server.kill()
 
 
 @contextlib.contextmanager
-def tracing(tool: Tool, pid: int) -> Iterator[int]:
+def tracing(tool: Tool, pid: int, ending: int = signal.SIGKILL) -> Iterator[int]:
     """Gives the tracer's id. Afterwards its output is in a file of the tool's name."""
     kind, count = tool.hooks
     with open(tool.name, "w") as output:
         with subprocess.Popen(tool.attach(pid), stdout=output, stderr=subprocess.DEVNULL) as tracer:
             try:
                 wait_until(lambda: count_descriptors(tracer.pid, kind) >= count, tracer)
-                time.sleep(0.3)  # perf opens its events some time before it enables them
+                time.sleep(tool.settling)
                 yield tracer.pid
             finally:
-                tracer.send_signal(signal.SIGINT)
+                tracer.send_signal(ending)
 
 
-def requests_per_second(load: Path, seconds: float = ROUND_SECONDS) -> float:
-    return int(subprocess.check_output([load, "cache.socket", str(seconds)])) / seconds
+def one_round(tool: Tool, server: Server) -> tuple[float, float]:
+    """Traced over untraced: requests a second, and CPU time for each request."""
+    before = server.work(tool.window / 2)
+    with tracing(tool, server.pid) as tracer:
+        traced = server.work(tool.window, tracer)
+    time.sleep(0.02)  # for the kernel to free the programs and maps
+    after = server.work(tool.window / 2)
+    requests = max(traced.requests, 1) / max(before.requests + after.requests, 1)
+    seconds = traced.seconds / (before.seconds + after.seconds)
+    cpu_seconds = traced.cpu_seconds / (before.cpu_seconds + after.cpu_seconds)
+    return requests / seconds, cpu_seconds / requests
 
 
-def slowdown(server: int, load: Path) -> None:
-    """Each traced round is set against the untraced rounds on both sides of it."""
-    shares: dict[str, list[float]] = {tool.name: [] for tool in TOOLS}
-    bare = [requests_per_second(load)]
-    for _ in range(ROUNDS):
-        for tool in TOOLS:
-            with tracing(tool, server):
-                traced = requests_per_second(load)
-            bare.append(requests_per_second(load))
-            shares[tool.name].append(1 - traced / statistics.mean(bare[-2:]))
+def estimate(ratios: Sequence[float]) -> list[float]:
+    """The geometric mean, and the ends of its 95% confidence interval."""
+    logs = [math.log(ratio) for ratio in ratios]
+    freedom = len(logs) - 1
+    student = 1.96 + 2.4 / freedom + 4.6 / freedom**2  # within 5% of Student's t
+    margin = student * statistics.stdev(logs) / math.sqrt(len(logs))
+    return [math.exp(statistics.mean(logs) + side * margin) for side in (0, -1, 1)]
+
+
+def describe(shares: list[float]) -> str:
+    mean, *ends = shares
+    return f"{mean:.1%} ({min(ends):.1%} to {max(ends):.1%})"
+
+
+def waits_a_second(server: Server) -> list[float]:
+    """For user locks and for the kernel's."""
+    with tracing(TOOLS[0], server.pid, signal.SIGINT):
+        time.sleep(1)
     report = json.loads(Path(TOOLS[0].name).read_text())
-    waits = sum(lock["contentions"] for lock in report["locks"]) / ROUND_SECONDS
-    if not any(lock["space"] == "user" for lock in report["locks"]):
-        raise RuntimeError("no contention was found in memcached")
-    rows = [
-        [name, f"{statistics.median(each):.1%}", f"{min(each):.1%} to {max(each):.1%}"]
-        for name, each in shares.items()
+    return [
+        sum(lock["contentions"] for lock in report["locks"] if lock["space"] == space)
+        / (report["duration_ns"] / 1e9)
+        for space in ("user", "kernel")
     ]
-    title = f"memcached at {statistics.median(bare):,.0f} requests and {waits:,.0f} waits a second"
-    print_table(f"Lock tracing: {title}", ["Tool", "Slowdown", "Range"], rows)
-    met = statistics.median(shares[TOOLS[0].name]) < MOST_SLOWDOWN
-    print(f"under {MOST_SLOWDOWN:.0%} slowdown: {verdict(met)}")
+
+
+def slowdown(server: Server) -> None:
+    bare = server.work(1)
+    user_waits, kernel_waits = waits_a_second(server)
+    rows, losses = [], []
+    for tool in TOOLS:
+        rounds: list[tuple[float, float]] = []
+        deadline = time.monotonic() + tool.budget
+        while len(rounds) < FEWEST_ROUNDS or time.monotonic() < deadline:
+            rounds.append(one_round(tool, server))
+        speeds, costs = zip(*rounds)
+        losses.append([1 - speed for speed in estimate(speeds)])
+        extra = [cost - 1 for cost in estimate(costs)]
+        rows.append([tool.name, describe(losses[-1]), describe(extra), len(rounds)])
+    header = ["Tool", "Slowdown (95% interval)", "More CPU time for a request", "Rounds"]
+    print_table("Lock tracing: a contended memcached", header, rows)
+    print(
+        f"a second: {bare.requests / bare.seconds:,.0f} requests, {bare.cpu_seconds:.1f} s of CPU,"
+        f" {user_waits:,.0f} waits for user locks and {kernel_waits:,.0f} for the kernel's"
+    )
+    if user_waits < FEWEST_WAITS:
+        print("no verdict: the server was hardly contended, for which it needs two idle cores")
+    else:
+        met = max(losses[0]) < MOST_SLOWDOWN
+        print(f"the whole interval under {MOST_SLOWDOWN:.0%} slowdown: {verdict(met)}")
 
 
 def megabytes(tool: Tool, pid: int) -> float:
@@ -189,12 +270,12 @@ def megabytes(tool: Tool, pid: int) -> float:
     return size / 2**20
 
 
-def memory(server: int, load: Path) -> None:
+def memory(server: Server) -> None:
     samples = []
     with contextlib.ExitStack() as stack:
-        tracers = [(tool, stack.enter_context(tracing(tool, server))) for tool in TOOLS]
+        tracers = [(tool, stack.enter_context(tracing(tool, server.pid))) for tool in TOOLS]
         for before, until in zip((0, *MEMORY_SECONDS), MEMORY_SECONDS):
-            requests_per_second(load, until - before)
+            time.sleep(until - before)
             samples.append([megabytes(*tracer) for tracer in tracers])
     sizes = list(zip(*samples))
     rows = [[tool.name, *(f"{size:.1f} MB" for size in each)] for tool, each in zip(TOOLS, sizes)]
@@ -210,9 +291,9 @@ def compare() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         start_up()
-        with memcached() as server:
-            slowdown(server, load)
-            memory(server, load)
+        with loaded_memcached(load) as server:
+            slowdown(server)
+            memory(server)
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
-// usage: cache_load SOCKET SECONDS
+// usage: cache_load SOCKET
 // Loads a memcached on a Unix socket with pipelined reads and writes of a few hot keys, so that its
-// threads contend for their locks. Prints how many requests were answered.
+// threads contend for their locks. For each line of input, it prints the time in ns and how many
+// requests have been answered. It ends with its input.
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -8,6 +9,7 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -66,15 +68,17 @@ static void *client(void *unused)
 
 int main(int argc, char **argv)
 {
-    if (argc != 3)
+    if (argc != 2)
         return 2;
     snprintf(address.sun_path, sizeof address.sun_path, "%s", argv[1]);
     make_batch();
     pthread_t clients[CLIENTS];
     for (int i = 0; i < CLIENTS; i++)
         pthread_create(&clients[i], NULL, client, NULL);
-    usleep((useconds_t)(strtod(argv[2], NULL) * 1e6));
-    printf("%ld\n", answered);
+    for (struct timespec now; getchar() != EOF; fflush(stdout)) {
+        clock_gettime(CLOCK_MONOTONIC, &now);
+        printf("%lld %ld\n", now.tv_sec * 1000000000LL + now.tv_nsec, answered);
+    }
     done = 1;
     for (int i = 0; i < CLIENTS; i++)
         pthread_join(clients[i], NULL);
