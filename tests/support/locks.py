@@ -6,7 +6,7 @@ from support import compile_program
 
 # For a guest's script: starts a tracer in the background, and waits until it is attached.
 START_TRACER = """start() { rm -f said; hindcast locks "$@" 2>said & tracer=$!
-    until grep -qs . said; do sleep 0.1; done; }
+    until grep -qs . said; do sleep 0.1; done; cat said >&2; }
 """
 
 

@@ -1,8 +1,11 @@
 // usage: contended KIND [ROUNDS [gated]]
 // One thread holds a lock for long, and three want it briefly. Beside them are a lock that is
 // less contended, one that is not at all, and threads that only idle. It prints its own measure.
-// With "gated", it waits for a line of input before it begins, and for another before it exits.
+// That includes time outside the kernel's wait, which a busy machine or an emulator stretches. So
+// it adds longer rounds until such time is provably a small share. With "gated", it waits for a
+// line of input before it begins, and for another before it exits.
 #define _GNU_SOURCE
+#include <fcntl.h>
 #include <linux/futex.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -12,6 +15,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -22,6 +26,7 @@
 enum {
     VICTIMS = 3,
     HOLD_US = 4000,
+    WAIT_PER_DOUBT = 25,
 };
 
 pthread_mutex_t hot_mutex, cool_mutex, quiet_mutex;
@@ -32,10 +37,13 @@ struct {
 } table;
 
 static const char *kind;
+static long hold_us = HOLD_US;
+static _Thread_local int schedstat;
 static pthread_mutex_t *mutex = &hot_mutex;
 static struct {
     pthread_mutex_t mutex;
     atomic_long waited_ns, held_ns;
+    atomic_long doubt_ns; // no more of `waited_ns` than this was outside a futex call
     atomic_bool done;
 } * shared;
 
@@ -51,9 +59,33 @@ static long now(void)
     return time.tv_sec * 1000000000 + time.tv_nsec;
 }
 
+struct usage {
+    long cpu_ns, preemptions;
+};
+
+static struct usage usage_so_far(void)
+{
+    struct rusage usage;
+    struct timespec cpu;
+    getrusage(RUSAGE_THREAD, &usage);
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &cpu);
+    return (struct usage){cpu.tv_sec * 1000000000 + cpu.tv_nsec, usage.ru_nivcsw};
+}
+
+// How long this thread has waited for a CPU. 0 where the kernel does not tell.
+static long queued_ns(void)
+{
+    char text[80] = "";
+    if (pread(schedstat, text, sizeof text - 1, 0) <= 0)
+        return 0;
+    return strtol(text + strcspn(text, " "), NULL, 10);
+}
+
 static inline __attribute__((always_inline)) void take(bool holder)
 {
     struct timespec deadline = {time(NULL) + 600, 0};
+    long queued = queued_ns();
+    struct usage before = usage_so_far();
     long start = now();
     if (is("writer"))
         holder ? pthread_rwlock_wrlock(&hot_rwlock) : pthread_rwlock_rdlock(&hot_rwlock);
@@ -66,7 +98,13 @@ static inline __attribute__((always_inline)) void take(bool holder)
         pthread_mutex_timedlock(mutex, &deadline);
     else
         pthread_mutex_lock(mutex);
-    shared->waited_ns += now() - start;
+    long waited = now() - start;
+    struct usage after = usage_so_far();
+    long doubt = after.cpu_ns - before.cpu_ns;
+    if (after.preemptions != before.preemptions)
+        doubt += queued_ns() - queued;
+    shared->waited_ns += waited;
+    shared->doubt_ns += doubt < waited ? doubt : waited;
 }
 
 static inline __attribute__((always_inline)) void release(void)
@@ -79,7 +117,7 @@ KEEP void hold_long(void)
 {
     take(true);
     long start = now();
-    usleep(HOLD_US);
+    usleep(hold_us);
     shared->held_ns += now() - start;
     release();
 }
@@ -101,8 +139,10 @@ KEEP void want_from_alloca(int size)
 
 KEEP void *victim(void *unused)
 {
+    schedstat = open("/proc/thread-self/schedstat", O_RDONLY);
     for (int i = 0; !shared->done; i++)
         is("alloca") ? want_from_alloca(16 + i % 7 * 1500) : want_briefly();
+    close(schedstat);
     return unused;
 }
 
@@ -169,6 +209,32 @@ static void gate(bool gated, const char *word)
         exit(1);
 }
 
+static void start_victims(pthread_t *victims)
+{
+    shared->done = false;
+    for (int i = 0; i < VICTIMS && !is("idle"); i++)
+        if (!is("shared"))
+            pthread_create(&victims[i], NULL, victim, NULL);
+        else if (fork() == 0)
+            _exit(victim(NULL) != NULL);
+}
+
+// True if the measure needs another round, which is then made ready.
+static bool stop_victims(pthread_t *victims)
+{
+    shared->done = !is("stuck");
+    if (is("idle") || is("stuck"))
+        return false;
+    for (int i = 0; i < VICTIMS; i++)
+        is("shared") ? wait(NULL) : pthread_join(victims[i], NULL);
+    long doubt = shared->doubt_ns, waited = shared->waited_ns;
+    if (waited >= WAIT_PER_DOUBT * doubt)
+        return false;
+    hold_us = HOLD_US + (WAIT_PER_DOUBT * doubt * 5 / 4 - waited) / VICTIMS / 1000;
+    start_victims(victims);
+    return true;
+}
+
 int main(int argc, char **argv)
 {
     kind = argc > 1 ? argv[1] : "mutex";
@@ -177,11 +243,8 @@ int main(int argc, char **argv)
     make_lock();
     gate(argc > 3, "ready");
     pthread_t victims[VICTIMS], other;
-    for (int i = 0; i < VICTIMS && !is("idle"); i++)
-        if (!is("shared"))
-            pthread_create(&victims[i], NULL, victim, NULL);
-        else if (fork() == 0)
-            _exit(victim(NULL) != NULL);
+    schedstat = open("/proc/thread-self/schedstat", O_RDONLY);
+    start_victims(victims);
     pthread_barrier_init(&barrier, NULL, 2);
     for (long which = 0; which < 5; which++)
         pthread_create(&other, NULL, idle, (void *)which);
@@ -189,14 +252,11 @@ int main(int argc, char **argv)
         pthread_create(&other, NULL, use_cool, NULL);
     if (is("stuck"))
         take(true);
-    for (long i = 0; i < rounds; i++) {
+    for (long i = 0; i < rounds || stop_victims(victims); i++) {
         if (!is("stuck"))
             hold_long();
         usleep(is("stuck") ? HOLD_US : 100);
     }
-    shared->done = !is("stuck");
-    for (int i = 0; i < VICTIMS && !is("idle") && !is("stuck"); i++)
-        is("shared") ? wait(NULL) : pthread_join(victims[i], NULL);
     printf("measure %p %ld %ld\n", mutex ? (void *)mutex : (void *)&hot_rwlock, shared->waited_ns,
            shared->held_ns);
     gate(argc > 3, "done");
