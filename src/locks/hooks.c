@@ -68,10 +68,15 @@ static struct btf *read_types(void)
     return types;
 }
 
-struct error *hooks_begin(struct btf **types)
+void hooks_quieten(void)
 {
     if (!getenv("HINDCAST_BPF_LOG"))
         libbpf_set_print(NULL);
+}
+
+struct error *hooks_begin(struct btf **types)
+{
+    hooks_quieten();
     if (!load_empty_program(BPF_PROG_TYPE_RAW_TRACEPOINT, 0, 0)) {
         bool forbidden = errno == EPERM || errno == EACCES;
         return error_remedy(error_errno("cannot load a BPF tracing program"),
@@ -125,8 +130,8 @@ int hooks_open_syscall_event(const char *name)
                                     .size = sizeof event,
                                     .config = strtoull(id, NULL, 10),
                                     .disabled = true};
-    // A BPF program that is attached to one CPU's event runs on all.
-    return (int)syscall(SYS_perf_event_open, &event, -1, 0, -1, PERF_FLAG_FD_CLOEXEC);
+    // The event's BPF program runs in every thread, but only this one pays for counting it.
+    return (int)syscall(SYS_perf_event_open, &event, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
 }
 
 size_t hooks_count_programs(const char *name)

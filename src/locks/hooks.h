@@ -11,9 +11,10 @@ enum hook_kind {
     HOOK_FUNCTIONS,  // fentry and fexit on the lock functions
 };
 
-// Call this first. It checks what every hook needs, privilege and BTF, and gives the kernel's
-// types, which the caller releases with btf__free. It also silences libbpf, unless
-// HINDCAST_BPF_LOG is set.
+void hooks_quieten(void); // silences libbpf, unless HINDCAST_BPF_LOG is set
+
+// Call this first. It does that, checks what every hook needs, privilege and BTF, and gives the
+// kernel's types, which the caller releases with btf__free.
 struct btf;
 struct error *hooks_begin(struct btf **types);
 

@@ -5,6 +5,7 @@
 #include <bpf/libbpf.h>
 #include <malloc.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -15,12 +16,18 @@
 #include "base/strings.h"
 #include "locks/hooks.h"
 #include "locks/tracer_state.h"
+#include "locks/type_excerpt.h"
 
 EMBEDDED(locks_bpf);
 DEFINE_SCOPED(btf__free, struct btf *)
 
 #define ROOT_PID_NAMESPACE 0xeffffffcu // the kernel's PROC_PID_INIT_INO
 #define SEE_LOG "set HINDCAST_BPF_LOG=1 to see the kernel's reason, and report it"
+
+enum {
+    HUGE_PAGE = 2 << 20,
+    HEAP_ROOM = 22 << 20,
+};
 
 struct plan {
     const struct btf *types;
@@ -33,6 +40,7 @@ void tracer_destroy(struct tracer *tracer)
         return;
     vec_each (link, &tracer->links)
         bpf_link__destroy(*link);
+    close_scoped(&tracer->excerpt);
     close_scoped(&tracer->futex_entry);
     close_scoped(&tracer->futex_exit);
     ring_buffer__free(tracer->ring);
@@ -141,7 +149,7 @@ static bool is_wanted(const struct tracer *tracer, const struct plan *plan,
 }
 
 // A map that cannot be made here is left to libbpf, which reports why.
-static void *create_maps(void *object)
+static void create_maps(struct bpf_object *object)
 {
     for (struct bpf_map *map = NULL; (map = bpf_object__next_map(object, map));) {
         if (bpf_map__is_internal(map))
@@ -152,31 +160,25 @@ static void *create_maps(void *object)
         if (fd >= 0)
             bpf_map__reuse_fd(map, fd);
     }
-    return NULL;
 }
 
-// Two slow steps of loading, side by side: allocating the maps, and libbpf's own reading of the
-// kernel's types, which naming a program's target sets off.
-static void prepare_object(struct bpf_object *object)
+static struct error *open_object(struct tracer *tracer)
 {
-    pthread_t thread;
-    if (pthread_create(&thread, NULL, create_maps, object))
-        return;
-    bpf_program__set_attach_target(bpf_object__find_program_by_name(object, "on_call"), 0,
-                                   "sys_enter");
-    pthread_join(thread, NULL);
+    char excerpt[32];
+    snprintf(excerpt, sizeof excerpt, "/proc/self/fd/%d", tracer->excerpt);
+    LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "hindcast",
+                .btf_custom_path = excerpt);
+    tracer->object = bpf_object__open_mem(locks_bpf_start, EMBEDDED_SIZE(locks_bpf), &options);
+    if (!tracer->object)
+        return error_remedy(error_errno("cannot open the built-in BPF programs"), SEE_LOG);
+    return NULL;
 }
 
 static struct error *load_object(struct tracer *tracer, const struct plan *plan)
 {
-    LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "hindcast");
-    tracer->object = bpf_object__open_mem(locks_bpf_start, EMBEDDED_SIZE(locks_bpf), &options);
-    if (!tracer->object)
-        return error_remedy(error_errno("cannot open the built-in BPF programs"), SEE_LOG);
     for (struct bpf_program *program = NULL;
          (program = bpf_object__next_program(tracer->object, program));)
         bpf_program__set_autoload(program, is_wanted(tracer, plan, program));
-    prepare_object(tracer->object);
     struct bpf_map *settings = bpf_object__find_map_by_name(tracer->object, ".rodata");
     if (bpf_map__set_initial_value(settings, &tracer->settings, sizeof tracer->settings) ||
         bpf_object__load(tracer->object))
@@ -193,6 +195,7 @@ static struct error *load_what_works(struct tracer *tracer, const struct plan *p
     do_without(tracer, err, "lock functions are not hooked and kernel holders are inferred");
     bpf_object__close(TAKE(tracer->object));
     tracer->settings.hooks_functions = false;
+    TRY(open_object(tracer));
     return load_object(tracer, plan);
 }
 
@@ -223,33 +226,67 @@ static struct error *open_maps(struct tracer *tracer, const u64_vec *pids)
 }
 
 // Loading makes three copies of the kernel's types on the heap. Faulting them in by small pages
-// would be a fifth of the start-up time.
-static void prepare_heap(void)
+// would be a fifth of the start-up time. Returns that part of the heap.
+static void *prepare_heap(void)
 {
-    enum {
-        ROOM = 24 << 20,
-        HUGE_PAGE = 2 << 20,
-    };
-    mallopt(M_MMAP_THRESHOLD, ROOM + HUGE_PAGE);
-    mallopt(M_TRIM_THRESHOLD, 2 * ROOM);
-    SCOPED(free) char *room = malloc(ROOM);
-    if (room)
-        madvise(room + -(uintptr_t)room % HUGE_PAGE, ROOM - HUGE_PAGE, MADV_HUGEPAGE);
+    mallopt(M_ARENA_MAX, 1);
+    mallopt(M_MMAP_THRESHOLD, HEAP_ROOM + 2 * HUGE_PAGE);
+    mallopt(M_TRIM_THRESHOLD, 2 * HEAP_ROOM);
+    SCOPED(free) char *room = xmalloc(HEAP_ROOM + HUGE_PAGE);
+    uintptr_t start = (uintptr_t)room + -(uintptr_t)room % HUGE_PAGE;
+    madvise((void *)start, HEAP_ROOM, MADV_HUGEPAGE);
+    return (void *)start;
+}
+
+// Or the heap would grow by a huge page at a time, and also whenever the kernel fills one up.
+static void release_heap(void *room)
+{
+    madvise(room, HEAP_ROOM, MADV_NOHUGEPAGE);
+    malloc_trim(0);
+}
+
+// Naming a program's target sets off libbpf's own reading of the kernel's types, which is slow.
+static void *read_types_for_libbpf(void *program)
+{
+    bpf_program__set_attach_target(program, 0, "sys_enter");
+    return NULL;
+}
+
+// What can be done meanwhile.
+static struct error *prepare(struct tracer *tracer, const struct tracer_options *options,
+                             struct btf **types, struct plan *plan)
+{
+    TRY(hooks_begin(types));
+    TRY(make_plan(tracer, *types, options, plan));
+    create_maps(tracer->object);
+    return type_excerpt_write(*types, bpf_object__btf(tracer->object), tracer->excerpt);
 }
 
 struct error *tracer_load(const struct tracer_options *options, struct tracer **out)
 {
-    SCOPED(btf__free) struct btf *types = NULL;
-    prepare_heap();
-    TRY(hooks_begin(&types));
+    void *room = prepare_heap();
     SCOPED(tracer_destroy) struct tracer *tracer = xcalloc(1, sizeof *tracer);
     tracer->futex_entry = tracer->futex_exit = -1;
-    struct plan plan;
-    TRY(make_plan(tracer, types, options, &plan));
+    tracer->excerpt = memfd_create("types", MFD_CLOEXEC);
+    if (tracer->excerpt < 0)
+        return error_errno("memfd_create");
+    hooks_quieten();
+    TRY(open_object(tracer));
+    pthread_t reader;
+    bool reads = !pthread_create(&reader, NULL, read_types_for_libbpf,
+                                 bpf_object__find_program_by_name(tracer->object, "on_call"));
+    SCOPED(btf__free) struct btf *types = NULL;
+    struct plan plan = {0};
+    struct error *err = prepare(tracer, options, &types, &plan);
+    if (reads)
+        pthread_join(reader, NULL);
+    TRY(err);
     struct settings *settings = &tracer->settings;
     TRY(find_namespace(settings));
     settings->min_wait_ns = options->min_wait_ns;
     settings->own_pid = getpid();
+    if (options->pids.count == 1 && !plan.children)
+        settings->only_pid = (uint32_t)options->pids.items[0];
     settings->whole_system = !options->pids.count;
     settings->follows_children = plan.children;
     settings->reads_kernel = !options->no_kernel_reads;
@@ -267,7 +304,7 @@ struct error *tracer_load(const struct tracer_options *options, struct tracer **
                             "wait for it to end, or add --user");
     TRY(open_maps(tracer, &options->pids));
     btf__free(TAKE(types));
-    malloc_trim(0);
+    release_heap(room);
     *out = TAKE(tracer);
     return NULL;
 }

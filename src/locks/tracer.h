@@ -45,6 +45,7 @@ void tracer_stop(struct tracer *tracer);
 // Hands over the waits that have not ended, up to `now`. They will be tallied again when they do.
 void tracer_list_unfinished(struct tracer *tracer, uint64_t now);
 
+bool tracer_stack_node(struct tracer *tracer, uint64_t hash, struct stack_node *out);
 void tracer_teach(struct tracer *tracer, uint64_t hash, struct stack_node node);
 bool tracer_kernel_stack(struct tracer *tracer, uint64_t hash, struct kernel_stack *out);
 

@@ -125,7 +125,8 @@ void tracer_stop(struct tracer *tracer)
 {
     tracer->control->running = false;
     usleep(SETTLE_US);
-    tracer_flush(tracer);
+    drain_and_swap(tracer);
+    drain_and_swap(tracer);
 }
 
 void tracer_list_unfinished(struct tracer *tracer, uint64_t now)
@@ -141,6 +142,11 @@ void tracer_list_unfinished(struct tracer *tracer, uint64_t now)
         struct tally tally = tally_so_far(state, now);
         tracer->sink.tally(&state->key, &tally, tracer->sink.context);
     }
+}
+
+bool tracer_stack_node(struct tracer *tracer, uint64_t hash, struct stack_node *out)
+{
+    return !bpf_map_lookup_elem(tracer->stack_nodes, &hash, out);
 }
 
 void tracer_teach(struct tracer *tracer, uint64_t hash, struct stack_node node)

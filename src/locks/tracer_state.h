@@ -6,6 +6,7 @@
 
 struct tracer {
     struct bpf_object *object;
+    int excerpt; // a file with the kernel's types that the object reads
     VEC(struct bpf_link *) links;
     struct ring_buffer *ring;
     int64_t ring_allowance; // in bytes

@@ -134,20 +134,59 @@ static bool find_return_address(const struct stack_sample *sample,
     return false;
 }
 
-static void teach(struct user_stacks *stacks, const struct stack_sample *sample,
-                  const struct walk *walk, uint32_t number)
+// What BPF reads of a stack: `hashes[i]` is the key before the word at `offsets[i]`.
+struct path {
+    uint64_t hashes[USER_FRAME_LIMIT];
+    uint32_t offsets[USER_FRAME_LIMIT];
+    size_t count;
+};
+
+static bool find_path(const struct stack_sample *sample, const struct walk *walk, struct path *out)
 {
-    uint64_t hash = stack_root(sample), word;
+    *out = (struct path){.hashes = {stack_root(sample)}};
     for (size_t i = 1; i < walk->count; i++) {
-        struct stack_node node = {0};
+        uint64_t word;
         if (i == 1 && (sample->link & ADDRESS_BITS) == walk->frames[i].pc)
             continue;
-        if (!find_return_address(sample, &walk->frames[i], &node.next_offset, &word))
-            return;
-        tracer_teach(stacks->tracer, hash, node);
-        hash = stack_hash(hash, word);
+        if (!find_return_address(sample, &walk->frames[i], &out->offsets[out->count], &word))
+            return false;
+        out->hashes[out->count + 1] = stack_hash(out->hashes[out->count], word);
+        out->count++;
     }
-    tracer_teach(stacks->tracer, hash, (struct stack_node){.stack = number});
+    return true;
+}
+
+// How many words from `at` on BPF reads rightly before it goes to another node. 0 if it goes
+// astray.
+static size_t words_through(const struct stack_node *node, const struct path *path, size_t at)
+{
+    for (size_t i = 0; i < node->count; i++) {
+        if (at + i == path->count || node->offsets[i] != path->offsets[at + i])
+            return 0;
+        if (node->hashes[i] != (uint32_t)path->hashes[at + i + 1])
+            return i + 1;
+    }
+    return node->stack ? 0 : node->count;
+}
+
+static void teach(struct tracer *tracer, const struct path *path, uint32_t number)
+{
+    for (size_t at = 0, words;; at += words) {
+        struct stack_node node;
+        if (tracer_stack_node(tracer, path->hashes[at], &node) &&
+            (words = words_through(&node, path, at)))
+            continue;
+        words = MIN(path->count - at, NODE_FRAMES);
+        node = (struct stack_node){.stack = at + words == path->count ? number : STACK_NONE,
+                                   .count = (uint32_t)words};
+        for (size_t i = 0; i < words; i++) {
+            node.hashes[i] = (uint32_t)path->hashes[at + i + 1];
+            node.offsets[i] = (uint16_t)path->offsets[at + i];
+        }
+        tracer_teach(tracer, path->hashes[at], node);
+        if (node.stack)
+            return;
+    }
 }
 
 void user_stacks_learn(struct user_stacks *stacks, const struct stack_sample *sample)
@@ -163,8 +202,9 @@ void user_stacks_learn(struct user_stacks *stacks, const struct stack_sample *sa
     uint32_t number = number_of(stacks, &walk, sample->evidence);
     stacks->recent[sample->number % RECENT_SAMPLES] =
         (struct numbered_sample){sample->number, number};
-    if (number != STACK_NONE)
-        teach(stacks, sample, &walk, number);
+    struct path path;
+    if (number != STACK_NONE && find_path(sample, &walk, &path))
+        teach(stacks->tracer, &path, number);
 }
 
 uint32_t user_stacks_resolve(const struct user_stacks *stacks, uint32_t number)

@@ -4,7 +4,7 @@
 // the lock's owner and the order in which the waiters got it.
 #pragma once
 
-#include "locks/bpf/stacks.h"
+#include "locks/bpf/kernel_owners.h"
 
 // include/trace/events/lock.h
 enum {
@@ -17,12 +17,24 @@ enum {
 };
 
 enum {
-    OWNER_FLAG_BITS = 7,
     RWLOCK_QUEUE_AT = 4, // the spinlock on which an rwlock's waiters line up
     LONG_SPIN_NS = 10000,
-    EXACT_SPINS = 16, // after so many short spins in a row, stacks are sampled
+    EXACT_SPINS = 16,     // after so many short spins, stacks are sampled
+    LONG_SPIN_WEIGHT = 4, // a long one cancels so many of them
     SPINS_PER_SAMPLE = 32,
+    SPIN_SLOTS = 64,
 };
+
+// A waiter for a spinlock or an rwlock keeps its CPU, so it needs no entry in a shared table.
+// Waits nest only when one interrupts another.
+struct spin {
+    struct wait_state wait;
+    __u64 thread;
+    bool borrowed;      // its stack is that of an earlier wait for the lock
+    bool by_tracepoint; // which follows the hook on the slow path, if both see a wait
+};
+
+MAP(spins, BPF_MAP_TYPE_PERCPU_ARRAY, __u32, struct spin, SPIN_SLOTS);
 
 static __always_inline enum lock_kind kind_of(__u32 flags)
 {
@@ -55,75 +67,6 @@ static __always_inline bool is_release_hooked(enum lock_kind kind)
     return settings.hooks_functions && (kind == LOCK_MUTEX || kind == LOCK_RWSEM);
 }
 
-#define OFFSET_OF(type, field) __builtin_preserve_field_info(((type *)0)->field, 0)
-
-// An inode points to itself, which proves a guess about what surrounds a lock.
-static __always_inline bool is_inode(__u64 address)
-{
-    return (__u64)BPF_CORE_READ((struct inode *)address, i_data.host) == address;
-}
-
-// Global, as is number_user_stack.
-__noinline __u32 owner_of(__u64 lock, __u32 kind)
-{
-    struct task_struct *task = (void *)bpf_get_current_task();
-    __u64 memory = (__u64)BPF_CORE_READ(task, mm);
-    if (kind == LOCK_RWSEM) {
-        if (lock == memory + OFFSET_OF(struct mm_struct, mmap_lock))
-            return OWNER_MMAP;
-        if (is_inode(lock - OFFSET_OF(struct inode, i_rwsem)))
-            return OWNER_INODE_RWSEM;
-        if (is_inode(lock - OFFSET_OF(struct inode, i_data.i_mmap_rwsem)))
-            return OWNER_FILE_MAPPINGS;
-    } else if (kind == LOCK_SPINLOCK) {
-        if (lock == memory + OFFSET_OF(struct mm_struct, page_table_lock))
-            return OWNER_PAGE_TABLE;
-        if (lock == (__u64)BPF_CORE_READ(task, files) + OFFSET_OF(struct files_struct, file_lock))
-            return OWNER_FILES;
-        if (lock == (__u64)BPF_CORE_READ(task, sighand) + OFFSET_OF(struct sighand_struct, siglock))
-            return OWNER_SIGNALS;
-        if (is_inode(lock - OFFSET_OF(struct inode, i_lock)))
-            return OWNER_INODE_LOCK;
-        if (is_inode(lock - OFFSET_OF(struct inode, i_data.i_pages.xa_lock)))
-            return OWNER_PAGE_CACHE;
-    }
-    return OWNER_UNKNOWN;
-}
-
-// The task that a mutex or an rwsem names as its holder, or 0. Of readers, it names the last.
-static __always_inline __u64 holder_of(__u64 lock, enum lock_kind kind)
-{
-    __u64 owner = 0;
-    if (kind == LOCK_MUTEX)
-        owner = BPF_CORE_READ((struct mutex *)lock, owner.counter);
-    else if (kind == LOCK_RWSEM)
-        owner = BPF_CORE_READ((struct rw_semaphore *)lock, owner.counter);
-    return owner & ~(__u64)OWNER_FLAG_BITS;
-}
-
-// While a task is in the kernel its user stack stands still, and a thread of the same process can
-// read it. The saved registers lie at the same place in every task's kernel stack.
-__noinline __u32 stack_of_sibling(__u64 sibling, __u32 pid)
-{
-    struct task_struct *self = bpf_get_current_task_btf(), *task = (void *)sibling;
-    struct stack_sample *sample = only_entry(&sample_space);
-    if (!sample || !self->mm || BPF_CORE_READ(task, mm) != self->mm)
-        return STACK_NONE;
-    __u64 own_registers = bpf_task_pt_regs(self), as_number;
-    bpf_probe_read_kernel(&as_number, sizeof as_number, &own_registers);
-    const struct pt_regs *registers =
-        BPF_CORE_READ(task, stack) + (as_number - (__u64)BPF_CORE_READ(self, stack));
-    sample->pid = pid;
-    sample->evidence = 0;
-    bpf_core_read(&sample->pc, sizeof sample->pc, &USER_PC(registers));
-    bpf_core_read(&sample->sp, sizeof sample->sp, &registers->sp);
-    bpf_core_read(&sample->fp, sizeof sample->fp, &USER_FP(registers));
-#ifdef HOST_aarch64
-    bpf_core_read(&sample->link, sizeof sample->link, &USER_LINK(registers));
-#endif
-    return sample->pc ? number_user_stack() : STACK_NONE;
-}
-
 // A holder that met no contention has passed no tracepoint, so ask the lock who it is.
 static __always_inline void find_holder(struct queue *queue, __u32 pid, bool is_first, __u64 now)
 {
@@ -133,7 +76,7 @@ static __always_inline void find_holder(struct queue *queue, __u32 pid, bool is_
         if (!holder || holder == queue->holder)
             return;
         if (!queue->released) // it changed hands at an unknown time
-            tally_add(&unseen, queue_end_hold(queue, now), 0);
+            tally_add(&unseen, queue_end_hold(queue, now), NULL);
     }
     __u32 stack = holder && pid ? stack_of_sibling(holder, pid) : STACK_NONE;
     if (stack && holder_of(unseen.lock.address, unseen.lock.kind) != holder)
@@ -160,11 +103,22 @@ static __always_inline void change_phase(struct wait_state *wait, __u64 now, boo
     wait->spinning = spinning;
 }
 
-static __always_inline bool is_rwlock_queue(struct wait_key key)
+static __always_inline struct spin *spin_slot(__u64 address)
 {
-    key.address -= RWLOCK_QUEUE_AT;
-    const struct wait_state *outer = bpf_map_lookup_elem(&waits, &key);
-    return outer && outer->active;
+    __u32 slot = stack_hash(0, address) % SPIN_SLOTS;
+    return bpf_map_lookup_elem(&spins, &slot);
+}
+
+static __always_inline bool spins_on(const struct spin *spin, __u64 address)
+{
+    return spin && spin->wait.active && spin->wait.key.lock.address == address &&
+           spin->thread == current_thread();
+}
+
+static __always_inline bool is_rwlock_queue(__u64 address)
+{
+    const struct spin *outer = spin_slot(address - RWLOCK_QUEUE_AT);
+    return spins_on(outer, address - RWLOCK_QUEUE_AT) && outer->wait.key.lock.kind == LOCK_RWLOCK;
 }
 
 // Walking a stack takes longer than most spins, and delays whoever needs the locks that this CPU
@@ -175,6 +129,14 @@ static __always_inline bool may_borrow_stack(const struct queue *queue)
            queue->short_spins >= EXACT_SPINS && bpf_get_prandom_u32() % SPINS_PER_SAMPLE;
 }
 
+static __always_inline void count_spin(struct queue *queue, bool is_long)
+{
+    if (is_long && queue->short_spins >= LONG_SPIN_WEIGHT)
+        queue->short_spins -= LONG_SPIN_WEIGHT;
+    else if (!is_long && queue->short_spins < 2 * EXACT_SPINS)
+        queue->short_spins++;
+}
+
 static __always_inline void describe_wait(void *context, struct cpu_state *cpu,
                                           struct wait_state *wait)
 {
@@ -182,6 +144,73 @@ static __always_inline void describe_wait(void *context, struct cpu_state *cpu,
     wait->key.site.kernel_stack = kernel_stack(context, cpu);
     if (settings.reads_kernel)
         wait->owner = owner_of(lock->address, lock->kind);
+}
+
+static __always_inline struct wait_state new_wait(__u64 address, __u32 flags, __u32 pid)
+{
+    return (struct wait_state){
+        .key = {{address, 0, kind_of(flags)}, {.role = role_of(flags)}},
+        .pid = pid,
+        .active = true,
+        .spinning = flags & CONTENTION_SPIN,
+    };
+}
+
+// True for the first waiter.
+static __always_inline bool queue_join(struct queue *queue, __u64 now)
+{
+    if (__sync_fetch_and_add(&queue->waiters, 1))
+        return false;
+    queue->since = now;
+    queue->released = false;
+    return true;
+}
+
+static __always_inline struct queue *stop_waiting(struct wait_state *wait)
+{
+    wait->active = false;
+    struct queue *queue = queue_find(wait->key.lock.address, 0);
+    if (queue)
+        queue_leave(queue);
+    return queue;
+}
+
+static __always_inline int spin_begins(void *context, __u64 address, __u32 flags,
+                                       bool by_tracepoint)
+{
+    __u32 pid = current_pid();
+    if (!is_traced(pid))
+        return 0;
+    struct spin *spin = spin_slot(address);
+    if (!spin || is_rwlock_queue(address))
+        return 0;
+    if (by_tracepoint && spins_on(spin, address) && !spin->by_tracepoint) {
+        spin->by_tracepoint = true;
+        return 0;
+    }
+    struct cpu_state *cpu = enter();
+    if (!cpu)
+        return 0;
+    struct wait_state *wait = &spin->wait;
+    if (wait->active) { // we interrupt that wait, or its end interrupted one of our programs
+        stop_waiting(wait);
+        lose_event();
+    }
+    *spin = (struct spin){new_wait(address, flags, pid), current_thread(), false, by_tracepoint};
+    struct queue *queue = queue_make(address, &wait->key.lock);
+    if (may_borrow_stack(queue)) {
+        wait->key.site.kernel_stack = queue->sampled_stack;
+        spin->borrowed = true;
+    } else {
+        describe_wait(context, cpu, wait);
+        if (queue)
+            queue->sampled_stack = wait->key.site.kernel_stack;
+    }
+    wait->start = bpf_ktime_get_ns(); // only now, or our own work would be most of the wait
+    if (queue && queue_join(queue, wait->start)) // who holds it now cannot be told
+        queue->acquirer = (struct site){0};
+    leave(cpu);
+    return 0;
 }
 
 static __always_inline int wait_begins(void *context, __u64 address, __u32 flags)
@@ -196,40 +225,19 @@ static __always_inline int wait_begins(void *context, __u64 address, __u32 flags
         change_phase(wait, now, flags & CONTENTION_SPIN);
         return 0;
     }
-    struct wait_state begun = {
-        .key = {{key.address, 0, kind_of(flags)}, {.role = role_of(flags)}},
-        .start = now,
-        .changed = now,
-        .pid = pid,
-        .active = true,
-        .spinning = flags & CONTENTION_SPIN,
-    };
-    const struct lock_key *lock = &begun.key.lock;
-    if (lock->kind == LOCK_SPINLOCK && is_rwlock_queue(key))
-        return 0;
     struct cpu_state *cpu = enter();
     if (!cpu)
         return 0;
-    struct queue *queue = queue_make(key.address, lock);
-    if (may_borrow_stack(queue)) {
-        begun.key.site.kernel_stack = queue->sampled_stack;
-        begun.borrowed = true;
-    } else {
-        describe_wait(context, cpu, &begun);
-        begun.key.site.user_stack = user_stack_beneath(lock->kind, pid);
-        if (queue)
-            queue->sampled_stack = begun.key.site.kernel_stack;
-        if (!may_sleep(lock->kind)) // or our own work would be most of the wait
-            now = begun.start = begun.changed = bpf_ktime_get_ns();
-    }
+    struct wait_state begun = new_wait(address, flags, pid);
+    const struct lock_key *lock = &begun.key.lock;
+    begun.start = begun.changed = now;
+    describe_wait(context, cpu, &begun);
+    begun.key.site.user_stack = user_stack_beneath(lock->kind, pid);
+    struct queue *queue = queue_make(address, lock);
     if (bpf_map_update_elem(&waits, &key, &begun, BPF_ANY)) {
         lose_event();
     } else if (queue) {
-        bool is_first = !__sync_fetch_and_add(&queue->waiters, 1);
-        if (is_first) {
-            queue->since = now;
-            queue->released = false;
-        }
+        bool is_first = queue_join(queue, now);
         if (!is_release_hooked(lock->kind))
             find_holder(queue, pid, is_first, now);
     }
@@ -252,11 +260,36 @@ static __always_inline void lock_acquired(struct queue *queue, const struct wait
         queue->acquirer.kernel_stack = 0;
     queue->holder = bpf_get_current_task();
     if (!both_read && !queue->released)
-        tally_add(&hold, held, 0);
+        tally_add(&hold, held, NULL);
     queue->released = false;
 }
 
-static __always_inline int wait_ends(void *context, __u64 address, int error)
+// False if no spin on this lock is going on.
+static __always_inline bool spin_ends(void *context, __u64 address)
+{
+    struct spin *spin = spin_slot(address);
+    if (!spins_on(spin, address) || !control.running)
+        return false;
+    __u64 now = bpf_ktime_get_ns();
+    struct cpu_state *cpu = enter();
+    struct wait_state *wait = &spin->wait;
+    struct queue *queue = stop_waiting(wait);
+    if (!cpu)
+        return true;
+    wait->spin_ns = elapsed(wait->start, now);
+    bool is_long = wait->spin_ns >= LONG_SPIN_NS;
+    if (is_long && spin->borrowed)
+        describe_wait(context, cpu, wait);
+    tally_wait(wait, now);
+    if (queue) {
+        count_spin(queue, is_long);
+        lock_acquired(queue, wait, now);
+    }
+    leave(cpu);
+    return true;
+}
+
+static __always_inline int wait_ends(__u64 address, int error)
 {
     if (!is_traced(current_pid()))
         return 0;
@@ -266,18 +299,10 @@ static __always_inline int wait_ends(void *context, __u64 address, int error)
         return 0;
     __u64 now = bpf_ktime_get_ns();
     change_phase(wait, now, false);
-    wait->active = false;
-    struct queue *queue = queue_find(key.address, 0);
-    if (queue)
-        queue_leave(queue);
+    struct queue *queue = stop_waiting(wait);
     struct cpu_state *cpu = enter();
     if (!cpu)
         return 0;
-    bool is_long = elapsed(wait->start, now) >= LONG_SPIN_NS;
-    if (queue)
-        queue->short_spins = is_long ? 0 : queue->short_spins + 1;
-    if (is_long && wait->borrowed)
-        describe_wait(context, cpu, wait);
     tally_wait(wait, now);
     if (queue && !error)
         lock_acquired(queue, wait, now);
@@ -289,13 +314,13 @@ static __always_inline int wait_ends(void *context, __u64 address, int error)
 // Whoever releases a lock that a traced task waits for is its holder.
 static __always_inline int lock_released(void *context, __u64 address, bool from_tracepoint)
 {
+    if (!settings.sees_untraced_holders && !is_traced(current_pid()))
+        return 0;
     struct queue *queue = queue_find(address, 0);
     if (!queue || queue->waiters <= 0 || !control.running)
         return 0;
     enum lock_kind kind = queue->lock.kind;
-    __u32 pid = current_pid();
-    if ((from_tracepoint && is_release_hooked(kind)) ||
-        (!settings.sees_untraced_holders && !is_traced(pid)))
+    if (from_tracepoint && is_release_hooked(kind))
         return 0;
     __u64 now = bpf_ktime_get_ns();
     // The lock is still held, so walking the stack would make a short spin several times longer.
@@ -308,8 +333,8 @@ static __always_inline int lock_released(void *context, __u64 address, bool from
     __u64 held = queue_end_hold(queue, now);
     queue->released = true;
     struct tally_key hold = {queue->lock, {kernel_stack(context, cpu), 0, ROLE_RELEASES}};
-    hold.site.user_stack = user_stack_beneath(kind, pid);
-    tally_add(&hold, held, 0);
+    hold.site.user_stack = user_stack_beneath(kind, current_pid());
+    tally_add(&hold, held, NULL);
     leave(cpu);
     return 0;
 }
@@ -317,13 +342,16 @@ static __always_inline int lock_released(void *context, __u64 address, bool from
 SEC("tp_btf/contention_begin")
 int hindcast_waits(__u64 *arguments) // HOOKS_CONTENTION_PROGRAM
 {
-    return wait_begins(arguments, arguments[0], arguments[1]);
+    __u64 address = arguments[0];
+    __u32 flags = arguments[1];
+    return may_sleep(kind_of(flags)) ? wait_begins(arguments, address, flags)
+                                     : spin_begins(arguments, address, flags, true);
 }
 
 SEC("tp_btf/contention_end")
 int on_acquired(__u64 *arguments)
 {
-    return wait_ends(arguments, arguments[0], (int)arguments[1]);
+    return spin_ends(arguments, arguments[0]) ? 0 : wait_ends(arguments[0], (int)arguments[1]);
 }
 
 SEC("tp_btf/contended_release")
@@ -344,11 +372,12 @@ static __always_inline __u64 lock_argument(__u64 *arguments)
 #define SLOW_PATH_HOOKS(function)                                                                  \
     SEC("fentry/" #function) int before_##function(__u64 *arguments)                               \
     {                                                                                              \
-        return wait_begins(arguments, lock_argument(arguments), CONTENTION_SPIN);                  \
+        return spin_begins(arguments, lock_argument(arguments), CONTENTION_SPIN, false);           \
     }                                                                                              \
     SEC("fexit/" #function) int after_##function(__u64 *arguments)                                 \
     {                                                                                              \
-        return wait_ends(arguments, lock_argument(arguments), 0);                                  \
+        spin_ends(arguments, lock_argument(arguments));                                            \
+        return 0;                                                                                  \
     }
 
 SLOW_PATH_HOOKS(queued_spin_lock_slowpath)

@@ -41,6 +41,7 @@ enum {
     HISTOGRAM_BUCKETS = 38, // bucket n counts times from 2^n ns
     KERNEL_FRAME_LIMIT = 40,
     USER_FRAME_LIMIT = 48,
+    NODE_FRAMES = 12,
     SAMPLE_STACK_SIZE = 7 * 4096,
     SAMPLE_RING_SIZE = 8 << 20,
     TALLY_LIMIT = 8192,
@@ -57,6 +58,7 @@ struct settings {
     __u64 min_wait_ns;
     __u64 namespace_device, namespace_inode; // of the command's PID namespace
     __u32 own_pid;
+    __u32 only_pid; // if set, the one that is traced
     __u8 in_root_namespace, whole_system, follows_children;
     __u8 hooks_functions, reads_kernel, traces_user;
     __u8 sees_all_spin_holders, sees_untraced_holders;
@@ -105,7 +107,6 @@ struct wait_state {
     __u64 counted_ns, spin_ns;
     __u32 pid;
     __u8 owner, active, spinning, resumable;
-    __u8 borrowed; // its kernel stack is that of an earlier wait for the lock
 };
 
 struct kernel_stack {
@@ -129,10 +130,13 @@ enum {
     EVIDENCE_FUTEX_WAKE = 8,
 };
 
-// Known user stacks form a tree. The key of a node is the hash of the return addresses so far.
+// Known user stacks form a tree. The key of a node is the hash of the return addresses so far. It
+// lists the next ones of one stack, so that only a stack that parts from it needs another lookup.
 struct stack_node {
-    __u32 stack;       // at a leaf; else STACK_NONE
-    __u32 next_offset; // from the stack pointer to the next return address
+    __u32 stack; // if it ends with these; else STACK_NONE
+    __u32 count;
+    __u32 hashes[NODE_FRAMES];  // the low half of the hash, with each return address
+    __u16 offsets[NODE_FRAMES]; // from the stack pointer to it
 };
 
 static inline __u64 stack_hash(__u64 hash, __u64 word)

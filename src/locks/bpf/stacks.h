@@ -10,7 +10,7 @@ enum {
 };
 
 MAP(kernel_stacks, BPF_MAP_TYPE_HASH, __u64, struct kernel_stack, 8192);
-MAP(stack_nodes, BPF_MAP_TYPE_HASH, __u64, struct stack_node, 65536);
+MAP(stack_nodes, BPF_MAP_TYPE_HASH, __u64, struct stack_node, 16384);
 MAP(sample_space, BPF_MAP_TYPE_PERCPU_ARRAY, __u32, struct stack_sample, 1);
 
 struct {
@@ -24,10 +24,12 @@ static __always_inline int lose_stack(void)
     return STACK_NONE;
 }
 
-static __noinline __u64 kernel_stack(void *context, struct cpu_state *cpu)
+// The functions that are not static are so for the same reason as tally_add.
+__noinline __u64 hash_kernel_stack(void)
 {
-    if (bpf_get_stack(context, &cpu->stack, sizeof cpu->stack, 0) <= 0)
-        return lose_stack();
+    struct cpu_state *cpu = only_entry(&cpu_states);
+    if (!cpu)
+        return 0;
     __u64 hash = 1;
     for (int i = 0; i < KERNEL_FRAME_LIMIT; i++)
         hash = stack_hash(hash, cpu->stack.frames[i]);
@@ -35,6 +37,12 @@ static __noinline __u64 kernel_stack(void *context, struct cpu_state *cpu)
         bpf_map_update_elem(&kernel_stacks, &hash, &cpu->stack, BPF_ANY))
         return lose_stack();
     return hash;
+}
+
+static __always_inline __u64 kernel_stack(void *context, struct cpu_state *cpu)
+{
+    return bpf_get_stack(context, &cpu->stack, sizeof cpu->stack, 0) > 0 ? hash_kernel_stack()
+                                                                         : lose_stack();
 }
 
 // Pages that were never touched cannot be read, and become zeroes.
@@ -54,23 +62,36 @@ static __always_inline __u32 copy_stack(struct stack_sample *sample)
     return sample->size;
 }
 
-// Global, so that the verifier checks it once and not for each path that leads here.
+// Advances `hash` through its node. STACK_IS_SAMPLE if the stack goes on to another node.
+__noinline __u32 follow_node(__u64 *hash, __u64 sp)
+{
+    if (!hash)
+        return STACK_NONE;
+    __u64 key = *hash; // Linux 6.1 takes no argument as a key
+    const struct stack_node *node = bpf_map_lookup_elem(&stack_nodes, &key);
+    if (!node)
+        return STACK_NONE;
+    for (__u32 i = 0; i < NODE_FRAMES && i < node->count; i++) {
+        __u64 word;
+        bpf_probe_read_user(&word, sizeof word, (void *)(sp + node->offsets[i]));
+        *hash = stack_hash(*hash, word);
+        if ((__u32)*hash != node->hashes[i])
+            return STACK_IS_SAMPLE;
+    }
+    return node->stack ? node->stack : STACK_IS_SAMPLE;
+}
+
 __noinline __u32 number_user_stack(void)
 {
     struct stack_sample *sample = only_entry(&sample_space);
     if (!sample)
         return STACK_NONE;
     __u64 hash = stack_root(sample);
-    for (int depth = 0; depth < USER_FRAME_LIMIT; depth++) {
-        const struct stack_node *node = bpf_map_lookup_elem(&stack_nodes, &hash);
-        if (!node)
-            break;
-        if (node->stack)
-            return node->stack;
-        __u64 word;
-        bpf_probe_read_user(&word, sizeof word, (void *)(sample->sp + node->next_offset));
-        hash = stack_hash(hash, word);
-    }
+    __u32 known = STACK_IS_SAMPLE;
+    for (int depth = 0; depth < USER_FRAME_LIMIT && known == STACK_IS_SAMPLE; depth++)
+        known = follow_node(&hash, sample->sp);
+    if (known != STACK_NONE && known != STACK_IS_SAMPLE)
+        return known;
     __u32 number = __sync_fetch_and_add(&control.samples, 1) | STACK_IS_SAMPLE;
     sample->number = number;
     __u64 size = copy_stack(sample);

@@ -22,7 +22,7 @@ struct queue {
     __u64 holder; // a task: the last to acquire a kernel lock, or to release a user lock
     struct site acquirer;
     __u64 released;                   // a release was seen since a waiter last got the kernel lock
-    __u64 short_spins, sampled_stack; // how many in a row, and the last stack that was walked
+    __u64 short_spins, sampled_stack; // how many of late, and the last stack that was walked
 };
 
 struct cpu_state {
@@ -88,6 +88,8 @@ static __always_inline bool is_traced(__u32 pid)
 {
     if (!control.running)
         return false;
+    if (settings.only_pid)
+        return pid == settings.only_pid;
     return settings.whole_system ? pid != settings.own_pid : !!bpf_map_lookup_elem(&traced, &pid);
 }
 
@@ -102,20 +104,25 @@ static __always_inline __u64 elapsed(__u64 from, __u64 to)
     return to > from ? to - from : 0;
 }
 
-// Counts a wait or hold of `ns`, of which `counted_ns` are in a tally already.
-static __noinline struct tally *tally_add(const struct tally_key *key, __u64 ns, __u64 counted_ns)
+// Counts a hold, or else a wait, part of which may be in a tally already. Global, so that the
+// verifier checks it once and not for each path that leads here.
+__noinline int tally_add(const struct tally_key *given, __u64 ns, const struct wait_state *wait)
 {
+    if (!given)
+        return 0;
+    struct tally_key key = *given; // Linux 6.1 takes no argument as a key
     void *map = control.side ? (void *)&tallies_1 : (void *)&tallies_0;
-    struct tally *tally = bpf_map_lookup_elem(map, key);
+    struct tally *tally = bpf_map_lookup_elem(map, &key);
     if (!tally) {
         const struct tally *empty = only_entry(&empty_tally);
         if (empty)
-            bpf_map_update_elem(map, key, empty, BPF_NOEXIST);
-        if (!(tally = bpf_map_lookup_elem(map, key))) {
+            bpf_map_update_elem(map, &key, empty, BPF_NOEXIST);
+        if (!(tally = bpf_map_lookup_elem(map, &key))) {
             lose_event();
-            return NULL;
+            return 0;
         }
     }
+    __u64 counted_ns = wait ? wait->counted_ns : 0;
     if (counted_ns)
         __sync_fetch_and_add(&tally->histogram[histogram_bucket(counted_ns)], -1);
     else
@@ -124,7 +131,14 @@ static __noinline struct tally *tally_add(const struct tally_key *key, __u64 ns,
     __sync_fetch_and_add(&tally->ns, ns - counted_ns);
     if (ns > tally->max_ns)
         tally->max_ns = ns;
-    return tally;
+    if (!wait)
+        return 0;
+    if (wait->spin_ns)
+        __sync_fetch_and_add(&tally->spin_ns, wait->spin_ns);
+    tally->pid = wait->pid;
+    if (wait->owner)
+        tally->owner = wait->owner;
+    return 0;
 }
 
 static __always_inline void tally_wait(struct wait_state *wait, __u64 now)
@@ -132,14 +146,8 @@ static __always_inline void tally_wait(struct wait_state *wait, __u64 now)
     __u64 ns = elapsed(wait->start, now);
     if (ns < settings.min_wait_ns)
         return;
-    struct tally *tally = tally_add(&wait->key, ns, wait->counted_ns);
+    tally_add(&wait->key, ns, wait);
     wait->counted_ns = ns;
-    if (!tally)
-        return;
-    __sync_fetch_and_add(&tally->spin_ns, wait->spin_ns);
-    tally->pid = wait->pid;
-    if (wait->owner)
-        tally->owner = wait->owner;
 }
 
 static __always_inline struct queue *queue_find(__u64 address, __u32 pid)

@@ -208,7 +208,7 @@ static __always_inline void user_lock_released(const struct pt_regs *registers,
         return;
     struct tally_key hold = {queue->lock, {.role = ROLE_RELEASES}};
     hold.site.user_stack = user_stack(registers, call->pid, EVIDENCE_FUTEX_WAKE);
-    tally_add(&hold, held, 0);
+    tally_add(&hold, held, NULL);
 }
 
 static __always_inline void futex_called(const struct pt_regs *registers, __u32 pid)
