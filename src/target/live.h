@@ -76,7 +76,9 @@ void live_add_thread(struct live *live, int64_t tid); // unless it has gone alre
 
 // live_calls.c: keeping a stop from showing in the results of system calls.
 bool live_stop_would_disturb(struct live *live, const struct system_call *call);
-bool live_call_can_fall_short(const struct system_call *call); // and return a partial count
+// Whether a stop could make it return a partial count.
+bool live_call_can_fall_short(const struct live *live, const struct system_call *call);
+bool live_call_is_long_transfer(const struct system_call *call); // which may wake many times
 bool live_call_can_be_repeated(int64_t number);
 
 // live_stop.c. Stops the threads, copies, and resumes them unless they are to be kept stopped.

@@ -1,11 +1,14 @@
 // After a stop the kernel resumes most calls unnoticed. The exceptions (see signal(7)) fail with
 // EINTR, or return after part of a transfer.
 #include <limits.h>
+#include <stdio.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <time.h>
+#include <unistd.h>
 
+#include "base/strings.h"
 #include "target/live.h"
 
 enum {
@@ -46,7 +49,7 @@ static int64_t timeout_at(struct live *live, uint64_t address)
     return timeout.tv_sec ? INT64_MAX : timeout.tv_nsec / 1000000;
 }
 
-bool live_call_can_fall_short(const struct system_call *call)
+bool live_call_is_long_transfer(const struct system_call *call)
 {
     switch (call->known ? call->number : -1) {
     case SYS_write:
@@ -57,6 +60,7 @@ bool live_call_can_fall_short(const struct system_call *call)
     case SYS_recvmsg:
         return call->args[2] & MSG_WAITALL;
     case SYS_writev:
+    case SYS_pwritev2:
     case SYS_sendmsg:
     case SYS_sendmmsg:
     case SYS_recvmmsg:
@@ -67,10 +71,26 @@ bool live_call_can_fall_short(const struct system_call *call)
     }
 }
 
+// Only a pipe takes a small write whole or not at all. TCP and terminals take what fits, and wait.
+static bool takes_parts(const struct live *live, int32_t fd)
+{
+    char path[64], link[16] = "";
+    snprintf(path, sizeof path, "task/%d/fd/%d", (int)live->speaker, fd);
+    return readlinkat(live->dir, path, link, sizeof link - 1) > 0 &&
+           (string_starts(link, "socket:") || string_starts(link, "/dev/"));
+}
+
+bool live_call_can_fall_short(const struct live *live, const struct system_call *call)
+{
+    bool writes = call->known && (call->number == SYS_write || call->number == SYS_sendto);
+    return live_call_is_long_transfer(call) ||
+           (writes && call->args[2] > 1 && takes_parts(live, (int32_t)call->args[0]));
+}
+
 bool live_stop_would_disturb(struct live *live, const struct system_call *call)
 {
     const uint64_t *args = call->args;
-    if (live_call_can_fall_short(call))
+    if (live_call_can_fall_short(live, call))
         return true;
     switch (call->known ? call->number : -1) {
 #ifdef SYS_epoll_wait

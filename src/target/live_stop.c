@@ -129,14 +129,16 @@ static void await_stops(struct live *live)
     }
 }
 
-// A transfer wakes for each piece. One that is on a processor just now may well be unfinished.
+// A long transfer wakes for each piece. One that is on a processor just now may well be unfinished.
 static bool still_transfers(const struct live *live, const struct thread *thread)
 {
     struct proc_syscall now;
-    return live_call_can_fall_short(&thread->call) &&
-           proc_read_syscall(live->dir, thread->id, &now) &&
-           (now.running || (now.call.known && now.call.number == thread->call.number &&
-                            now.sp == thread->registers.value[cpu_info(host_cpu)->sp]));
+    if (!live_call_can_fall_short(live, &thread->call) ||
+        !proc_read_syscall(live->dir, thread->id, &now))
+        return false;
+    return now.running ? live_call_is_long_transfer(&thread->call)
+                       : now.call.known && now.call.number == thread->call.number &&
+                             now.sp == thread->registers.value[cpu_info(host_cpu)->sp];
 }
 
 // A sleeper that has run since the survey is stopped after all. Its wait has only just begun.

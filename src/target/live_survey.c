@@ -91,7 +91,7 @@ static void look_at_call(struct live *live, struct thread *thread, struct live_t
     else if (thread->state != THREAD_SLEEPING && proc_read_stat(live->dir, thread->id, &stat))
         thread->state = proc_thread_state(stat.state);
     thread->call = now.call;
-    held->may_transfer = now.running || live_call_can_fall_short(&now.call);
+    held->may_transfer = now.running || live_call_can_fall_short(live, &now.call);
     if (!better_left_asleep(live, thread))
         return;
     // The count of runs comes first: while it stands, so does everything read after it.
@@ -114,7 +114,7 @@ static bool look_for_transfer(struct live *live, struct thread *thread, struct l
     struct proc_syscall now;
     if (!proc_read_syscall(live->dir, thread->id, &now))
         return false;
-    if (!now.running && live_call_can_fall_short(&now.call)) {
+    if (!now.running && live_call_can_fall_short(live, &now.call)) {
         thread->state = THREAD_SLEEPING;
         thread_take_call(thread, host_cpu, &now.call, now.sp, now.pc);
         held->hold = HOLD_ASLEEP;

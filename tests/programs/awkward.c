@@ -2,6 +2,8 @@
 // It prints "ready" when it is set up, and a line for whatever it should not have noticed.
 #define _GNU_SOURCE
 #include <errno.h>
+#include <fcntl.h>
+#include <netinet/in.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
@@ -64,6 +66,35 @@ static int socket_with_timeout(void)
     return pair[0];
 }
 
+// Its peer never reads.
+static int stalled_connection(void)
+{
+    struct sockaddr_in address = {AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    socklen_t size = sizeof address;
+    int listener = socket(AF_INET, SOCK_STREAM, 0), fd = socket(AF_INET, SOCK_STREAM, 0);
+    if (bind(listener, (struct sockaddr *)&address, size) || listen(listener, 1) ||
+        getsockname(listener, (struct sockaddr *)&address, &size) ||
+        connect(fd, (struct sockaddr *)&address, size))
+        abort();
+    return fd;
+}
+
+static int unread_terminal(void)
+{
+    int master = posix_openpt(O_RDWR | O_NOCTTY);
+    return unlockpt(master) ? -1 : open(ptsname(master), O_WRONLY | O_NOCTTY);
+}
+
+// Below PIPE_BUF and odd, so that the write that blocks has sent a part.
+static long write_until_short(int fd)
+{
+    const long size = 4001;
+    long written;
+    while ((written = write(fd, big, size)) == size)
+        continue;
+    return written;
+}
+
 // None of these returns unless it is disturbed.
 static KEEP void *wait_in_call(void *call)
 {
@@ -90,6 +121,10 @@ static KEEP void *wait_in_call(void *call)
         result = pthread_mutex_timedlock(&held_lock, &later);
     else if (!strcmp(call, "big-write"))
         result = write(socket_with_timeout(), big, sizeof big);
+    else if (!strcmp(call, "tcp-write"))
+        result = write_until_short(stalled_connection());
+    else if (!strcmp(call, "tty-write"))
+        result = write_until_short(unread_terminal());
     printf("disturbed %s %ld %d\n", (char *)call, result, errno);
     return NULL;
 }
@@ -188,6 +223,18 @@ static void exec_from_thread(void)
     if (!*argument)
         ready();
     start(run_again, NULL);
+}
+
+// The main thread replaces the program as soon as a tracer has begun to seize the threads.
+static void exec_when_traced(void)
+{
+    for (int i = 0; i < 1000; i++)
+        start(idle, "idle");
+    int status = open("/proc/thread-self/status", O_RDONLY | O_CLOEXEC);
+    ready();
+    while (pread(status, big, BIG - 1, 0) > 0 && strstr(big, "TracerPid:\t0"))
+        continue;
+    run_again(NULL);
 }
 
 static void main_exits(void)
@@ -296,10 +343,17 @@ int main(int argc, char **argv)
         const char *name;
         void (*set_up)(void);
     } scenarios[] = {
-        {"calls", calls},           {"vfork", in_vfork},  {"churn", churn},
-        {"main-exits", main_exits}, {"signals", signals}, {"alternate-stack", alternate_stack},
-        {"memory", memory},         {"crash", crash},     {"exec", exec_from_thread},
+        {"calls", calls},
+        {"vfork", in_vfork},
+        {"churn", churn},
+        {"main-exits", main_exits},
+        {"signals", signals},
+        {"alternate-stack", alternate_stack},
+        {"memory", memory},
+        {"crash", crash},
+        {"exec", exec_from_thread},
         {"flowing", flowing},
+        {"exec-when-traced", exec_when_traced},
     };
     setvbuf(stdout, NULL, _IOLBF, 0);
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);

@@ -63,6 +63,18 @@ def test_no_call_is_disturbed(spawn):
     assert last_words(process) == ""
 
 
+@pytest.mark.parametrize("call", ["tcp-write", "tty-write"])
+def test_a_small_write_is_whole_only_to_a_pipe_so_others_are_left_asleep(spawn, call):
+    process = start_awkward(spawn, "calls", call)
+    task = next(
+        t for t in Path(f"/proc/{process.pid}/task").iterdir() if t.name != str(process.pid)
+    )
+    wait_until(lambda: (task / "syscall").read_text().split()[3:4] == ["0xfa1"], "a blocked write")
+    assert "wait_in_call" in functions(threads_by_name(process.pid)[call])
+    wait_for_states(process.pid, "S")
+    assert last_words(process) == ""
+
+
 def test_a_large_write_that_makes_progress_is_not_cut_short(spawn):
     def survives():
         process = start_awkward(spawn, "flowing")
