@@ -38,7 +38,8 @@ static void *reap(void *argument)
     DEFER(vec_deinit) u64_vec tids = {0};
     for (futex_sleep(&hold->reaping, 1, REAP_EVERY_NS); hold->reaping;
          futex_sleep(&hold->reaping, 1, REAP_EVERY_NS)) {
-        if (!has_exited(state_of(hold, hold->pid)))
+        char main_thread = state_of(hold, hold->pid); // in its own exec, it waits uninterruptibly
+        if (!has_exited(main_thread) && main_thread != 'D')
             continue;
         proc_list_threads(hold->dir, &tids);
         vec_each (tid, &tids)

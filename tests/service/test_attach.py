@@ -23,7 +23,7 @@ from support.attach import (
     stop,
 )
 from support.record import needs_recorder
-from support.targets import only_child, require_launcher, wait_for_states
+from support.targets import only_child, require_launcher, start_awkward, wait_for_states
 
 pytestmark = needs_recorder
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
@@ -395,3 +395,18 @@ def test_stop_by_name_and_all(spawn, tmp_path):
 )
 def test_wrong_requests(words, status, text):
     assert text in hindcast(*words, status=status).stderr
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("attempt", range(8))
+def test_an_exec_while_threads_are_being_seized_does_not_hang(spawn, trace, attempt):
+    """Either side may win the race. The exec waits for us to collect the threads that it kills."""
+    process = start_awkward(spawn, "exec-when-traced")
+    ready = trace.with_suffix(".ready")
+    command = ["record", "-o", trace, "--ready-file", ready, "--attach", process.pid]
+    recorder = spawn(HINDCAST, *command, stderr=subprocess.PIPE)
+    wait_until(lambda: ready.exists() or recorder.poll() is not None, "the attach to end")
+    if not ready.exists():
+        assert "another program" in recorder.stderr.read()
+        arguments = Path(f"/proc/{process.pid}/cmdline")
+        wait_until(lambda: "again" in arguments.read_text(), "the exec to finish")
