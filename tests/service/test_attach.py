@@ -143,6 +143,18 @@ def test_a_stopped_process_stays_stopped(spawn, trace):
     assert ask(process)
 
 
+@pytest.mark.full
+def test_leaving_a_stopped_process_never_kills_it(spawn, trace):
+    """It leaves under ptrace, where a thread can hold a kick while the handlers are put back."""
+    process = start_resident(spawn, "workers=2")
+    for _ in range(200):
+        with attached(spawn, process.pid, trace):
+            process.send_signal(signal.SIGSTOP)
+            wait_for_states(process.pid, "T")
+        process.send_signal(signal.SIGCONT)
+        assert ask(process)
+
+
 def test_no_signal_is_lost_or_doubled(spawn, trace):
     process = start_resident(spawn, "workers=2")
     script = f"import os, time\nfor i in range(1500): os.kill({process.pid}, 34); time.sleep(0.001)"

@@ -101,11 +101,10 @@ bool rseq_put_off(struct thread *t, const struct call *call)
 // Signals stay blocked until the thread is in its own state again.
 _Noreturn static void go_native(struct thread *t)
 {
-    uint64_t all = UINT64_MAX;
-    SYS(rt_sigprocmask, SIG_SETMASK, &all, NULL, sizeof all);
+    signals_shut_out();
     if (t->has_pending)
         signal_requeue(&t->pending);
-    signals_release_held(t, all);
+    signals_release_held(t, UINT64_MAX);
     if (t->has_waiting_mask) // make the call again, so that the signal meets the call's mask
         t->cpu = t->cpu_at_wait;
     unfinished_hand_over(t, recorder_helps);
@@ -176,8 +175,7 @@ static void take_over_process(bool prepared)
 
 void thread_attached(struct thread *t)
 {
-    uint64_t all = UINT64_MAX;
-    SYS(rt_sigprocmask, SIG_SETMASK, &all, NULL, sizeof all);
+    signals_shut_out();
     t->slot = (unsigned)(((uint64_t)t - SHARED->thread_blocks) / THREAD_BLOCK_SIZE);
     t->tid = (int)SYS(gettid);
     t->process = &main_process;
@@ -256,6 +254,7 @@ void leave(struct thread *t)
         zones_unmap();
         set_phase(PHASE_NATIVE);
     } else {
+        signals_shut_out();
         token_release(t);
     }
     await_phase(PHASE_NATIVE);

@@ -191,6 +191,10 @@ bool signals_change_mask(struct thread *t, uint64_t mask); // false if a signal 
 // A new program inherits the mask and what is ignored, and ours differ in NEVER_BLOCKED.
 void signals_prepare_exec(const struct thread *t, bool undo);
 void signals_block_all(void);
+// Blocks kicks and faults too. Other threads must have done this before signals_give_back(): under
+// ptrace, a thread stops between taking a signal and looking up its handler, and a kick that it
+// holds there would meet the default action, which kills.
+void signals_shut_out(void);
 void signals_restore_mask(struct thread *t);
 void signals_release_held(struct thread *t, uint64_t allowed);
 extern _Atomic uint64_t signals_held_for_process; // as `held`, for any thread; any thread's

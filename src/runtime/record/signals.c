@@ -149,9 +149,20 @@ void signals_give_back(const struct process *process)
             set_action(number, &process->actions[number]);
 }
 
+// A kick for the process waits for the thread that the kernel woke. If an exec ended that thread
+// first, the kick would kill the new program. Unblocking it makes the caller take it instead.
+static void take_pending_kick(void)
+{
+    uint64_t kick = SIGNAL_BIT(SIGBUS);
+    SYS(rt_sigprocmask, SIG_BLOCK, &kick, NULL, sizeof kick);
+    SYS(rt_sigprocmask, SIG_UNBLOCK, &kick, NULL, sizeof kick);
+}
+
 void signals_prepare_exec(const struct thread *t, bool undo)
 {
     uint64_t blocked = t->mask & NEVER_BLOCKED;
+    if (!undo)
+        take_pending_kick();
     SYS(rt_sigprocmask, undo ? SIG_UNBLOCK : SIG_BLOCK, &blocked, NULL, sizeof blocked);
     for (uint64_t left = NEVER_BLOCKED; left; left &= left - 1) {
         int number = __builtin_ctzll(left) + 1;
@@ -180,6 +191,11 @@ bool signals_change_mask(struct thread *t, uint64_t mask)
 void signals_block_all(void)
 {
     set_real_mask(~NEVER_BLOCKED);
+}
+
+void signals_shut_out(void)
+{
+    set_real_mask(UINT64_MAX);
 }
 
 void signals_restore_mask(struct thread *t)
