@@ -27,7 +27,7 @@ struct command {
     enum command_group group;
     const char *summary;  // one line
     const char *usage;    // what follows the name; one line for each form
-    const char *examples; // whole lines, or NULL
+    const char *examples; // whole lines, not indented
     bool answers_to_link; // also runs when the binary is called by this name
     int (*run)(const struct command *command, int argc, char **argv); // argv[0] is the name
 };

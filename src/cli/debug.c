@@ -174,8 +174,8 @@ static const struct command debug_command = {
     .group = GROUP_DIAGNOSE,
     .summary = "Explore a target at a prompt, with WinDbg's commands",
     .usage = "TARGET [-c COMMAND]...",
-    .examples = "  hindcast debug 4242\n"
-                "  hindcast debug core.4242 -c '~*k' -c '~3s; r; dps @rsp L10'\n",
+    .examples = "hindcast debug 4242\n"
+                "hindcast debug core.4242 -c '~*k' -c '~3s; r; dps @rsp L10'\n",
     .run = run,
 };
 REGISTER(commands, debug_command);

@@ -96,6 +96,8 @@ static const struct command doctor_command = {
     .group = GROUP_OTHER,
     .summary = "Say what works on this machine, and the remedy for what does not",
     .usage = "[--json]",
+    .examples = "hindcast doctor\n"
+                "hindcast doctor --json | jq '.checks[] | select(.status != \"ok\")'\n",
     .run = run,
 };
 REGISTER(commands, doctor_command);

@@ -343,9 +343,9 @@ static const struct command dtrace_command = {
     .summary = "Run D scripts for the lockstat provider",
     .usage = "[-q] [-c COMMAND | -p PID] {-s FILE | -n CLAUSE}... [ARGUMENTS]\n"
              "-l [-v] [-n DESCRIPTION]",
-    .examples = "  hindcast dtrace -n 'lockstat:::adaptive-block { @[stack(5)] = sum(arg1); }'\n"
-                "  hindcast dtrace -qs locks.d -c date\n"
-                "  hindcast dtrace -lv -n lockstat:::rw-spin\n",
+    .examples = "hindcast dtrace -n 'lockstat:::adaptive-block { @[stack(5)] = sum(arg1); }'\n"
+                "hindcast dtrace -qs locks.d -c date\n"
+                "hindcast dtrace -lv -n lockstat:::rw-spin\n",
     .answers_to_link = true,
     .run = run,
 };

@@ -26,6 +26,17 @@ static void print_flag(const struct flag *flag)
     printf("%*s%s\n", MAX(30 - width, 2), "", flag->help);
 }
 
+static void print_examples(const char *lines)
+{
+    if (lines)
+        fputs("\nexamples:\n", stdout);
+    while (lines && *lines) {
+        int length = (int)strcspn(lines, "\n");
+        printf("  %.*s\n", length, lines);
+        lines += length + (lines[length] == '\n');
+    }
+}
+
 _Noreturn static void show_help(const struct parser *parser)
 {
     command_print_usage(parser->command, false);
@@ -34,16 +45,17 @@ _Noreturn static void show_help(const struct parser *parser)
         if (flag->help)
             print_flag(flag);
     print_flag(&(struct flag){"--help", 'h', .help = "show this help", .on = &(bool){0}});
-    if (parser->command->examples)
-        printf("\nexamples:\n%s", parser->command->examples);
+    print_examples(parser->command->examples);
     exit(EXIT_DONE);
 }
 
 _Noreturn static void reject_unknown(const struct parser *parser, const char *word)
 {
-    struct suggestion near = {.typed = word};
+    SCOPED(free) char *name = xasprintf("%.*s", (int)strcspn(word, "="), word);
+    struct suggestion near = {.typed = name};
+    suggestion_offer(&near, "--help");
     for (const struct flag *flag = parser->flags; !is_end(flag); flag++)
-        if (flag->name)
+        if (flag->name && flag->help)
             suggestion_offer(&near, flag->name);
     if (near.best)
         exit(command_misused(parser->command, "unknown option %s; did you mean %s?", word,

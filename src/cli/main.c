@@ -1,5 +1,6 @@
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/strings.h"
 #include "base/vec.h"
@@ -48,16 +49,34 @@ static void print_overview(FILE *stream)
           stream);
 }
 
+static bool looks_like_target(const char *word)
+{
+    uint64_t pid;
+    return string_to_u64(word, &pid) || strpbrk(word, "./") || strcmp(word, "-") == 0 ||
+           access(word, F_OK) == 0;
+}
+
 static int reject_unknown(const char *name)
 {
     struct suggestion near = {.typed = name};
     registry_each (command, commands)
         suggestion_offer(&near, command->name);
+    suggestion_offer(&near, "--help");
+    suggestion_offer(&near, "--version");
     if (near.best)
         command_say("unknown command '%s'; did you mean '%s'?", name, near.best);
+    else if (looks_like_target(name))
+        command_say("unknown command '%s'; did you mean `hindcast why %s`?", name, name);
+    else if (name[0] == '-')
+        command_say("options go after the command: hindcast COMMAND %s", name);
     else
         command_say("unknown command '%s'; see `hindcast --help`", name);
     return EXIT_USAGE;
+}
+
+static bool asks_for_help(const char *word)
+{
+    return !strcmp(word, "help") || !strcmp(word, "--help") || !strcmp(word, "-h");
 }
 
 int main(int argc, char **argv)
@@ -73,8 +92,8 @@ int main(int argc, char **argv)
         puts("hindcast " HINDCAST_VERSION);
         return EXIT_DONE;
     }
-    if (!strcmp(argv[1], "help") || !strcmp(argv[1], "--help") || !strcmp(argv[1], "-h")) {
-        if (argc == 2) {
+    if (asks_for_help(argv[1])) {
+        if (argc == 2 || asks_for_help(argv[2])) {
             print_overview(stdout);
             return EXIT_DONE;
         }

@@ -30,6 +30,8 @@ static const struct command ps_command = {
     .group = GROUP_MEMORY,
     .summary = "List the .NET processes, also those in containers",
     .usage = "[--json]",
+    .examples = "hindcast ps\n"
+                "hindcast ps --json | jq '.processes[].pid'\n",
     .run = run,
 };
 REGISTER(commands, ps_command);

@@ -96,9 +96,9 @@ static const struct command query_command = {
     .group = GROUP_TIME_TRAVEL,
     .summary = "Answer one dx expression about a trace, or any other target",
     .usage = "TRACE EXPRESSION [OPTION...]",
-    .examples = "  hindcast query app.hct '@$cursession.TTD.Calls(\"libc!malloc\").Count()'\n"
-                "  hindcast query -g app.hct '@$cursession.TTD.Memory(&total, &total + 1, \"w\")'\n"
-                "  hindcast query --json core.4242 'config->limits'\n",
+    .examples = "hindcast query app.hct '@$cursession.TTD.Calls(\"libc!malloc\").Count()'\n"
+                "hindcast query -g app.hct '@$cursession.TTD.Memory(&total, &total + 1, \"w\")'\n"
+                "hindcast query --json core.4242 'config->limits'\n",
     .run = run,
 };
 REGISTER(commands, query_command);

@@ -146,8 +146,8 @@ static const struct command gdbserver_command = {
     .group = GROUP_TIME_TRAVEL,
     .summary = "Let gdb run a recording forwards and backwards",
     .usage = "TRACE [--port N]",
-    .examples = "  gdb -ex 'target remote | hindcast gdbserver app.hct'\n"
-                "  hindcast gdbserver app.hct@end --port 2345\n",
+    .examples = "gdb -ex 'target remote | hindcast gdbserver app.hct'\n"
+                "hindcast gdbserver app.hct@end --port 2345\n",
     .run = run,
 };
 REGISTER(commands, gdbserver_command);

@@ -37,7 +37,7 @@ static const struct command info = {
     .group = GROUP_TIME_TRAVEL,
     .summary = "Show what a recording holds, private data included",
     .usage = "TRACE [OPTIONS]",
-    .examples = "  hindcast info app.hct\n",
+    .examples = "hindcast info app.hct\n",
     .run = run,
 };
 REGISTER(commands, info);

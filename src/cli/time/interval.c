@@ -33,9 +33,9 @@ static const struct command interval = {
     .summary = "Start or stop an interval of `record --manual`, or label a position",
     .usage = "PID|NAME start|stop\n"
              "PID|NAME mark LABEL",
-    .examples = "  hindcast interval 4242 start\n"
-                "  hindcast interval 4242 mark 'health check failed'\n"
-                "  hindcast interval 4242 stop\n",
+    .examples = "hindcast interval 4242 start\n"
+                "hindcast interval 4242 mark 'health check failed'\n"
+                "hindcast interval 4242 stop\n",
     .run = run,
 };
 REGISTER(commands, interval);

@@ -169,9 +169,9 @@ static const struct command record = {
     .usage = "[-o TRACE] [OPTIONS] -- PROGRAM ARGS...\n"
              "[-o TRACE] [OPTIONS] --attach PID\n"
              "[-o FOLDER] [OPTIONS] --monitor NAME",
-    .examples = "  hindcast record -o app.hct -- ./server --port 8080\n"
-                "  hindcast record --chaos -o race.hct -- ./flaky-test\n"
-                "  hindcast record --ring --max-file 512 -o /var/tmp --attach 4242\n",
+    .examples = "hindcast record -o app.hct -- ./server --port 8080\n"
+                "hindcast record --chaos -o race.hct -- ./flaky-test\n"
+                "hindcast record --ring --max-file 512 -o /var/tmp --attach 4242\n",
     .run = run,
 };
 REGISTER(commands, record);

@@ -37,7 +37,7 @@ static const struct command replay = {
     .group = GROUP_TIME_TRAVEL,
     .summary = "Run a recording again, in a sandbox, with the same output and exit status",
     .usage = "TRACE",
-    .examples = "  hindcast replay app.hct\n",
+    .examples = "hindcast replay app.hct\n",
     .run = run,
 };
 REGISTER(commands, replay);

@@ -100,8 +100,8 @@ static const struct command save = {
     .summary = "Copy what a recording holds by now, while it goes on",
     .usage = "PID|NAME -o FILE [--force]\n"
              "PID|NAME --status",
-    .examples = "  hindcast save 4242 -o slow-request.hct\n"
-                "  hindcast save redis-server --status\n",
+    .examples = "hindcast save 4242 -o slow-request.hct\n"
+                "hindcast save redis-server --status\n",
     .run = run,
 };
 REGISTER(commands, save);

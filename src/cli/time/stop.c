@@ -84,8 +84,8 @@ static const struct command stop = {
     .group = GROUP_TIME_TRAVEL,
     .summary = "End recordings, and let the programs run on natively",
     .usage = "PID|NAME|all [--wait SECONDS]",
-    .examples = "  hindcast stop 4242\n"
-                "  hindcast stop redis-server\n",
+    .examples = "hindcast stop 4242\n"
+                "hindcast stop redis-server\n",
     .run = run,
 };
 REGISTER(commands, stop);
