@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Proves the README's commands where nothing is installed: in a new Debian root, as an ordinary user.
+# shellcheck disable=SC2016 # quoted text is for apt, or for the shell inside the root
 set -euo pipefail
 
 usage() {
@@ -29,7 +30,6 @@ sources() {
     if [[ $mirror ]]; then
         echo "deb $mirror $release main"
     else
-        # shellcheck disable=SC2016 # the fields are apt's
         apt-get indextargets --format 'deb $(REPO_URI) $(RELEASE) main' 'Origin: Debian' | sort -u
     fi
 }

@@ -55,9 +55,9 @@ def run(command: list[str], stamps: list[Path]) -> bool:
     return True
 
 
-def check_each(command: list[str], files: list[Path]) -> bool:
+def check_each(command: list[str], files: list[Path], *settings: Path) -> bool:
     """For a tool that judges each file by itself."""
-    stamps = {path: stamp(" ".join(command), [path]) for path in files}
+    stamps = {path: stamp(" ".join(command), [path, *settings]) for path in files}
     changed = [path for path in files if not stamps[path].exists()]
     return not changed or run([*command, *map(str, changed)], [stamps[path] for path in changed])
 
@@ -66,6 +66,16 @@ def check_types(files: list[Path]) -> bool:
     passed = stamp("mypy", files)
     command = ["/usr/bin/mypy", f"--cache-dir={BUILD}/mypy", *map(str, files)]
     return passed.exists() or run(command, [passed])
+
+
+def check_scripts(files: list[Path]) -> bool:
+    """The page's scripts share their names, so they are judged as the one that the build makes."""
+    rules = Path(".eslintrc.json")
+    eslint = ["env", "NODE_PATH=/usr/share/nodejs", "/usr/bin/eslint", "--format=unix"]
+    eslint += ["--no-ignore", "--no-eslintrc", f"--config={rules}"]
+    programs = [path for path in files if path.parts[0] != "src"]
+    page = check_each([*eslint, "--env=browser"], [BUILD / "generated" / "page.js"], rules)
+    return check_each([*eslint, "--env=node"], programs, rules) and page
 
 
 def tidy(path: Path, compiled: set[str]) -> bool:
@@ -100,7 +110,7 @@ def main() -> int:
         check_each(["/usr/bin/flake8"], python),
         check_types([path for path in python if path.parts[0] != "tests"]),
         check_each(["shellcheck"], project_files("*.sh", "*.bash", "dev", ".ci/run")),
-        all([check_each(["node", "--check"], [path]) for path in project_files("*.js")]),
+        check_scripts(project_files("*.js")),
         all([check_each(["perl", "-wc"], [path]) for path in project_files("*.pl")]),
     ]
     if fix:
