@@ -2,7 +2,7 @@ include(GNUInstallDirs)
 install(TARGETS hindcast)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME copyright)
 install(FILES README.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
-install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
+install(DIRECTORY docs rules DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(DIRECTORY schemas DESTINATION ${CMAKE_INSTALL_DATADIR}/hindcast)
 install(DIRECTORY include/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR} OPTIONAL)
 install(FILES completions/hindcast.bash RENAME hindcast
@@ -21,5 +21,8 @@ set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION devel)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libdebuginfod1")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "gdb, libc6-dbg, libcurl4, libdebuginfod1")
+set(CPACK_PACKAGE_DESCRIPTION
+    "Hindcast reads a live process, a dump, a pasted stack listing or one of its own
+recordings, and names the deadlock, crash, leak or contended lock.")
 include(CPack)

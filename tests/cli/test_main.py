@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from support import hindcast
 
 
@@ -20,3 +22,21 @@ def test_every_command_has_help_and_rejects_unknown_options():
     for name in re.findall(r"^  (\w+) ", hindcast("--help").stdout, re.MULTILINE):
         assert hindcast(name, "--help").stdout.startswith(f"usage: hindcast {name}")
         assert "unknown option --nonsense" in hindcast(name, "--nonsense", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "typed, advice",
+    [
+        ("thraeds", "did you mean 'threads'?"),
+        ("help wy", "did you mean 'why'?"),
+        ("version", "did you mean '--version'?"),
+        ("4242", "did you mean `hindcast why 4242`?"),
+        ("core.17", "did you mean `hindcast why core.17`?"),
+        ("--json why", "options go after the command"),
+        ("why --jsno", "did you mean --json?"),
+        ("why --ouput=a-long-name.txt", "did you mean --output?"),
+        ("why --hlep", "did you mean --help?"),
+    ],
+)
+def test_a_slip_gets_a_suggestion(typed, advice):
+    assert advice in hindcast(*typed.split(), status=2).stderr

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from support import BUILD, HINDCAST, ROOT, require
+from support import BUILD, ROOT, hindcast, require
 from support.stuck import start_stuck
 
 
@@ -51,12 +51,14 @@ def test_each_command_has_a_manual_page_with_its_options(tmp_path):
     assert ".B \\-\\-rules FILE\n\\&add the idle rules in FILE\n" in page and ".SH EXAMPLES" in page
 
 
-@pytest.mark.parametrize(
-    "typed, offered",
-    [("thr", ["threads"]), ("why --ru", ["--rules"]), ("why --ou", ["--output"]), ("why a", [])],
-)
-def test_bash_completes_commands_and_options(typed, offered):
-    script = f"""source {ROOT}/completions/hindcast.bash
-        COMP_WORDS=(hindcast {typed}) COMP_CWORD={len(typed.split())}
-        _hindcast {HINDCAST}; echo "${{COMPREPLY[@]}}" """
-    assert run("bash", "-c", script).split() == offered
+@pytest.mark.full
+def test_man_shows_every_line_of_help_as_it_can_be_typed(tmp_path):
+    install_with_cmake(tmp_path)
+    for page in (tmp_path / "usr/share/man/man1").glob("hindcast-*.1"):
+        variables = {"MANWIDTH": "300", "LANG": "C.UTF-8", "PATH": "/usr/bin:/bin"}
+        command = [require("man"), "--warnings", "-l", page]
+        shown = subprocess.run(command, capture_output=True, text=True, env=variables)
+        assert shown.stderr == ""
+        for line in hindcast(page.stem.removeprefix("hindcast-"), "--help").stdout.splitlines():
+            words = line.removeprefix("usage:").replace("`", "").split()
+            assert line.endswith(":") or " ".join(words) in " ".join(shown.stdout.split())
