@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/strings.h"
+#include "base/unicode.h"
 
 enum {
     SAMPLE_SIZE = 4096,
@@ -50,18 +51,6 @@ bool decode_is_text(const void *data, size_t size)
     return controls <= 1 + units / 32;
 }
 
-static void put_utf8(struct buffer *out, uint32_t point)
-{
-    if (point < 0x80) {
-        buffer_putc(out, (char)point);
-        return;
-    }
-    unsigned more = point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
-    buffer_putc(out, (char)(0xff80 >> more | point >> 6 * more));
-    while (more--)
-        buffer_putc(out, (char)(0x80 | (point >> 6 * more & 0x3f)));
-}
-
 static void utf16_to_utf8(const uint8_t *data, size_t size, enum encoding encoding,
                           struct buffer *out)
 {
@@ -72,7 +61,7 @@ static void utf16_to_utf8(const uint8_t *data, size_t size, enum encoding encodi
             point = 0x10000 + ((point & 0x3ff) << 10 | (low & 0x3ff));
             i += 2;
         }
-        put_utf8(out, point >= 0xd800 && point < 0xe000 ? REPLACEMENT : point);
+        utf8_append(out, point >= 0xd800 && point < 0xe000 ? REPLACEMENT : point);
     }
 }
 
@@ -139,7 +128,7 @@ static size_t clean_special(const uint8_t *text, size_t size, struct buffer *out
     else if (is_space(point))
         buffer_putc(out, ' ');
     else if (!is_invisible(point))
-        put_utf8(out, point);
+        utf8_append(out, point);
     return length ? length : 1;
 }
 

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/order.h"
+
 enum {
     PAGE_SHIFT = 12
 };
@@ -238,11 +240,6 @@ static void resolve_edges(struct graph *graph)
     graph->edges = xreallocarray(TAKE(graph->pending.items), kept + graph->late_edges.count / 2 + 1,
                                  sizeof *graph->edges);
     vec_deinit(&graph->pending);
-}
-
-static int compare_u64(const void *a, const void *b)
-{
-    return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
 }
 
 // Works from the last object down, so that each edge moves once.

@@ -62,7 +62,6 @@ size_t clr_context_size(enum cpu cpu);
 void clr_context_position(enum cpu cpu, const uint8_t *context, uint64_t *pc, uint64_t *sp);
 
 // clr_names.c
-void utf16_append(struct buffer *out, const uint16_t *units, size_t count);
 // Calls a method that takes an address and gives a name. In the arena; NULL if there is none.
 const char *clr_ask_name(struct clr *clr, enum dac_method method, uint64_t address);
 // "List`1[[Shop.Order, Shop]]" becomes "List<Shop.Order>".

@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "base/strings.h"
+#include "base/unicode.h"
 #include "dotnet/clr_types.h"
 
 enum {

@@ -1,5 +1,7 @@
 #include "dotnet/clr_lookup.h"
 
+#include "base/unicode.h"
+
 enum {
     STRING_PIECE = CLR_WINDOW_LIMIT / 4, // in letters
 };

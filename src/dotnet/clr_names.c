@@ -1,27 +1,12 @@
 // Names as the DAC spells them, turned into names as people do.
 #include "dotnet/clr.h"
 
+#include "base/unicode.h"
+
 enum {
     NAME_LIMIT = 8192,
     NESTING_LIMIT = 32,
 };
-
-void utf16_append(struct buffer *out, const uint16_t *units, size_t count)
-{
-    char *start = buffer_extend(out, 3 * count), *next = start;
-    for (size_t i = 0; i < count; i++) {
-        uint32_t point = units[i];
-        if (point >> 10 == 0xd800 >> 10 && i + 1 < count && units[i + 1] >> 10 == 0xdc00 >> 10)
-            point = 0x10000 + ((point & 0x3ff) << 10 | (units[++i] & 0x3ff));
-        else if (point >> 11 == 0xd800 >> 11)
-            point = 0xfffd;
-        int more = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
-        *next++ = (char)(more ? 0xff80 >> more | point >> 6 * more : point);
-        while (more--)
-            *next++ = (char)(0x80 | (point >> 6 * more & 0x3f));
-    }
-    buffer_truncate(out, next - out->data);
-}
 
 const char *clr_ask_name(struct clr *clr, enum dac_method method, uint64_t address)
 {

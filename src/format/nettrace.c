@@ -5,6 +5,7 @@
 
 #include "base/map.h"
 #include "base/strings.h"
+#include "base/unicode.h"
 #include "format/fast_serial.h"
 
 #define MAGIC "Nettrace"
@@ -88,29 +89,14 @@ const struct nettrace_summary *nettrace_summary(const struct nettrace *trace)
     return &trace->summary;
 }
 
-static void put_utf8(struct buffer *out, uint32_t code)
-{
-    static const uint8_t leads[] = {0, 0xc0, 0xe0, 0xf0};
-    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    buffer_putc(out, (char)(leads[more] | code >> 6 * more));
-    while (more--)
-        buffer_putc(out, (char)(0x80 | (code >> 6 * more & 0x3f)));
-}
-
 const char *nettrace_string(struct cursor *c, struct buffer *out)
 {
+    size_t start = c->pos, count = 0;
+    while (cursor_le16(c))
+        count++;
     buffer_truncate(out, 0);
-    for (uint32_t code; (code = cursor_le16(c));) {
-        if (code >> 11 == 0xd800 >> 11) {
-            struct cursor ahead = *c;
-            uint32_t low = cursor_le16(&ahead);
-            bool paired = code < 0xdc00 && low >> 10 == 0xdc00 >> 10;
-            code = paired ? 0x10000 + ((code & 0x3ff) << 10 | (low & 0x3ff)) : 0xfffd;
-            if (paired)
-                *c = ahead;
-        }
-        put_utf8(out, code);
-    }
+    if (count)
+        utf16_append(out, c->data + start, count);
     return buffer_text(out);
 }
 

@@ -1,5 +1,6 @@
 #include "kernel/names.h"
 
+#include "base/order.h"
 #include "base/strings.h"
 #include "kernel/vmlinux.h"
 
@@ -225,16 +226,9 @@ bool names_function_at(const struct kernel *kernel, uint64_t address, struct fun
 {
     const struct kernel_text *text = names_text_at(kernel, address);
     const struct kernel_symbol *symbols = kernel->symbols.items;
-    size_t low = 0, high = kernel->symbols.count;
     if (!text)
         return false;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (symbols[middle].address <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
+    size_t low = vec_count_up_to(&kernel->symbols, address, address);
     *out = (struct function){text->start, text->end, ""};
     if (low < kernel->symbols.count)
         out->end = MIN(out->end, symbols[low].address);

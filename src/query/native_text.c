@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/unicode.h"
 #include "query/native.h"
 
 enum {
@@ -25,14 +26,6 @@ bool native_is_text(const struct value *value)
     // An array of unsigned char is more often bytes than text.
     const struct type *item = type_plain(type->target);
     return item->is_character && !strstr(item->name, "signed char");
-}
-
-static void append_utf8(uint32_t code, struct buffer *out)
-{
-    unsigned extra = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    buffer_putc(out, (char)((extra ? 0xff80U >> extra : 0) | (code & 0x1fffff) >> 6 * extra));
-    while (extra--)
-        buffer_putc(out, (char)(0x80 | (code >> 6 * extra & 0x3f)));
 }
 
 // Up to a NUL or `most` characters. False if not even the first can be read.
@@ -64,7 +57,7 @@ static bool read_text(struct query *query, const struct native *start, unsigned 
             if (unit == 1)
                 buffer_putc(out, (char)code);
             else if (!is_high)
-                append_utf8(high ? 0x10000 + ((high & 0x3ff) << 10 | (code & 0x3ff)) : code, out);
+                utf8_append(out, high ? 0x10000 + ((high & 0x3ff) << 10 | (code & 0x3ff)) : code);
             high = is_high ? code : 0;
         }
     }

@@ -10,19 +10,6 @@ enum {
 
 _Static_assert((int)SEARCH_MOST_WATCHES == MAX_WATCHES, "the puppet has room for them");
 
-static void set_probe(struct translator *translator, uint64_t pc, uint64_t kinds)
-{
-    struct map *probes = &translator->instrumentation.probes;
-    const union map_value *old = map_find(probes, pc);
-    if ((old ? old->number : 0) == kinds)
-        return;
-    if (kinds)
-        map_slot(probes, pc)->number = kinds;
-    else
-        map_remove(probes, pc);
-    cache_invalidate(&translator->cache, pc, pc + 1);
-}
-
 static void install_probes(struct engine *engine)
 {
     const struct search *search = engine->search;
@@ -40,7 +27,8 @@ static void install_probes(struct engine *engine)
     vec_each (site, &engine->return_sites)
         map_slot(&wanted, *site)->number |= PROBE_RETURN;
     map_each (probe, &wanted)
-        set_probe(translator, probe->key, probe->value.number);
+        translator_set_site(translator, &translator->instrumentation.probes, probe->key,
+                            probe->value.number);
 }
 
 static void install_probed_ranges(struct engine *engine)
@@ -134,7 +122,8 @@ static void expect_return(struct engine *engine, uint64_t site)
     if (old && old->number & PROBE_RETURN)
         return;
     vec_push(&engine->return_sites, site);
-    set_probe(engine->translator, site, (old ? old->number : 0) | PROBE_RETURN);
+    translator_set_site(engine->translator, &engine->translator->instrumentation.probes, site,
+                        (old ? old->number : 0) | PROBE_RETURN);
 }
 
 static bool is_wanted(struct engine *engine, struct hit *hit)

@@ -26,19 +26,6 @@ void trace_history_deinit(struct trace_history *history)
     string_map_deinit(&history->strings);
 }
 
-size_t count_to_sequence(const void *items, size_t count, size_t item_size, uint64_t sequence)
-{
-    size_t low = 0, high = count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (*(const uint64_t *)((const char *)items + middle * item_size) <= sequence)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
 const struct history_thread *history_thread_at(const struct trace_history *history,
                                                uint64_t sequence)
 {

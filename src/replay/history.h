@@ -2,6 +2,7 @@
 // Times are sequences: something that "begins at" one is first seen at its step 0.
 #pragma once
 
+#include "base/order.h"
 #include "format/position.h"
 #include "replay/state.h"
 
@@ -86,8 +87,7 @@ void trace_history_deinit(struct trace_history *history);
 
 // How many items of a list whose items begin with a sequence are at or before this one.
 #define history_count_to(list, sequence)                                                           \
-    count_to_sequence((list)->items, (list)->count, sizeof *(list)->items, sequence)
-size_t count_to_sequence(const void *items, size_t count, size_t item_size, uint64_t sequence);
+    count_up_to((list)->items, (list)->count, sizeof *(list)->items, 0, sequence)
 
 const struct history_thread *history_thread_at(const struct trace_history *history,
                                                uint64_t sequence); // the one that runs

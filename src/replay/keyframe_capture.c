@@ -1,10 +1,11 @@
-#include <fcntl.h>
 #include <string.h>
 #include <sys/sysinfo.h>
 #include <xxhash.h>
 
+#include "base/order.h"
 #include "replay/keyframe.h"
 #include "target/pagemap.h"
+#include "target/proc.h"
 
 enum {
     READ_PAGES = 64,
@@ -88,15 +89,14 @@ static void slice_deinit(struct slice *slice)
 // Pages that were never written are zeroes, or as in their file. Gives them all to `all`.
 static struct error *list_pages(const struct checkpoint *checkpoint, struct slice *all)
 {
-    SCOPED(free) char *path = xasprintf("/proc/%d/pagemap", checkpoint->pid);
-    SCOPED(close) int pagemap = open(path, O_RDONLY | O_CLOEXEC);
+    SCOPED(close) int pagemap = proc_open_to_read(checkpoint->pid, "pagemap");
     if (pagemap < 0)
-        return error_remedy(error_errno("%s", path), "mount /proc");
+        return error_remedy(error_errno("cannot open the replay's page map"), "mount /proc");
     DEFER(vec_deinit) range_vec own = {0};
     vec_each (mapping, &checkpoint->state.mappings) {
         own.count = 0;
         if (pagemap_find(pagemap, PAGES_OWN, mapping->start, mapping->end, &own) < mapping->end)
-            return error_errno("cannot read %s", path);
+            return error_errno("cannot read the replay's page map");
         bool zeroes = !mapping->file && !(mapping->flags & MAP_FLAG_VOLATILE);
         vec_each (range, &own)
             for (uint64_t at = range->start; at < range->end; at = vec_last(&all->runs)->end)
@@ -132,11 +132,6 @@ static void put_threads(const struct checkpoint *checkpoint, ZSTD_CCtx *compress
             keyframe_put_thread(checkpoint->pid, state, slot, &records);
     record_append(&records, RECORD_SWITCH, FIELDS(state->running), NULL, 0);
     blob_put(compressor, records.data, records.size, out);
-}
-
-static int compare_addresses(const void *a, const void *b)
-{
-    return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
 }
 
 // Moves a slice's results to the end of those in `all`.
@@ -185,8 +180,7 @@ struct error *keyframe_capture(const struct checkpoint *checkpoint, const struct
     *out = (struct keyframe_draft){
         .keyframe = {checkpoint->position.sequence, checkpoint->chunk, checkpoint->applied}};
     // Not process_vm_readv: pinning a page would make the checkpoint's copy of it a separate one.
-    SCOPED(free) char *path = xasprintf("/proc/%d/mem", checkpoint->pid);
-    SCOPED(close) int memory = open(path, O_RDONLY | O_CLOEXEC);
+    SCOPED(close) int memory = proc_open_to_read(checkpoint->pid, "mem");
     DEFER(slice_deinit)
     struct slice all = {.memory = memory, .hashes = hashes, .stores = offset != 0};
     TRY(list_pages(checkpoint, &all));
@@ -194,7 +188,7 @@ struct error *keyframe_capture(const struct checkpoint *checkpoint, const struct
     if (all.failed)
         return error_new("cannot read the replay's memory");
     map_each (known, hashes) {
-        if (!vec_search(&all.present, &known->key, compare_addresses)) {
+        if (!vec_search(&all.present, &known->key, compare_u64)) {
             vec_push(&all.entries, (struct page_entry){known->key, 0});
             vec_push(&all.changes, (struct page_hash){known->key, 0});
         }

@@ -45,7 +45,7 @@ bool register_part_parse(const char *name, size_t length, struct register_part *
     return false;
 }
 
-uint64_t register_part_value(struct register_part part, const struct hit_state *state)
+static uint64_t register_part_value(struct register_part part, const struct hit_state *state)
 {
     uint64_t whole = part.is_vector ? state->xmm[part.number][0] : state->cpu.gpr[part.number];
     return whole >> part.shift & UINT64_MAX >> (64 - part.bits);

@@ -11,7 +11,6 @@ struct register_part {
 };
 
 bool register_part_parse(const char *name, size_t length, struct register_part *out);
-uint64_t register_part_value(struct register_part part, const struct hit_state *state);
 
 struct register_change {
     bool found;

@@ -1,7 +1,8 @@
 #include "replay/page_use.h"
 
-#include <fcntl.h>
 #include <unistd.h>
+
+#include "target/proc.h"
 
 enum {
     MOST_OPENINGS = 24000, // each may cost two of the kernel's 65,530 mappings
@@ -185,8 +186,7 @@ struct error *page_use_find(const struct trace *trace, struct file_store *files,
     TRY(engine_create(trace, files,
                       &(struct engine_options){.touched = touched, .context = &finder}, &engine));
     TRY(engine_start_image(engine, out->image));
-    SCOPED(free) char *path = xasprintf("/proc/%d/mem", engine->puppet);
-    if ((finder.memory = open(path, O_RDONLY | O_CLOEXEC)) < 0)
+    if ((finder.memory = proc_open_to_read(engine->puppet, "mem")) < 0)
         return error_errno("cannot read the replay's memory");
     finder.engine = engine;
     engine->guest.read = read_code;

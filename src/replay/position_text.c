@@ -52,7 +52,7 @@ static struct error *outside(const struct trace_history *history, const char *wh
                         time_format(history_time_at(history, history->last.sequence)).text);
 }
 
-struct error *position_check(const struct trace_history *history, struct position position)
+static struct error *position_check(const struct trace_history *history, struct position position)
 {
     bool is_inside =
         position.sequence >= history->first.sequence && position.sequence <= history->last.sequence;

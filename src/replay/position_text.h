@@ -21,4 +21,3 @@ struct position position_at_percent(const struct trace_history *history, double 
 // One outside the trace is an error that names the range.
 struct error *position_parse(const struct trace_history *history, const char *text,
                              struct position *out);
-struct error *position_check(const struct trace_history *history, struct position position);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/order.h"
 #include "base/strings.h"
 #include "replay/missing.h"
 
@@ -41,15 +42,7 @@ void process_state_copy(struct process_state *to, const struct process_state *fr
 // The index of the first mapping that ends after the address.
 static size_t index_after(const struct process_state *state, uint64_t address)
 {
-    size_t low = 0, high = state->mappings.count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (state->mappings.items[middle].end <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return vec_count_up_to(&state->mappings, end, address);
 }
 
 const struct traced_mapping *process_state_mapping(const struct process_state *state,

@@ -1,10 +1,9 @@
 // Opening a timeline, seeking, and reading the process where it stands.
 #include "replay/timeline.h"
 
-#include <fcntl.h>
-
 #include "replay/missing.h"
 #include "target/pagemap.h"
+#include "target/proc.h"
 
 enum {
     WORTH_AN_INDEX = 600000000 // as history_cost_at() counts
@@ -144,8 +143,7 @@ void timeline_touched_pages(struct timeline *timeline, uint64_t start, uint64_t 
     SCOPED(error_free) struct error *err = come_back(timeline);
     if (err)
         return;
-    SCOPED(free) char *path = xasprintf("/proc/%d/pagemap", timeline->traveller.engine->puppet);
-    SCOPED(close) int pagemap = open(path, O_RDONLY | O_CLOEXEC);
+    SCOPED(close) int pagemap = proc_open_to_read(timeline->traveller.engine->puppet, "pagemap");
     start = pagemap_find(pagemap, PAGES_TOUCHED, start, end, out);
     if (start < end)
         ranges_add(out, start, end);

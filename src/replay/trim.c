@@ -1,13 +1,13 @@
 #include "replay/trim.h"
 
 #include <elf.h>
-#include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "replay/keyframe.h"
 #include "replay/page_use.h"
 #include "target/pagemap.h"
+#include "target/proc.h"
 
 enum {
     // What a stack trace needs is kept too, within a share of the limit.
@@ -160,14 +160,13 @@ static void choose_extras(struct trimmer *trimmer)
 
 static struct error *find_own_pages(struct trimmer *trimmer)
 {
-    SCOPED(free) char *path = xasprintf("/proc/%d/pagemap", trimmer->engine->puppet);
-    SCOPED(close) int pagemap = open(path, O_RDONLY | O_CLOEXEC);
+    SCOPED(close) int pagemap = proc_open_to_read(trimmer->engine->puppet, "pagemap");
     DEFER(vec_deinit) range_vec found = {0};
     trimmer->own.count = 0;
     vec_each (mapping, &trimmer->engine->state.mappings) {
         found.count = 0;
         if (pagemap_find(pagemap, PAGES_OWN, mapping->start, mapping->end, &found) < mapping->end)
-            return error_errno("cannot read %s", path);
+            return error_errno("cannot read the replay's page map");
         vec_each (range, &found) // none spans two mappings
             vec_push(&trimmer->own, *range);
     }

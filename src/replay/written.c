@@ -1,9 +1,8 @@
 #include "replay/written.h"
 
-#include <fcntl.h>
-
 #include "replay/keyframe.h"
 #include "target/pagemap.h"
+#include "target/proc.h"
 
 enum {
     SORTED_EVERY = 1 << 16
@@ -43,8 +42,7 @@ void written_add_record(range_vec *written, const struct record *record)
 // The puppet's own variables have certainly been written, which shows that the kernel tells.
 void written_add_pages(range_vec *written, const struct engine *engine)
 {
-    SCOPED(free) char *path = xasprintf("/proc/%d/pagemap", engine->puppet);
-    SCOPED(close) int pagemap = open(path, O_RDONLY | O_CLOEXEC);
+    SCOPED(close) int pagemap = proc_open_to_read(engine->puppet, "pagemap");
     DEFER(vec_deinit) range_vec own = {0};
     uint64_t variables = engine->state.home + HOME_PRIVATE;
     pagemap_find(pagemap, PAGES_UNSHARED, variables, variables + GUEST_PAGE, &own);

@@ -227,12 +227,6 @@ Dwarf *elf_module_dwarf(struct elf_module *module)
     return module->source ? module->main_dwarf.dwarf : NULL;
 }
 
-bool elf_module_unit(struct elf_module *module, uint64_t address, Dwarf_Die *out)
-{
-    return elf_module_dwarf(module) &&
-           dwarf_source_unit(module->source, address - module->bias, out);
-}
-
 bool elf_module_function(struct elf_module *module, uint64_t address, Dwarf_Die *out)
 {
     return elf_module_dwarf(module) &&

@@ -12,9 +12,7 @@ struct elf_module *elf_module_of(struct symbols *symbols, const struct module *m
 uint64_t elf_module_bias(const struct elf_module *module);
 // NULL without debug information. A dwz alt file is already attached.
 Dwarf *elf_module_dwarf(struct elf_module *module);
-// The compilation unit that holds one of the target's addresses.
-bool elf_module_unit(struct elf_module *module, uint64_t address, Dwarf_Die *out);
-// The function, not an inlined call, that holds it.
+// The function, not an inlined call, that holds one of the target's addresses.
 bool elf_module_function(struct elf_module *module, uint64_t address, Dwarf_Die *out);
 // The rules at one of the target's addresses, from .eh_frame or else .debug_frame; or NULL.
 // The caller frees it.

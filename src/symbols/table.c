@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/order.h"
+
 enum {
     NESTING_REACH = 64, // how many symbols may lie between an address and the start of its own
 };
@@ -72,14 +74,7 @@ static bool is_label(const struct table_symbol *symbol)
 const struct table_symbol *symbol_table_covering(const struct symbol_table *table, uint64_t address)
 {
     const struct table_symbol *symbols = table->symbols.items, *best = NULL;
-    size_t low = 0, high = table->symbols.count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (symbols[middle].address <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
+    size_t low = vec_count_up_to(&table->symbols, address, address);
     for (size_t i = low; i-- > 0;) {
         const struct table_symbol *symbol = &symbols[i];
         bool settled = best && !is_label(best);

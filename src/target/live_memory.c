@@ -6,6 +6,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "base/order.h"
 #include "base/strings.h"
 #include "target/live.h"
 
@@ -45,15 +46,8 @@ static size_t read_process(struct target *target, uint64_t address, void *out, s
 
 static const struct copy *first_copy_ending_after(const struct live *live, uint64_t address)
 {
-    size_t low = 0, high = live->copies.count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (live->copies.items[middle].end > address)
-            high = middle;
-        else
-            low = middle + 1;
-    }
-    return low < live->copies.count ? &live->copies.items[low] : NULL;
+    size_t index = vec_count_up_to(&live->copies, end, address);
+    return index < live->copies.count ? &live->copies.items[index] : NULL;
 }
 
 size_t live_read(struct target *target, uint64_t address, void *out, size_t size)

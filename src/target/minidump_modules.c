@@ -5,6 +5,7 @@
 #include "base/strings.h"
 #include "format/pe.h"
 #include "target/minidump_target.h"
+#include "target/proc.h"
 
 enum {
     MODULE_SIZE = 108,
@@ -38,20 +39,12 @@ static void load_memory_info(struct minidump_target *self)
     }
 }
 
-// A line of /proc/PID/maps.
-static void add_mapping(struct target *target, char *line)
+static void add_mapping(struct target *target, const char *line)
 {
-    struct region region = {.start = strtoull(line, &line, 16)};
-    if (*line != '-')
+    struct region region;
+    if (!proc_parse_region(line, &region) || region.start >= region.end)
         return;
-    region.end = strtoull(line + 1, &line, 16);
-    if (strlen(line) < 6 || region.start >= region.end)
-        return;
-    region.flags = (line[1] == 'r' ? REGION_READ : 0) | (line[2] == 'w' ? REGION_WRITE : 0) |
-                   (line[3] == 'x' ? REGION_EXECUTE : 0) | (line[4] == 's' ? REGION_SHARED : 0);
-    region.file_offset = strtoull(line + 5, &line, 16);
-    const char *path = strpbrk(line, "/[");
-    region.path = arena_strdup(&target->arena, path);
+    region.path = arena_strdup(&target->arena, region.path);
     vec_push(&target->regions, region);
 }
 

@@ -39,6 +39,13 @@ int proc_open_file(int dir, int64_t tid, const char *name, int flags)
     return openat(dir, task_path(path, tid, name), flags | O_CLOEXEC);
 }
 
+int proc_open_to_read(int64_t pid, const char *name)
+{
+    char path[PATH_SIZE];
+    snprintf(path, sizeof path, "/proc/%" PRId64 "/%s", pid, name);
+    return open(path, O_RDONLY | O_CLOEXEC);
+}
+
 bool proc_read(int dir, int64_t tid, const char *name, struct buffer *out)
 {
     char path[PATH_SIZE];

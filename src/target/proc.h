@@ -8,6 +8,7 @@
 // The descriptor stays with that process even if its id is used again. -1 and errno on failure.
 int proc_open(int64_t pid);
 int proc_open_file(int dir, int64_t tid, const char *name, int flags);
+int proc_open_to_read(int64_t pid, const char *name); // one file, without the folder
 // Replaces the content of `out`.
 bool proc_read(int dir, int64_t tid, const char *name, struct buffer *out);
 

@@ -6,6 +6,7 @@
 #include <xxhash.h>
 
 #include "base/buffer.h"
+#include "base/order.h"
 #include "base/strings.h"
 #include "threads/phrase.h"
 
@@ -103,11 +104,6 @@ static uint64_t thread_place(const struct triaged_thread *thread, size_t crash_s
     return hash_of(&words);
 }
 
-static int compare_hashes(const void *a, const void *b)
-{
-    return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
-}
-
 // Every place of a deadlock matters. Elsewhere threads come and go, and the commonest counts.
 static void append_places(struct buffer *words, const hash_vec *sorted, bool all)
 {
@@ -131,7 +127,7 @@ struct signature finding_signature(const struct triage *triage, const struct fin
     for (size_t i = skips_holder; i < finding->threads.count; i++)
         vec_push(&places,
                  thread_place(&triage->threads.items[finding->threads.items[i]], finding->site));
-    vec_sort(&places, compare_hashes);
+    vec_sort(&places, compare_u64);
     DEFER(buffer_deinit) struct buffer words = {0};
     buffer_puts(&words, finding->kind);
     if (string_equal(finding->kind, "crash") && triage->target->crash.name)

@@ -213,8 +213,8 @@ void cache_mark(struct cache *cache, struct zone *zone, struct mark mark)
     cache->home->control->mark_count[zone - cache->zones] = zone->mark_count;
 }
 
-struct emitter cache_emit_exit(struct cache *cache, struct emitter *e, struct exit_record record,
-                               const struct operand *operands)
+struct emitter cache_emit_exit(struct cache *cache, struct emitter *e,
+                               const struct exit_record *record, const struct operand *operands)
 {
     enum {
         JUMP_SIZE = 7
@@ -223,9 +223,9 @@ struct emitter cache_emit_exit(struct cache *cache, struct emitter *e, struct ex
     EMIT(e, 0x4c, 0x8d, 0x1d, JUMP_SIZE, 0, 0, 0); // lea r11, [rip + JUMP_SIZE]
     emit_memory(e, 0xff, false, 4, HOT_FIELD(cache, leave));
     struct emitter link = {e->bytes + RECORD_LINK, e->address + RECORD_LINK};
-    emit_bytes(e, &record, sizeof record);
-    if (record.operand_count)
-        emit_bytes(e, operands, record.operand_count * sizeof *operands);
+    emit_bytes(e, record, sizeof *record);
+    if (record->operand_count)
+        emit_bytes(e, operands, record->operand_count * sizeof *operands);
     return link;
 }
 
@@ -250,7 +250,7 @@ static void aim_at_label(struct cache *cache, struct emitter operand, struct lab
     if (!label->unit && !label->request) {
         struct emitter *cold = &zone_at(cache, operand.address)->cold;
         label->request = cold->address;
-        cache_emit_exit(cache, cold, (struct exit_record){.pc = label->pc, .kind = EXIT_LINK},
+        cache_emit_exit(cache, cold, &(struct exit_record){.pc = label->pc, .kind = EXIT_LINK},
                         NULL);
     }
     aim_anywhere(cache, operand, label->unit ? label->address : label->request);

@@ -73,8 +73,8 @@ void cache_mark(struct cache *cache, struct zone *zone, struct mark mark); // at
               (int64_t)((cache)->home->address + HOME_PRIVATE + offsetof(struct hot, field)))
 
 // Emits a way into the runtime, and returns the place of the record's `link` for cache_resume_at().
-struct emitter cache_emit_exit(struct cache *cache, struct emitter *e, struct exit_record record,
-                               const struct operand *operands);
+struct emitter cache_emit_exit(struct cache *cache, struct emitter *e,
+                               const struct exit_record *record, const struct operand *operands);
 void cache_resume_at(struct emitter link, uint64_t address);
 
 // Aims a jump's operand at the pc's translation, or at an exit that asks for one, and keeps it so

@@ -18,7 +18,7 @@ static struct emitter exit_with_operands(struct builder *b, struct emitter *e,
         .steps = (int16_t)b->steps,
         .operand_count = (uint8_t)count,
     };
-    return cache_emit_exit(b->cache, e, record, operands);
+    return cache_emit_exit(b->cache, e, &record, operands);
 }
 
 struct emitter build_exit(struct builder *b, struct emitter *e, const struct instruction *at,

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/order.h"
+
 // A zone this near to code reaches most of what the code names by rip-relative operands.
 #define ZONE_REACH ((uint64_t)1900 << 20)
 #define LOWEST_LIBRARY ((uint64_t)0x7000 << 32)
@@ -49,11 +51,6 @@ void translator_destroy(struct translator *translator)
     free(translator);
 }
 
-static int compare_starts(const void *a, const void *b)
-{
-    return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
-}
-
 // Tells the runtime which ranges it must announce changes to.
 static void publish_watched(struct translator *translator)
 {
@@ -70,7 +67,7 @@ static void publish_watched(struct translator *translator)
         if (address)
             vec_push(&ranges, (struct span){address, address + ZONE_SIZE});
     }
-    vec_sort(&ranges, compare_starts);
+    vec_sort(&ranges, compare_u64);
     if (ranges.count > MAX_WATCHED) {
         ranges.items[MAX_WATCHED - 1].end = vec_last(&ranges)->end;
         ranges.count = MAX_WATCHED;
@@ -101,12 +98,14 @@ void translator_invalidate(struct translator *translator, uint64_t start, uint64
     publish_watched(translator);
 }
 
-bool translator_set_site(struct translator *translator, struct map *sites, uint64_t pc, bool wanted)
+bool translator_set_site(struct translator *translator, struct map *sites, uint64_t pc,
+                         uint64_t value)
 {
-    if (wanted == (map_find(sites, pc) != NULL))
+    const union map_value *old = map_find(sites, pc);
+    if ((old ? old->number : 0) == value)
         return false;
-    if (wanted)
-        map_slot(sites, pc);
+    if (value)
+        map_slot(sites, pc)->number = value;
     else
         map_remove(sites, pc);
     cache_invalidate(&translator->cache, pc, pc + 1);

@@ -35,6 +35,6 @@ struct error *translator_serve(struct translator *translator);
 
 // Forgets the code in a range, and gives up any zone there.
 void translator_invalidate(struct translator *translator, uint64_t start, uint64_t end);
-// Adds a pc to the probes or the careful ones, or takes it out. False if it already was so.
+// Gives a pc its value among the probes or the careful ones; 0 takes it out. False if it had that.
 bool translator_set_site(struct translator *translator, struct map *sites, uint64_t pc,
-                         bool wanted);
+                         uint64_t value);

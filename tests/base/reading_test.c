@@ -2,6 +2,7 @@
 
 #include "base/cursor.h"
 #include "base/strings.h"
+#include "base/unicode.h"
 
 TEST(a_cursor_failure_sticks)
 {
@@ -58,7 +59,17 @@ TEST(utf8_rejects_overlong_and_cut_sequences)
     assert_int_equal(utf8_decode("\xed\xa0\x80", 3, &code), 0);
 }
 
-UNIT_TESTS(reading, cmocka_unit_test(a_cursor_failure_sticks),
+TEST(utf16_pairs_are_joined_and_halves_replaced)
+{
+    static const uint16_t units[] = {'a', 0xe9, 0x20ac, 0xd83d, 0xde00, 0xde00, 'b', 0xd83d};
+    DEFER(buffer_deinit) struct buffer text = {0};
+    utf16_append(&text, units, 0);
+    utf16_append(&text, units, COUNT_OF(units));
+    assert_string_equal(buffer_text(&text), "a\u00e9\u20ac\U0001f600\ufffdb\ufffd");
+}
+
+UNIT_TESTS(reading, cmocka_unit_test(utf16_pairs_are_joined_and_halves_replaced),
+           cmocka_unit_test(a_cursor_failure_sticks),
            cmocka_unit_test(a_cursor_stays_inside_its_data),
            cmocka_unit_test(variable_length_numbers), cmocka_unit_test(wildcards),
            cmocka_unit_test(suggestions_are_close_or_absent),

@@ -59,13 +59,6 @@ void travel_show(struct session *session)
     show_source(session, timeline_history(timeline));
 }
 
-struct error *travel_arrive(struct session *session)
-{
-    TRY(travel_settle(session, 0));
-    travel_show(session);
-    return NULL;
-}
-
 static const char *doer(const struct hit *hit)
 {
     if (hit->kind == HIT_MAPPED)

@@ -12,8 +12,6 @@ struct error *travel_timeline(struct session *session, struct timeline **out);
 struct error *travel_settle(struct session *session, int64_t thread_id);
 // Shows the position and the current thread's source line.
 void travel_show(struct session *session);
-// Both, for the running thread.
-struct error *travel_arrive(struct session *session);
 
 // A line that says what an access did.
 void travel_show_access(struct session *session, const struct hit *hit);
