@@ -1,5 +1,7 @@
 // A cache: each request is read from the kernel and updates entries all over a large heap.
-// Usage: big_heap HEAP_MB REQUESTS. Prints the seconds that they took, and the longest one's.
+// Usage: big_heap HEAP_MB FIRST REQUESTS. Prints the seconds that the requests took, and the
+// longest one's; before that, the same for the first ones, during which a ring takes its base
+// image.
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,16 +15,11 @@ static double now(void)
     return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
-int main(int argc, char **argv)
+static void serve(uint64_t *heap, size_t words, long count)
 {
-    if (argc != 3)
-        return 2;
-    size_t words = (size_t)atol(argv[1]) << 17;
-    uint64_t *heap = malloc(words * sizeof *heap), request[128];
-    for (uint64_t i = 0, value = 1; i < words; i++)
-        heap[i] = value = (value ^ value >> 29) * 0x9e3779b97f4a7c15;
+    uint64_t request[128];
     double start = now(), last = start, longest = 0;
-    for (long left = atol(argv[2]); left && getrandom(request, sizeof request, 0) > 0; left--) {
+    for (; count && getrandom(request, sizeof request, 0) > 0; count--) {
         uint64_t key = request[0];
         for (int i = 0; i < 8192; i++)
             key = (key ^ key >> 29) * 0x9e3779b97f4a7c15 + request[i % 128];
@@ -32,6 +29,18 @@ int main(int argc, char **argv)
         last = time;
     }
     printf("%f %f\n", last - start, longest);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != 4)
+        return 2;
+    size_t words = (size_t)atol(argv[1]) << 17;
+    uint64_t *heap = malloc(words * sizeof *heap);
+    for (uint64_t i = 0, value = 1; i < words; i++)
+        heap[i] = value = (value ^ value >> 29) * 0x9e3779b97f4a7c15;
+    serve(heap, words, atol(argv[2]));
+    serve(heap, words, atol(argv[3]));
     free(heap);
     return 0;
 }

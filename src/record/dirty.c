@@ -9,8 +9,9 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "base/map.h"
 #include "base/strings.h"
+#include "record/page_hashes.h"
+#include "record/page_table.h"
 #include "target/pagemap.h"
 #include "target/pagemap_scan.h"
 #include "target/proc.h"
@@ -25,8 +26,8 @@ struct dirty {
     pid_t pid;
     int memory, pagemap, smaps, userfault;
     bool remembers, can_scan;
-    struct map hashes, old_hashes; // by address
-    struct buffer smaps_text;      // of this pass, once needed
+    struct page_table hashes, old_hashes;
+    struct buffer smaps_text; // of this pass, once needed
     uint8_t bytes[RECORD_MAX_DATA];
 };
 
@@ -68,8 +69,8 @@ void dirty_destroy(struct dirty *dirty)
     close_scoped(&dirty->pagemap);
     close_scoped(&dirty->smaps);
     close_scoped(&dirty->userfault);
-    map_deinit(&dirty->hashes);
-    map_deinit(&dirty->old_hashes);
+    page_table_deinit(&dirty->hashes);
+    page_table_deinit(&dirty->old_hashes);
     buffer_deinit(&dirty->smaps_text);
     free(dirty);
 }
@@ -101,9 +102,9 @@ bool dirty_has_userfault(const struct dirty *dirty)
 
 void dirty_begin_pass(struct dirty *dirty)
 {
-    map_deinit(&dirty->old_hashes);
+    page_table_deinit(&dirty->old_hashes);
     dirty->old_hashes = dirty->hashes;
-    dirty->hashes = (struct map){0};
+    dirty->hashes = (struct page_table){0};
     buffer_truncate(&dirty->smaps_text, 0);
 }
 
@@ -129,10 +130,9 @@ static enum verdict judge(const struct scan *scan, uint64_t address, const uint8
         return AS_SOURCE;
     if (!scan->compares)
         return CHANGED;
-    uint64_t hash = hash_bytes(page, GUEST_PAGE);
-    map_slot(&scan->dirty->hashes, address)->number = hash;
-    const union map_value *old = map_find(&scan->dirty->old_hashes, address);
-    return old && old->number == hash ? UNCHANGED : CHANGED;
+    uint64_t hash = page_hash(page);
+    page_table_set(&scan->dirty->hashes, address, hash);
+    return page_table_get(&scan->dirty->old_hashes, address) == hash ? UNCHANGED : CHANGED;
 }
 
 static void report(const struct scan *scan, enum verdict verdict, uint64_t address,
@@ -161,6 +161,45 @@ static void examine(const struct scan *scan, uint64_t start, uint64_t end)
             first = at;
         }
         report(scan, verdict, address + first, bytes + first, size - first);
+    }
+}
+
+static enum verdict judge_by_hash(const struct scan *scan, uint64_t address, uint64_t hash)
+{
+    if (hash == HASH_OF_ZEROES && scan->source == PAGES_OF_ZEROES)
+        return AS_SOURCE;
+    if (hash == HASH_UNREAD || page_table_get(&scan->dirty->old_hashes, address) != hash)
+        return CHANGED;
+    page_table_set(&scan->dirty->hashes, address, hash);
+    return UNCHANGED;
+}
+
+static void settle(const struct scan *scan, enum verdict verdict, uint64_t start, uint64_t end)
+{
+    if (verdict == CHANGED)
+        examine(scan, start, end);
+    else
+        report(scan, verdict, start - scan->distance, NULL, end - start);
+}
+
+// Most pages are as they were. The rest are read and hashed again, so that the hash that is kept is
+// always that of the bytes that are stored.
+static void examine_changed(const struct scan *scan, const range_vec *runs)
+{
+    SCOPED(free) uint64_t *hashes = page_hashes_read(scan->dirty->pid, runs);
+    const uint64_t *hash = hashes;
+    vec_each (run, runs) {
+        enum verdict verdict = AS_SOURCE;
+        uint64_t first = run->start;
+        for (uint64_t at = first; at < run->end; at += GUEST_PAGE) {
+            enum verdict next = judge_by_hash(scan, at - scan->distance, *hash++);
+            if (next == verdict)
+                continue;
+            settle(scan, verdict, first, at);
+            verdict = next;
+            first = at;
+        }
+        settle(scan, verdict, first, run->end);
     }
 }
 
@@ -221,8 +260,11 @@ static void examine_own(const struct scan *scan, struct span range)
         return;
     DEFER(vec_deinit) range_vec own = {0};
     uint64_t known = pagemap_find(dirty->pagemap, PAGES_OWN, range.start, range.end, &own);
-    vec_each (run, &own)
-        examine(scan, run->start, run->end);
+    if (scan->compares && dirty->old_hashes.blocks.count)
+        examine_changed(scan, &own);
+    else
+        vec_each (run, &own)
+            examine(scan, run->start, run->end);
     examine(scan, known, range.end);
 }
 
@@ -270,6 +312,8 @@ void dirty_protect(struct dirty *dirty, struct span range)
 
 void dirty_adopt(struct dirty *dirty, const struct dirty *of_copy)
 {
-    map_each (page, &of_copy->hashes)
-        map_slot(&dirty->hashes, page->key)->number = page->value.number;
+    DEFER(vec_deinit) page_entry_vec pages = {0};
+    page_table_list(&of_copy->hashes, &pages);
+    vec_each (page, &pages)
+        page_table_set(&dirty->hashes, page->address, page->value);
 }

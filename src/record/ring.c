@@ -122,10 +122,13 @@ uint64_t ring_least_interval(uint64_t limit)
     return limit / 8;
 }
 
-// Costly keyframes come less often.
+// Costly keyframes come less often. The ring still holds three segments, although each runs a
+// little over; or two, if the memory is too large for the trace to start at a keyframe anyway.
 static uint64_t interval(const struct ring *ring)
 {
-    return MAX(ring_least_interval(ring->limit), MIN(ring->worth_size, ring->limit / 3));
+    bool will_be_trimmed = ring->pages.taken.count * GUEST_PAGE > 2 * ring->limit;
+    uint64_t most = ring->limit / 16 * 15 / (will_be_trimmed ? 2 : 3);
+    return MAX(ring_least_interval(ring->limit), MIN(ring->worth_size, most));
 }
 
 static bool has_room_for_segment(const struct ring *ring)

@@ -8,8 +8,8 @@
 void ring_pages_deinit(struct ring_pages *pages)
 {
     close_scoped(&pages->fd);
-    map_deinit(&pages->last);
-    map_deinit(&pages->next);
+    page_table_deinit(&pages->last);
+    page_table_deinit(&pages->next);
     vec_deinit(&pages->taken);
 }
 
@@ -28,7 +28,7 @@ bool ring_pages_write(struct ring_pages *pages, uint64_t address, const uint8_t 
     for (size_t done = 0; done < size;) {
         size_t first = pages->search_from, start = done;
         while (done < size && take_if_free(pages, pages->search_from++)) {
-            map_slot(&pages->next, address + done)->number = pages->search_from - 1;
+            page_table_set(&pages->next, address + done, pages->search_from);
             done += GUEST_PAGE;
         }
         if (!fd_pwrite_all(pages->fd, bytes + start, done - start, first * GUEST_PAGE))
@@ -40,49 +40,42 @@ bool ring_pages_write(struct ring_pages *pages, uint64_t address, const uint8_t 
 bool ring_pages_hold(const struct ring_pages *pages, uint64_t address, const uint8_t *page)
 {
     uint8_t held[GUEST_PAGE];
-    const union map_value *slot = map_find(&pages->last, address);
-    return slot && fd_pread_all(pages->fd, held, sizeof held, slot->number * GUEST_PAGE) &&
+    uint64_t place = page_table_get(&pages->last, address);
+    return place && fd_pread_all(pages->fd, held, sizeof held, (place - 1) * GUEST_PAGE) &&
            !memcmp(held, page, sizeof held);
 }
 
 void ring_pages_keep(struct ring_pages *pages, uint64_t address, uint64_t size)
 {
     for (uint64_t end = address + size; address < end; address += GUEST_PAGE) {
-        const union map_value *slot = map_find(&pages->last, address);
-        if (slot)
-            *map_slot(&pages->next, address) = *slot;
+        uint64_t place = page_table_get(&pages->last, address);
+        if (place)
+            page_table_set(&pages->next, address, place);
     }
-}
-
-static int by_address(const void *a, const void *b)
-{
-    return COMPARE(((const struct map_entry *)a)->key, ((const struct map_entry *)b)->key);
 }
 
 void ring_pages_commit(struct ring_pages *pages, struct trace_output *out, u64_vec *superseded)
 {
-    DEFER(vec_deinit) VEC(struct map_entry) sorted = {0};
-    map_each (page, &pages->next)
-        vec_push(&sorted, *page);
-    vec_sort(&sorted, by_address);
-    for (size_t i = 0, count; i < sorted.count; i += count) {
-        const struct map_entry *run = &sorted.items[i];
-        for (count = 1; i + count < sorted.count &&
-                        run[count].key == run->key + count * GUEST_PAGE &&
-                        run[count].value.number == run->value.number + count;)
+    DEFER(vec_deinit) page_entry_vec list = {0};
+    page_table_list(&pages->next, &list);
+    for (size_t i = 0, count; i < list.count; i += count) {
+        const struct page_entry *run = &list.items[i];
+        for (count = 1; i + count < list.count &&
+                        run[count].address == run->address + count * GUEST_PAGE &&
+                        run[count].value == run->value + count;)
             count++;
         trace_output_record(out, RECORD_STORED,
-                            FIELDS(run->key, count * GUEST_PAGE, run->value.number * GUEST_PAGE),
+                            FIELDS(run->address, count * GUEST_PAGE, (run->value - 1) * GUEST_PAGE),
                             NULL, 0);
     }
-    map_each (page, &pages->last) {
-        const union map_value *now = map_find(&pages->next, page->key);
-        if (!now || now->number != page->value.number)
-            vec_push(superseded, page->value.number);
-    }
-    map_deinit(&pages->last);
+    list.count = 0;
+    page_table_list(&pages->last, &list);
+    vec_each (page, &list)
+        if (page_table_get(&pages->next, page->address) != page->value)
+            vec_push(superseded, page->value - 1);
+    page_table_deinit(&pages->last);
     pages->last = pages->next;
-    pages->next = (struct map){0};
+    pages->next = (struct page_table){0};
 }
 
 void ring_pages_release(struct ring_pages *pages, const u64_vec *slots)

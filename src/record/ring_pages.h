@@ -3,11 +3,12 @@
 #pragma once
 
 #include "format/trace_output.h"
+#include "record/page_table.h"
 
 struct ring_pages {
     int fd;
-    struct map last, next; // address → slot, in the last keyframe and in the one being made
-    VEC(bool) taken;       // by slot
+    struct page_table last, next; // slot + 1, in the last keyframe and in the one being made
+    VEC(bool) taken;              // by slot
     size_t search_from;
 };
 
