@@ -70,7 +70,7 @@ TOOLS = [
         lambda program: [[*OURS, "--", program]],
         lambda pid: [*OURS, "--json", "-p", str(pid)],
         ("bpf_link", 4),
-        settling=0.03,
+        settling=0.1,  # it unwinds each stack once
         window=0.2,  # the period of its housekeeping
         budget=55,
     ),

@@ -5,6 +5,10 @@
 #include "base/strings.h"
 #include "locks/lock_names.h"
 
+enum {
+    IMAGES_ASKED = 4
+};
+
 typedef VEC(const struct ledger_entry *) entry_vec;
 
 // The entries of one lock: its waiters, heaviest first, then its holders likewise.
@@ -99,12 +103,35 @@ static const struct ledger_entry *witness_of(const struct group *group, struct l
     return best;
 }
 
+// Each stack of a user lock has the mappings of its own time and process. Some may lack the lock's
+// library, and where they differ on what lies at the address, no name is safe.
+static char *name_of(const struct group *group, const struct ledger_entry *witness,
+                     struct lock_names *names)
+{
+    if (!lock_is_user(witness->key.lock.kind))
+        return lock_names_lock(names, witness);
+    DEFER(map_deinit) struct map asked = {0};
+    SCOPED(free) char *name = NULL;
+    for (size_t i = 0; i < group->count && asked.count < IMAGES_ASKED; i++) {
+        const struct ledger_entry *entry = group->entries[i];
+        struct image *image = user_stacks_image(names->user_stacks, entry->key.site.user_stack);
+        if (!image || map_slot(&asked, (uintptr_t)image)->number++)
+            continue;
+        SCOPED(free) char *other = lock_names_lock(names, entry);
+        if (name && other && !string_equal(name, other))
+            return NULL;
+        if (!name)
+            name = TAKE(other);
+    }
+    return TAKE(name);
+}
+
 static bool passes(const struct contention_filter *filter, struct lock_names *names,
-                   const struct ledger_entry *witness)
+                   const struct group *group, const struct ledger_entry *witness)
 {
     if (!filter->locks.count)
         return true;
-    SCOPED(free) char *name = lock_names_lock(names, witness);
+    SCOPED(free) char *name = name_of(group, witness, names);
     SCOPED(free) char *variable = name ? xasprintf("%.*s", (int)strcspn(name, "+"), name) : NULL;
     vec_each (pattern, &filter->locks) {
         uint64_t address;
@@ -155,7 +182,7 @@ static void add_lock(const struct group *group, const struct contention_filter *
                      struct lock_names *names, struct contention *out)
 {
     const struct ledger_entry *witness = witness_of(group, names);
-    SCOPED(free) char *name = lock_names_lock(names, witness);
+    SCOPED(free) char *name = name_of(group, witness, names);
     struct contended_lock lock = {
         .name = arena_strdup(&out->arena, name),
         .address = witness->key.lock.address,
@@ -182,7 +209,7 @@ void contention_rank(const struct ledger *ledger, const struct contention_filter
         const struct ledger_entry *witness = witness_of(&group, filter->locks.count ? names : NULL);
         if (!witness)
             out->lost_events += group.wait_count;
-        else if (passes(filter, names, witness))
+        else if (passes(filter, names, &group, witness))
             out->wait_ns += vec_push(&groups, group)->wait_ns;
     }
     vec_sort(&groups, compare_groups);

@@ -2,12 +2,14 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/map.h"
+#include "base/strings.h"
 #include "target/elf_image.h"
 #include "target/proc.h"
 
@@ -285,6 +287,20 @@ size_t image_unwind(struct image *image, const struct stack_copy *copy, struct m
     size_t count = unwind_machine_frames(image->unwinder, &copy->registers, out, limit);
     image->copy = NULL;
     return count;
+}
+
+bool image_is_current_at(const struct image *image, uint32_t pid, uint64_t address)
+{
+    const struct region *region = target_region_at(&image->target, address);
+    if (!region || !region->path || region->path[0] != '/')
+        return true;
+    char link[80], path[PATH_MAX];
+    snprintf(link, sizeof link, "/proc/%" PRIu32 "/map_files/%" PRIx64 "-%" PRIx64, pid,
+             region->start, region->end);
+    ssize_t size = readlink(link, path, sizeof path - 1);
+    path[MAX(size, 0)] = '\0';
+    size_t length = strlen(region->path);
+    return string_starts(path, region->path) && (!path[length] || path_is_deleted(path));
 }
 
 bool image_has_code_at(const struct image *image, uint64_t address)

@@ -38,3 +38,5 @@ size_t image_unwind(struct image *image, const struct stack_copy *copy, struct m
                     size_t limit);
 
 bool image_has_code_at(const struct image *image, uint64_t address);
+// False if the process no longer maps the same file there, or if that cannot be told.
+bool image_is_current_at(const struct image *image, uint32_t pid, uint64_t address);

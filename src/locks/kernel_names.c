@@ -1,14 +1,17 @@
 #include "locks/kernel_names.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "base/file.h"
+#include "base/map.h"
 #include "base/strings.h"
 #include "base/vec.h"
 
 // kallsyms gives no sizes, so a symbol ends where the next begins. A longer gap is a hole.
 enum {
-    LARGEST_SYMBOL = 1 << 20
+    LARGEST_SYMBOL = 1 << 20,
+    FIRST_LINES = 16, // a few symbols at the start really are at 0
 };
 
 struct kernel_symbol {
@@ -22,6 +25,11 @@ struct kernel_names {
     bool loaded;
     struct buffer text; // the symbols point into it
     VEC(struct kernel_symbol) symbols;
+    kernel_describer *describe; // NULL unless it is to be used
+    void *context;
+    struct map answers; // address -> struct kernel_name
+    struct string_map strings;
+    struct arena arena;
 };
 
 struct kernel_names *kernel_names_create(const char *path)
@@ -37,6 +45,9 @@ void kernel_names_destroy(struct kernel_names *names)
         return;
     buffer_deinit(&names->text);
     vec_deinit(&names->symbols);
+    map_deinit(&names->answers);
+    string_map_deinit(&names->strings);
+    arena_deinit(&names->arena);
     free(names);
 }
 
@@ -84,7 +95,20 @@ static int compare_symbols(const void *left, const void *right)
     return by_use ? by_use : COMPARE(a->name, b->name);
 }
 
-bool kernel_names_available(struct kernel_names *names)
+// Where the file hides its addresses, names are not meant to be had.
+void kernel_names_ask(struct kernel_names *names, kernel_describer *describe, void *context)
+{
+    FILE *file = fopen(names->path, "re");
+    char line[1024];
+    for (int i = 0; file && i < FIRST_LINES && fgets(line, sizeof line, file); i++)
+        if (strtoull(line, NULL, 16))
+            names->describe = describe;
+    names->context = context;
+    if (file)
+        fclose(file);
+}
+
+static bool load(struct kernel_names *names)
 {
     if (!names->loaded) {
         names->loaded = true;
@@ -99,10 +123,48 @@ bool kernel_names_available(struct kernel_names *names)
     return names->symbols.count;
 }
 
+bool kernel_names_available(struct kernel_names *names)
+{
+    return names->describe || load(names);
+}
+
+static bool read_answer(struct kernel_names *names, const char *text, struct kernel_name *out)
+{
+    const char *plus = strchr(text, '+'), *module = strchr(text, '[');
+    char *rest;
+    if (!plus)
+        return false;
+    out->name = string_map_intern(&names->strings, text, plus - text);
+    out->offset = strtoull(plus + 1, &rest, 16);
+    uint64_t size = *rest == '/' ? strtoull(rest + 1, NULL, 16) : 0;
+    out->module = module ? string_map_intern(&names->strings, module + 1, strcspn(module + 1, " ]"))
+                         : "vmlinux";
+    return out->offset < size && size <= LARGEST_SYMBOL && !is_marker(out->name);
+}
+
+// Addresses without a name are not remembered: there is no end to those of locks.
+static bool ask(struct kernel_names *names, uint64_t address, struct kernel_name *out)
+{
+    const struct kernel_name *known = map_get(&names->answers, address);
+    if (known) {
+        *out = *known;
+        return true;
+    }
+    const char *text = names->describe(address, names->context);
+    if (!text)
+        names->describe = NULL;
+    if (!text || !read_answer(names, text, out))
+        return false;
+    map_slot(&names->answers, address)->pointer = arena_copy(&names->arena, out, sizeof *out);
+    return true;
+}
+
 static bool find(struct kernel_names *names, uint64_t address, const char *types,
                  uint64_t reach_of_last, struct kernel_name *out)
 {
-    if (!kernel_names_available(names))
+    if (names->describe && ask(names, address, out))
+        return true;
+    if (names->describe || !load(names))
         return false;
     const struct kernel_symbol *symbols = names->symbols.items;
     size_t after = 0;
@@ -139,7 +201,7 @@ bool kernel_names_variable(struct kernel_names *names, uint64_t address, struct 
 
 uint64_t kernel_names_address(struct kernel_names *names, const char *name)
 {
-    kernel_names_available(names);
+    load(names);
     vec_each (symbol, &names->symbols)
         if (string_equal(symbol->name, name))
             return symbol->address;

@@ -15,6 +15,12 @@ struct kernel_names *kernel_names_create(const char *path);
 void kernel_names_destroy(struct kernel_names *names);
 DEFINE_SCOPED(kernel_names_destroy, struct kernel_names *)
 
+// Looks addresses up one by one instead, since the kernel takes a tenth of a second to list all its
+// symbols. `describe` gives "name+0x10/0x40 [module]", other text for an address without a symbol,
+// or NULL if it failed. The caller must then know a function's address from a variable's.
+typedef const char *kernel_describer(uint64_t address, void *context);
+void kernel_names_ask(struct kernel_names *names, kernel_describer *describe, void *context);
+
 // False if the file is unreadable or hides its addresses (kernel.kptr_restrict, no CAP_SYSLOG).
 bool kernel_names_available(struct kernel_names *names);
 

@@ -140,7 +140,7 @@ static bool is_wanted(const struct tracer *tracer, const struct plan *plan,
         return is_function_wanted(&tracer->settings, plan, strchr(section, '/') + 1);
     if (string_equal(section, "tp_btf/contended_release"))
         return plan->release_tracepoint;
-    if (string_starts(section, "tp_btf/contention"))
+    if (string_starts(section, "tp_btf/contention") || program == tracer->describer)
         return plan->kernel;
     if (string_starts(section, "tracepoint/"))
         return plan->futex_events;
@@ -171,6 +171,7 @@ static struct error *open_object(struct tracer *tracer)
     tracer->object = bpf_object__open_mem(locks_bpf_start, EMBEDDED_SIZE(locks_bpf), &options);
     if (!tracer->object)
         return error_remedy(error_errno("cannot open the built-in BPF programs"), SEE_LOG);
+    tracer->describer = bpf_object__find_program_by_name(tracer->object, "describe_address");
     return NULL;
 }
 
@@ -210,6 +211,7 @@ static struct error *open_maps(struct tracer *tracer, const u64_vec *pids)
 {
     tracer->traced = map_fd(tracer, "traced");
     tracer->waits = map_fd(tracer, "waits");
+    tracer->queues = map_fd(tracer, "queues");
     tracer->tallies[0] = map_fd(tracer, "tallies_0");
     tracer->tallies[1] = map_fd(tracer, "tallies_1");
     tracer->stack_nodes = map_fd(tracer, "stack_nodes");
@@ -285,6 +287,7 @@ struct error *tracer_load(const struct tracer_options *options, struct tracer **
     TRY(find_namespace(settings));
     settings->min_wait_ns = options->min_wait_ns;
     settings->own_pid = getpid();
+    strcpy(settings->symbol_format, "%pS");
     if (options->pids.count == 1 && !plan.children)
         settings->only_pid = (uint32_t)options->pids.items[0];
     settings->whole_system = !options->pids.count;
@@ -339,7 +342,7 @@ struct error *tracer_start(struct tracer *tracer, const struct tracer_sink *sink
         return error_errno("cannot map the BPF ring buffer");
     for (struct bpf_program *program = NULL;
          (program = bpf_object__next_program(tracer->object, program));) {
-        if (!bpf_program__autoload(program))
+        if (!bpf_program__autoload(program) || program == tracer->describer)
             continue;
         struct bpf_link *link = attach(tracer, program);
         if (!link)

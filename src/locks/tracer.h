@@ -42,12 +42,15 @@ void tracer_tick(struct tracer *tracer);
 void tracer_flush(struct tracer *tracer);
 // Stops counting, and hands over the rest.
 void tracer_stop(struct tracer *tracer);
-// Hands over the waits that have not ended, up to `now`. They will be tallied again when they do.
-void tracer_list_unfinished(struct tracer *tracer, uint64_t now);
+// Hands over the waits that have not ended, up to `now`, and the holds likewise, but no more of one
+// than the time since `began`. They will be tallied again when they end.
+void tracer_list_unfinished(struct tracer *tracer, uint64_t began, uint64_t now);
 
 bool tracer_stack_node(struct tracer *tracer, uint64_t hash, struct stack_node *out);
 void tracer_teach(struct tracer *tracer, uint64_t hash, struct stack_node node);
 bool tracer_kernel_stack(struct tracer *tracer, uint64_t hash, struct kernel_stack *out);
+// As the kernel prints it with %pS, or NULL. The text lasts until the next call.
+const char *tracer_describe_address(struct tracer *tracer, uint64_t address);
 
 struct tracer_losses {
     uint64_t events, stacks;

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "base/map.h"
 #include "locks/tracer_state.h"
 
 enum {
@@ -129,8 +130,36 @@ void tracer_stop(struct tracer *tracer)
     drain_and_swap(tracer);
 }
 
-void tracer_list_unfinished(struct tracer *tracer, uint64_t now)
+// Nobody has released these yet, so the holder is unknown. `awaited` has the addresses with a
+// waiter, because a queue's own count stays too high if an event is lost.
+static void list_open_holds(struct tracer *tracer, const struct map *awaited, uint64_t began,
+                            uint64_t now)
 {
+    struct lock_key keys[BATCH];
+    struct queue queues[BATCH];
+    uint32_t position;
+    int result = 0;
+    for (void *from = NULL; !result; from = &position) {
+        uint32_t count = BATCH;
+        result = bpf_map_lookup_batch(tracer->queues, from, &position, keys, queues, &count, NULL);
+        for (uint32_t i = 0; i < count && (!result || result == -ENOENT); i++) {
+            const struct queue *queue = &queues[i];
+            bool waited_for = queue->waiters > 0 && map_find(awaited, keys[i].address);
+            uint64_t ns = queue->owed + (waited_for ? now - MIN(now, queue->since) : 0);
+            ns = MIN(ns, now - began);
+            if (!ns)
+                continue;
+            struct tally tally = {.count = 1, .ns = ns, .max_ns = ns};
+            tally.histogram[histogram_bucket(ns)]++;
+            tracer->sink.tally(&(struct tally_key){queue->lock, {.role = ROLE_ACQUIRED}}, &tally,
+                               tracer->sink.context);
+        }
+    }
+}
+
+void tracer_list_unfinished(struct tracer *tracer, uint64_t began, uint64_t now)
+{
+    DEFER(map_deinit) struct map awaited = {0};
     DEFER(vec_deinit) wait_vec waits = {0};
     list_waits(tracer, &waits);
     tracer_read_samples(tracer);
@@ -141,7 +170,9 @@ void tracer_list_unfinished(struct tracer *tracer, uint64_t now)
             continue;
         struct tally tally = tally_so_far(state, now);
         tracer->sink.tally(&state->key, &tally, tracer->sink.context);
+        map_slot(&awaited, lock_queue_address(&state->key.lock));
     }
+    list_open_holds(tracer, &awaited, began, now);
 }
 
 bool tracer_stack_node(struct tracer *tracer, uint64_t hash, struct stack_node *out)
@@ -166,4 +197,11 @@ void tracer_teach(struct tracer *tracer, uint64_t hash, struct stack_node node)
 bool tracer_kernel_stack(struct tracer *tracer, uint64_t hash, struct kernel_stack *out)
 {
     return !bpf_map_lookup_elem(tracer->kernel_stacks, &hash, out);
+}
+
+const char *tracer_describe_address(struct tracer *tracer, uint64_t address)
+{
+    LIBBPF_OPTS(bpf_test_run_opts, run, .ctx_in = &address, .ctx_size_in = sizeof address);
+    bool failed = bpf_prog_test_run_opts(bpf_program__fd(tracer->describer), &run) || run.retval;
+    return failed ? NULL : (const char *)tracer->control->symbol;
 }

@@ -6,6 +6,7 @@
 
 struct tracer {
     struct bpf_object *object;
+    struct bpf_program *describer;
     int excerpt; // a file with the kernel's types that the object reads
     VEC(struct bpf_link *) links;
     struct ring_buffer *ring;
@@ -13,7 +14,7 @@ struct tracer {
     struct tracer_sink sink;
     struct settings settings;
     volatile struct control *control; // shared with the programs
-    int traced, waits, tallies[2], stack_nodes, kernel_stacks;
+    int traced, waits, queues, tallies[2], stack_nodes, kernel_stacks;
     int futex_entry, futex_exit; // perf events, or -1; attaching hands them to the links
     uint64_t swept_at;
     string_vec limits;

@@ -82,17 +82,37 @@ static void unwind_sample(const struct stack_sample *sample, struct image *image
     out->count = image ? image_unwind(image, &copy, out->frames, USER_FRAME_LIMIT) : 1;
 }
 
-// Whether the stack runs through code that the image lacks, as after dlopen or exec.
+// `checked` is the module that was last found in its place.
+static bool explains(struct image *image, uint32_t pid, uint64_t pc, const struct module **checked)
+{
+    if (!image || !image_has_code_at(image, pc))
+        return false;
+    const struct module *module = target_module_at(symbols_target(image_symbols(image)), pc);
+    if (module != *checked && !image_is_current_at(image, pid, pc))
+        return false;
+    *checked = module;
+    return true;
+}
+
+// Whether the stack runs through code that the image lacks, as after dlopen or exec, or through a
+// library that has taken another's place.
 static bool is_outdated(struct user_stacks *stacks, uint32_t pid, const struct walk *walk)
 {
     if (stacks->strays.count >= STACK_LIMIT) {
         map_deinit(&stacks->strays);
         stacks->strays = (struct map){0};
     }
-    for (size_t i = 0; i < walk->count; i++)
-        if (!walk->image || !image_has_code_at(walk->image, walk->frames[i].pc))
-            return !map_slot(&stacks->strays, stack_hash(pid, walk->frames[i].pc))->number++;
-    return false;
+    const struct module *checked = NULL;
+    bool outdated = false;
+    for (size_t i = 0; i < walk->count; i++) {
+        uint64_t pc = walk->frames[i].pc;
+        uint64_t key = stack_hash(pid, pc);
+        if (!map_find(&stacks->strays, key) && !explains(walk->image, pid, pc, &checked)) {
+            map_slot(&stacks->strays, key);
+            outdated = true;
+        }
+    }
+    return outdated;
 }
 
 static uint32_t number_of(struct user_stacks *stacks, const struct walk *walk, uint32_t evidence)
@@ -197,8 +217,11 @@ void user_stacks_learn(struct user_stacks *stacks, const struct stack_sample *sa
     }
     struct walk walk;
     unwind_sample(sample, images_of(stacks->images, sample->pid), &walk);
-    if (is_outdated(stacks, sample->pid, &walk))
-        unwind_sample(sample, images_refresh(stacks->images, sample->pid, 0), &walk);
+    if (is_outdated(stacks, sample->pid, &walk)) {
+        struct image *fresh = images_refresh(stacks->images, sample->pid, 0);
+        if (fresh && image_has_code_at(fresh, sample->pc)) // else it has run another program since
+            unwind_sample(sample, fresh, &walk);
+    }
     uint32_t number = number_of(stacks, &walk, sample->evidence);
     stacks->recent[sample->number % RECENT_SAMPLES] =
         (struct numbered_sample){sample->number, number};

@@ -38,6 +38,11 @@ static void take_tally(const struct tally_key *key, const struct tally *tally, v
         ledger_add(&watch->unfinished, &resolved, tally);
 }
 
+static const char *describe_address(uint64_t address, void *tracer)
+{
+    return tracer_describe_address(tracer, address);
+}
+
 struct error *lock_watch_start(const struct tracer_options *options,
                                const struct symbol_options *symbol_options, struct lock_watch **out)
 {
@@ -47,6 +52,7 @@ struct error *lock_watch_start(const struct tracer_options *options,
     names->images = images_create(symbol_options);
     names->user_stacks = user_stacks_create(names->images, names->tracer);
     names->kernel = kernel_names_create(NULL);
+    kernel_names_ask(names->kernel, describe_address, names->tracer);
     if (!options->follow_children) // a launched program is not there yet
         vec_each (pid, &options->pids)
             images_of(names->images, (uint32_t)*pid);
@@ -129,7 +135,7 @@ void lock_watch_take(struct lock_watch *watch, const struct contention_filter *f
         tracer_flush(watch->names.tracer);
     DEFER(ledger_clear) struct ledger reported = watch->unfinished;
     watch->unfinished = (struct ledger){0};
-    tracer_list_unfinished(watch->names.tracer, end);
+    tracer_list_unfinished(watch->names.tracer, watch->began, end);
     ledger_deduct(&watch->ledger, &reported);
     struct tracer_losses losses = tracer_losses(watch->names.tracer);
     losses.stacks += watch->unresolved;

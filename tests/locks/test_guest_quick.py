@@ -17,6 +17,7 @@ STEPS = {
     "whatlock": "ln -s hindcast /bin/dtrace; ./whatlock.d -c date",
     "system": f"""{START_TRACER}
         start --json
+        export TRACER=$tracer
         contended mutex 40 >&2; in_kernel mmap 1 >/dev/null
         kill -INT $tracer; wait $tracer""",
 }

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from support import HINDCAST, hindcast, hindcast_json, read_until, require
+from support import HINDCAST, compile_program, hindcast, hindcast_json, read_until, require
 from support.locks import assert_consistent, functions, own_measure, program
 
 TRACEPOINTS_ONLY = ["--no-lock-hooks", "--no-kernel-reads"]
@@ -100,6 +100,14 @@ def test_attaching_sees_what_launching_does(contended, spawn, case):
     assert lock["wait_ns"] == pytest.approx(waited, rel=0.05)
 
 
+def test_an_unlock_that_makes_two_wake_calls_is_one_hold(contended):
+    report, _ = trace(contended, "prefers-writers")
+    lock = report["locks"][0]
+    assert {waiter["access"] for waiter in lock["waiters"]} == {"read", "write"}
+    assert functions(lock["holders"][0])[0] == "hold_long"
+    assert lock["hold_ns"] <= report["duration_ns"]
+
+
 def test_idle_waits_and_uncontended_locks_are_no_contention(contended):
     report, _ = trace(contended, "idle", 20)
     assert report["locks"] == []
@@ -157,11 +165,56 @@ def test_interrupt_prints_the_report_with_waits_that_go_on(contended, spawn, end
     assert target.poll() is None
 
 
-def test_intervals_add_up(contended):
-    result = locks("--json", "--interval", 0.1, "--lock", "hot_*", "--", contended)
-    reports = [json.loads(line) for line in result.stdout.splitlines()]
+@pytest.mark.parametrize(
+    "case, holder",
+    [
+        ("exits", []),
+        ("stays", []),
+        ("elsewhere", []),
+        ("gives-up-reading", []),
+        ("gives-up", ["outlast_waiter"]),
+    ],
+)
+def test_a_brief_holder_is_not_blamed_for_a_long_hold(contended, spawn, case, holder):
+    target = gated(spawn, program("misleading.c"), case)
+    tracer = attach(spawn, target, "--json")
+    step(target)
+    if case == "stays":
+        read_until(target, "done")
+        tracer.terminate()
+    lock = json.loads(tracer.communicate()[0])["locks"][0]
+    holders = [[name for name in functions(p) if name != "release"][:1] for p in lock["holders"]]
+    assert holders[0] == holder and ["hold_briefly"] in holders
+
+
+def test_a_library_in_the_place_of_another_has_its_own_names(contended, spawn):
+    names = {"first": "first_mutex", "second": "second_mutex+0x28"}
+    plugins = [
+        program("misleading.c", "-shared", "-fPIC", f"-DPLUGIN={name}", f"-DPADDING={padding}")
+        for padding, name in enumerate(names)
+    ]
+    target = gated(spawn, program("misleading.c"), "plugins", *plugins)
+    tracer = attach(spawn, target, "--json", "--interval", 0.05)
+    seen = {}
+    for count in 1, 2:
+        step(target)
+        while len(seen) < count:  # a hold whose wait ends in the next interval is not shown
+            print(end="+", file=target.stdin, flush=True)
+            for lock in json.loads(tracer.stdout.readline())["locks"]:
+                for stack in filter(None, map(functions, lock["holders"])):
+                    if stack[0] != "release":  # as the waiter does
+                        seen.setdefault(lock["address"], (lock["name"], stack[0]))
+    assert list(seen.values()) == [(lock, f"{name}_holds") for name, lock in names.items()]
+
+
+def test_intervals_add_up(contended, spawn):
+    target = gated(spawn, contended, "mutex", 100)
+    tracer = attach(spawn, target, "--json", "--interval", 0.1, "--lock", "hot_*")
+    step(target)
+    reports = [json.loads(tracer.stdout.readline())]
+    waited = own_measure(target.communicate("\n")[0])[1]
+    reports += map(json.loads, tracer.stdout)
     assert len(reports) > 1
-    waited = own_measure(result.stderr)[1]
     assert sum(report["wait_ns"] for report in reports) == pytest.approx(waited, rel=0.05)
 
 
@@ -214,6 +267,19 @@ def test_folded_stacks(contended, flags, tail):
     assert f";{tail};[mutex hot_mutex] " in lines[0]
 
 
+def test_a_kernel_mutex_from_the_tracepoints(contended):
+    command = [compile_program("lockstat_load.c"), "terminal"]
+    result = hindcast("locks", *TRACEPOINTS_ONLY, "--json", "--", *command)
+    report = json.loads(result.stdout)
+    assert_consistent(report)
+    if any("contention tracepoints" in note for note in report["notes"]):
+        pytest.skip(report["notes"][0])
+    mutexes = [lock for lock in report["locks"] if lock["kind"] == "mutex"]
+    (lock,) = (lock for lock in mutexes if functions(lock["waiters"][0])[0] == "n_tty_read")
+    assert lock["space"] == "kernel" and lock["wait_ns"] >= 300e6
+
+
+@pytest.mark.full
 def test_kernel_tracepoints_beside_user_locks(contended):
     result = hindcast("locks", *TRACEPOINTS_ONLY, "--json", "--", program("in_kernel.c"), "mmap", 1)
     report = json.loads(result.stdout)
@@ -223,6 +289,7 @@ def test_kernel_tracepoints_beside_user_locks(contended):
     assert (report["locks"][0]["space"], report["locks"][0]["kind"]) == ("kernel", "rwsem")
 
 
+@pytest.mark.full
 def test_kernel_holder_from_the_release_tracepoint(contended):
     if b"btf_trace_contended_release" not in Path("/sys/kernel/btf/vmlinux").read_bytes():
         pytest.skip("this kernel lacks the contended_release tracepoint")

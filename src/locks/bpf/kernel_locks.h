@@ -70,16 +70,16 @@ static __always_inline bool is_release_hooked(enum lock_kind kind)
 // A holder that met no contention has passed no tracepoint, so ask the lock who it is.
 static __always_inline void find_holder(struct queue *queue, __u32 pid, bool is_first, __u64 now)
 {
-    struct tally_key unseen = {queue->lock, {.role = ROLE_ACQUIRED}};
-    __u64 holder = settings.reads_kernel ? holder_of(unseen.lock.address, unseen.lock.kind) : 0;
+    struct lock_key lock = queue->lock;
+    __u64 holder = settings.reads_kernel ? holder_of(lock.address, lock.kind) : 0;
     if (!is_first) {
         if (!holder || holder == queue->holder)
             return;
         if (!queue->released) // it changed hands at an unknown time
-            tally_add(&unseen, queue_end_hold(queue, now), NULL);
+            tally_unseen_hold(queue, now);
     }
     __u32 stack = holder && pid ? stack_of_sibling(holder, pid) : STACK_NONE;
-    if (stack && holder_of(unseen.lock.address, unseen.lock.kind) != holder)
+    if (stack && holder_of(lock.address, lock.kind) != holder)
         stack = STACK_NONE;
     if (stack || !holder || holder != queue->holder)
         queue->acquirer = (struct site){.user_stack = stack};
@@ -162,7 +162,7 @@ static __always_inline bool queue_join(struct queue *queue, __u64 now)
     if (__sync_fetch_and_add(&queue->waiters, 1))
         return false;
     queue->since = now;
-    queue->released = false;
+    queue->released = 0;
     return true;
 }
 
@@ -197,7 +197,7 @@ static __always_inline int spin_begins(void *context, __u64 address, __u32 flags
         lose_event();
     }
     *spin = (struct spin){new_wait(address, flags, pid), current_thread(), false, by_tracepoint};
-    struct queue *queue = queue_make(address, &wait->key.lock);
+    struct queue *queue = queue_make(&wait->key.lock);
     if (may_borrow_stack(queue)) {
         wait->key.site.kernel_stack = queue->sampled_stack;
         spin->borrowed = true;
@@ -233,7 +233,7 @@ static __always_inline int wait_begins(void *context, __u64 address, __u32 flags
     begun.start = begun.changed = now;
     describe_wait(context, cpu, &begun);
     begun.key.site.user_stack = user_stack_beneath(lock->kind, pid);
-    struct queue *queue = queue_make(address, lock);
+    struct queue *queue = queue_make(lock);
     if (bpf_map_update_elem(&waits, &key, &begun, BPF_ANY)) {
         lose_event();
     } else if (queue) {
@@ -261,7 +261,7 @@ static __always_inline void lock_acquired(struct queue *queue, const struct wait
     queue->holder = bpf_get_current_task();
     if (!both_read && !queue->released)
         tally_add(&hold, held, NULL);
-    queue->released = false;
+    queue->released = 0;
 }
 
 // False if no spin on this lock is going on.
@@ -331,7 +331,7 @@ static __always_inline int lock_released(void *context, __u64 address, bool from
     if (!cpu)
         return 0;
     __u64 held = queue_end_hold(queue, now);
-    queue->released = true;
+    queue->released = now;
     struct tally_key hold = {queue->lock, {kernel_stack(context, cpu), 0, ROLE_RELEASES}};
     hold.site.user_stack = user_stack_beneath(kind, current_pid());
     tally_add(&hold, held, NULL);

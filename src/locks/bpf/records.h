@@ -45,6 +45,8 @@ enum {
     SAMPLE_STACK_SIZE = 7 * 4096,
     SAMPLE_RING_SIZE = 8 << 20,
     TALLY_LIMIT = 8192,
+    SYMBOL_TEXT_SIZE = 640,
+    RWLOCK_PHASE_AT = 8,
 };
 
 #define RESUME_WITHIN_NS 1000000000ull // after this, another sleep is another wait
@@ -62,6 +64,7 @@ struct settings {
     __u8 in_root_namespace, whole_system, follows_children;
     __u8 hooks_functions, reads_kernel, traces_user;
     __u8 sees_all_spin_holders, sees_untraced_holders;
+    char symbol_format[4]; // the kernel takes a format only from a map that is read-only
 };
 
 struct control {
@@ -69,6 +72,7 @@ struct control {
     __u32 side; // which of the two tally maps is being filled
     __u32 samples;
     __u64 lost_events, lost_stacks;
+    char symbol[SYMBOL_TEXT_SIZE]; // what describe_address found
 };
 
 struct lock_key {
@@ -103,10 +107,22 @@ struct wait_key {
 
 struct wait_state {
     struct tally_key key;
-    __u64 start, changed; // `changed`: when it last woke, or went between spinning and sleeping
+    __u64 start, changed; // `changed`: when it last woke, slept or began to spin
     __u64 counted_ns, spin_ns;
     __u32 pid;
     __u8 owner, active, spinning, resumable;
+};
+
+// The waiters of one lock, and what is known of its holder.
+struct queue {
+    struct lock_key lock;
+    __u64 since; // the present holder has kept somebody waiting from this time on
+    __u64 owed;  // and before that for so long, until the last waiter gave up
+    __s64 waiters;
+    __u64 holder; // a task: the last to acquire a kernel lock, or to release a user lock
+    struct site acquirer;
+    __u64 released; // when a release was last seen; 0 once a waiter has got a kernel lock
+    __u64 short_spins, sampled_stack; // how many of late, and the last stack that was walked
 };
 
 struct kernel_stack {
@@ -149,6 +165,15 @@ static inline __u64 stack_root(const struct stack_sample *sample)
 {
     __u64 hash = stack_hash(1, (__u64)sample->pid << 32 | sample->evidence);
     return stack_hash(stack_hash(hash, sample->pc), sample->link);
+}
+
+// Where the lock's queue is filed. For a user lock that is the word of eight bytes on which its
+// holder makes the wake call: an rwlock's two main futexes share one.
+static inline __u64 lock_queue_address(const struct lock_key *lock)
+{
+    if (lock->kind == LOCK_USER_RWLOCK)
+        return lock->address + RWLOCK_PHASE_AT;
+    return lock->kind == LOCK_USER_MUTEX ? lock->address & ~7ull : lock->address;
 }
 
 static inline __u32 histogram_bucket(__u64 ns)

@@ -14,17 +14,6 @@
         __uint(max_entries, limit);                                                                \
     }(name)SEC(".maps")
 
-// The waiters of one lock, and what is known of its holder.
-struct queue {
-    struct lock_key lock;
-    __u64 since; // the present holder has kept somebody waiting from this time on
-    __s64 waiters;
-    __u64 holder; // a task: the last to acquire a kernel lock, or to release a user lock
-    struct site acquirer;
-    __u64 released;                   // a release was seen since a waiter last got the kernel lock
-    __u64 short_spins, sampled_stack; // how many of late, and the last stack that was walked
-};
-
 struct cpu_state {
     __u64 busy;
     struct kernel_stack stack;
@@ -156,8 +145,9 @@ static __always_inline struct queue *queue_find(__u64 address, __u32 pid)
     return bpf_map_lookup_elem(&queues, &key);
 }
 
-static __always_inline struct queue *queue_make(__u64 address, const struct lock_key *lock)
+static __always_inline struct queue *queue_make(const struct lock_key *lock)
 {
+    __u64 address = lock_queue_address(lock);
     struct queue *queue = queue_find(address, lock->pid);
     if (!queue) {
         struct lock_key key = {address, lock->pid, 0};
@@ -181,4 +171,10 @@ static __always_inline void queue_leave(struct queue *queue)
 static __always_inline __u64 queue_end_hold(struct queue *queue, __u64 now)
 {
     return elapsed(__sync_lock_test_and_set(&queue->since, now), now);
+}
+
+static __always_inline void tally_unseen_hold(struct queue *queue, __u64 now)
+{
+    struct tally_key unseen = {queue->lock, {.role = ROLE_ACQUIRED}};
+    tally_add(&unseen, queue_end_hold(queue, now), NULL);
 }

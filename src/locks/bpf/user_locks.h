@@ -20,7 +20,6 @@ enum {
     MUTEX_KIND_BITS = 0x3f3,
     MUTEX_BELOW_CEILING = (1 << 19) - 1,
     RWLOCK_READERS_WAITING = 4,
-    RWLOCK_PHASE_AT = 8,
     RWLOCK_WRITERS_AT = 12,
 };
 
@@ -56,8 +55,7 @@ static __always_inline struct futex_call futex_call_of(const struct pt_regs *reg
     };
 }
 
-// An rwlock's two main futexes share a word of eight bytes, and so share a queue.
-static __always_inline __u64 queue_address(const struct futex_call *call)
+static __always_inline __u64 futex_word(const struct futex_call *call)
 {
     return call->address & ~7ull;
 }
@@ -136,7 +134,7 @@ static __always_inline __u32 recognise(const struct futex_call *call, struct tal
 static __always_inline void user_wait_begins(const struct pt_regs *registers,
                                              const struct futex_call *call, __u64 now)
 {
-    struct wait_key key = {queue_address(call), current_thread()};
+    struct wait_key key = {futex_word(call), current_thread()};
     struct wait_state *wait = bpf_map_lookup_elem(&waits, &key);
     // Woken, but another thread took the lock first.
     bool resumed = wait && now - wait->changed < RESUME_WITHIN_NS;
@@ -155,34 +153,55 @@ static __always_inline void user_wait_begins(const struct pt_regs *registers,
         }
     }
     wait->active = true;
+    wait->changed = now;
     // After a sleep on these futexes, glibc's unlock always wakes. So until this thread does
     // that, it has not had the lock.
     wait->resumable = wait->key.lock.kind == LOCK_USER_MUTEX
                           ? !inherits_priority(call)
                           : call->address - wait->key.lock.address == RWLOCK_WRITERS_AT;
-    struct queue *queue = queue_make(key.address, &wait->key.lock);
+    struct queue *queue = queue_make(&wait->key.lock);
     if (queue && !__sync_fetch_and_add(&queue->waiters, 1) && !resumed)
         queue->since = now;
 }
 
+// A hold that no release accounts for must still count, or a brief holder would have all the blame.
+static __always_inline void account_for_holder(struct queue *queue, __u64 slept, long result,
+                                               __u64 now)
+{
+    bool is_shared = !queue->lock.pid;
+    if (!result) {
+        // Its waker is not traced, or has the lock at another address.
+        if (is_shared && queue->released < slept)
+            tally_unseen_hold(queue, now);
+    } else if (result != -EAGAIN && queue->waiters <= 0) {
+        // The last waiter gave up. Only a mutex's holder is sure to make its wake call even so.
+        if (is_shared || queue->lock.kind != LOCK_USER_MUTEX)
+            tally_unseen_hold(queue, now);
+        else
+            queue->owed += queue_end_hold(queue, now);
+    }
+}
+
 static __always_inline void user_wait_ends(const struct futex_call *call, long result)
 {
-    struct wait_key key = {queue_address(call), current_thread()};
+    struct wait_key key = {futex_word(call), current_thread()};
     struct wait_state *wait = bpf_map_lookup_elem(&waits, &key);
     if (!wait || !wait->active)
         return;
-    __u64 now = bpf_ktime_get_ns();
+    __u64 now = bpf_ktime_get_ns(), slept = wait->changed;
     wait->active = false;
     wait->changed = now;
-    struct queue *queue = queue_find(key.address, call->space);
-    if (queue) {
+    struct queue *queue = queue_find(lock_queue_address(&wait->key.lock), call->space);
+    if (queue)
         queue_leave(queue);
-        if (!result && !wait->resumable) // it was handed the lock
-            queue->since = now;
-    }
     struct cpu_state *cpu = enter();
     if (!cpu)
         return;
+    if (queue) {
+        account_for_holder(queue, slept, result, now);
+        if (!result && !wait->resumable) // it was handed the lock
+            queue->since = now;
+    }
     tally_wait(wait, now);
     if (!wait->resumable || result == -ETIMEDOUT)
         bpf_map_delete_elem(&waits, &key);
@@ -193,7 +212,7 @@ static __always_inline void user_lock_released(const struct pt_regs *registers,
                                                const struct futex_call *call, struct queue *queue)
 {
     __u64 now = bpf_ktime_get_ns();
-    struct wait_key key = {queue_address(call), current_thread()};
+    struct wait_key key = {futex_word(call), current_thread()};
     __u64 held = queue_end_hold(queue, now);
     const struct wait_state *own = bpf_map_lookup_elem(&waits, &key);
     if (own) {
@@ -204,7 +223,12 @@ static __always_inline void user_lock_released(const struct pt_regs *registers,
     // One write unlock can wake first the readers and then a writer.
     bool wakes_writer = call->address % 8, is_second = wakes_writer && queue->holder == key.thread;
     queue->holder = wakes_writer ? 0 : key.thread;
+    queue->released = now;
     if (queue->waiters <= 0 || is_second)
+        held = 0;
+    if (queue->owed)
+        held += __sync_lock_test_and_set(&queue->owed, 0);
+    if (!held)
         return;
     struct tally_key hold = {queue->lock, {.role = ROLE_RELEASES}};
     hold.site.user_stack = user_stack(registers, call->pid, EVIDENCE_FUTEX_WAKE);
@@ -216,7 +240,7 @@ static __always_inline void futex_called(const struct pt_regs *registers, __u32 
     struct futex_call call = futex_call_of(registers, pid);
     struct cpu_state *cpu;
     if (call.operation == FUTEX_WAKE || call.operation == FUTEX_UNLOCK_PI) {
-        struct queue *queue = queue_find(queue_address(&call), call.space);
+        struct queue *queue = queue_find(futex_word(&call), call.space);
         if (queue && (cpu = enter())) {
             user_lock_released(registers, &call, queue);
             leave(cpu);

@@ -6,6 +6,7 @@
 // line of input before it begins, and for another before it exits.
 #define _GNU_SOURCE
 #include <fcntl.h>
+#include <glob.h>
 #include <linux/futex.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -20,6 +21,8 @@
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
+
+#include "tracer.h"
 
 #define KEEP __attribute__((noinline))
 
@@ -39,6 +42,7 @@ struct {
 static const char *kind;
 static long hold_us = HOLD_US;
 static _Thread_local int schedstat;
+static _Thread_local bool is_writer;
 static pthread_mutex_t *mutex = &hot_mutex;
 static struct {
     pthread_mutex_t mutex;
@@ -91,6 +95,8 @@ static inline __attribute__((always_inline)) void take(bool holder)
         holder ? pthread_rwlock_wrlock(&hot_rwlock) : pthread_rwlock_rdlock(&hot_rwlock);
     else if (is("reader"))
         holder ? pthread_rwlock_rdlock(&hot_rwlock) : pthread_rwlock_wrlock(&hot_rwlock);
+    else if (is("prefers-writers"))
+        is_writer ? pthread_rwlock_wrlock(&hot_rwlock) : pthread_rwlock_rdlock(&hot_rwlock);
     else if (is("timed-rwlock"))
         holder ? pthread_rwlock_rdlock(&hot_rwlock)
                : pthread_rwlock_timedwrlock(&hot_rwlock, &deadline);
@@ -137,13 +143,14 @@ KEEP void want_from_alloca(int size)
     room[0] = 0;
 }
 
-KEEP void *victim(void *unused)
+KEEP void *victim(void *is_first)
 {
+    is_writer = is_first;
     schedstat = open("/proc/thread-self/schedstat", O_RDONLY);
     for (int i = 0; !shared->done; i++)
         is("alloca") ? want_from_alloca(16 + i % 7 * 1500) : want_briefly();
     close(schedstat);
-    return unused;
+    return NULL;
 }
 
 KEEP void *use_cool(void *unused)
@@ -199,7 +206,9 @@ static void make_lock(void)
     if (is("field"))
         mutex = &table.lock;
     pthread_mutex_init(mutex, &attributes);
-    if (is("writer") || is("reader") || is("timed-rwlock"))
+    if (is("prefers-writers"))
+        hot_rwlock = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+    if (is("writer") || is("reader") || is("timed-rwlock") || is("prefers-writers"))
         mutex = NULL;
 }
 
@@ -209,12 +218,27 @@ static void gate(bool gated, const char *word)
         exit(1);
 }
 
+static int count_sleepers(const void *futex)
+{
+    char call[64];
+    snprintf(call, sizeof call, "%d %p ", SYS_futex, futex);
+    glob_t threads;
+    glob("/proc/self/task/*", 0, NULL, &threads);
+    int count = 0;
+    for (size_t i = 0; i < threads.gl_pathc; i++) {
+        long thread = strtol(strrchr(threads.gl_pathv[i], '/') + 1, NULL, 10);
+        count += strncmp(proc_line(thread, "syscall"), call, strlen(call)) == 0;
+    }
+    globfree(&threads);
+    return count;
+}
+
 static void start_victims(pthread_t *victims)
 {
     shared->done = false;
     for (int i = 0; i < VICTIMS && !is("idle"); i++)
         if (!is("shared"))
-            pthread_create(&victims[i], NULL, victim, NULL);
+            pthread_create(&victims[i], NULL, victim, i ? NULL : victims);
         else if (fork() == 0)
             _exit(victim(NULL) != NULL);
 }
@@ -222,6 +246,7 @@ static void start_victims(pthread_t *victims)
 // True if the measure needs another round, which is then made ready.
 static bool stop_victims(pthread_t *victims)
 {
+    let_tracer_catch_up();
     shared->done = !is("stuck");
     if (is("idle") || is("stuck"))
         return false;
@@ -244,14 +269,16 @@ int main(int argc, char **argv)
     gate(argc > 3, "ready");
     pthread_t victims[VICTIMS], other;
     schedstat = open("/proc/thread-self/schedstat", O_RDONLY);
+    if (is("stuck"))
+        take(true);
     start_victims(victims);
+    while (is("stuck") && count_sleepers(mutex) < VICTIMS)
+        usleep(1000);
     pthread_barrier_init(&barrier, NULL, 2);
     for (long which = 0; which < 5; which++)
         pthread_create(&other, NULL, idle, (void *)which);
     for (int i = 0; i < (is("idle") ? 1 : 2); i++)
         pthread_create(&other, NULL, use_cool, NULL);
-    if (is("stuck"))
-        take(true);
     for (long i = 0; i < rounds || stop_victims(victims); i++) {
         if (!is("stuck"))
             hold_long();

@@ -1,5 +1,5 @@
 // usage: in_kernel KIND SECONDS
-// Four threads contend for one of the kernel's locks.
+// Four threads contend for one of the kernel's locks, and on a slow machine for longer.
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <pthread.h>
@@ -12,14 +12,17 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "tracer.h"
+
 #define KEEP __attribute__((noinline))
 
 enum {
     THREADS = 4,
+    FEWEST_ROUNDS = 10,
     LARGE = 32 << 20,
 };
 
-static atomic_int done;
+static atomic_int done, started, rounds;
 static atomic_long waited_ns;
 static int file;
 static char *buffer;
@@ -105,7 +108,7 @@ static const struct workload {
 
 static void *work(void *index)
 {
-    while (!done)
+    for (started++; !done; rounds += !index && started == THREADS)
         index ? workload->others() : workload->first();
     return NULL;
 }
@@ -127,6 +130,9 @@ int main(int argc, char **argv)
     for (long i = 0; i < THREADS; i++)
         pthread_create(&threads[i], NULL, work, (void *)i);
     sleep((unsigned)strtol(argv[2], NULL, 10));
+    while (rounds < FEWEST_ROUNDS)
+        usleep(10000);
+    let_tracer_catch_up();
     done = 1;
     for (int i = 0; i < THREADS; i++)
         pthread_join(threads[i], NULL);

@@ -4,6 +4,8 @@
 #include <mutex>
 #include <thread>
 
+#include "tracer.h"
+
 namespace shop
 {
 std::mutex stock_lock;
@@ -29,6 +31,7 @@ int main()
     });
     for (int i = 0; i < 60; i++, std::this_thread::sleep_for(std::chrono::microseconds(100)))
         shop::recount();
+    let_tracer_catch_up();
     shop::done = true;
     seller.join();
 }
