@@ -202,12 +202,23 @@ static struct error *explain_check(struct sleuth *sleuth, const char *reporter)
     return chain_follow(sleuth, &start);
 }
 
+// The last test before such an abort is the runtime's own, and says nothing of the cause.
+static bool is_rust_panic(struct stack stack)
+{
+    for (size_t i = 0; i < stack.count; i++)
+        if (stack.frames[i].function && strstr(stack.frames[i].function, "rust_panic"))
+            return true;
+    return false;
+}
+
 static struct error *explain_abort(struct sleuth *sleuth)
 {
     struct position end = sleuth->timeline->position;
     const char *allocator = sleuth_allocator(sleuth);
     const char *reporter = library_function(&sleuth->origin->arena, sleuth_stack(sleuth));
     bool called;
+    if (is_rust_panic(sleuth_stack(sleuth)))
+        return NULL;
     TRY(library_go_to_call(sleuth, &called));
     if (!called || !reporter)
         return NULL;

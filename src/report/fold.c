@@ -44,6 +44,13 @@ static bool starts_thread(const struct frame *frame)
     return frame_is_library(frame);
 }
 
+// Whatever lies beneath this is start-up code, named or not.
+static bool calls_main(const struct frame *frame)
+{
+    return frame->function && (string_starts(frame->function, "__libc_start_") ||
+                               string_ends(frame->function, "::__rust_begin_short_backtrace"));
+}
+
 static bool same_function(const struct frame *a, const struct frame *b)
 {
     return string_equal(a->function, b->function) && string_equal(a->module, b->module) &&
@@ -93,6 +100,9 @@ void fold_stack(struct text *text, const struct stack *stack, size_t first, size
 {
     bool folds = most != SIZE_MAX;
     size_t end = stack->count, at = folds ? first : 0;
+    for (size_t i = end; folds && i > at + 1; i--)
+        if (calls_main(&stack->frames[i - 1]))
+            end = i - 1;
     while (folds && end > at && starts_thread(&stack->frames[end - 1]))
         end--;
     if (end <= at + 1)

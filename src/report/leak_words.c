@@ -20,8 +20,9 @@ static const struct wording wordings[CAUSE_COUNT] = {
     [CAUSE_MALLOC] = {"malloc",
                       "Blocks from malloc or new are not freed. In .NET that includes "
                       "AllocHGlobal, NativeMemory and native libraries.",
-                      "Free each block when its owner is done. A malloc profiler, such as "
-                      "heaptrack, shows the call that makes them."},
+                      "Free each block when its owner is done. To see the calls that make them, "
+                      "record a few seconds with `hindcast record --attach PID`, and give the "
+                      "trace to `hindcast leak`."},
     [CAUSE_MAPPINGS] = {"mappings",
                         "Memory from mmap is not unmapped: by the program itself, or "
                         "by an allocator other than the C library's.",

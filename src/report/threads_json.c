@@ -48,6 +48,7 @@ static void write_thread(struct json *json, const struct triage *triage,
     json_string(json, "pool", thread->reading.pool);
     json_uint(json, "group", thread->group);
     write_wait(json, triage, &thread->blocked);
+    json_string(json, "awaits", thread->awaits);
     json_string(json, "stack_end", stack_end_name(thread->stack.end));
     json_frames(json, "frames", thread->stack.frames, thread->stack.count);
 }

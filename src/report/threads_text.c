@@ -71,6 +71,15 @@ static bool wait_alike(const struct page *page, const index_vec *threads)
     return true;
 }
 
+static bool await_alike(const struct page *page, const index_vec *threads)
+{
+    vec_each (index, threads)
+        if (!string_equal(thread_at(page, *index)->awaits,
+                          thread_at(page, threads->items[0])->awaits))
+            return false;
+    return true;
+}
+
 static const char *group_title(struct page *page, const index_vec *threads)
 {
     const char *names = phrase_threads(&page->arena, page->triage, threads);
@@ -86,6 +95,9 @@ static const char *group_state(struct page *page, const index_vec *threads)
         return arena_printf(&page->arena, "idle (%s)", first->reading.role);
     if (first->thread->state == THREAD_EXITED)
         return "exited";
+    if (first->awaits)
+        return arena_printf(&page->arena, "waiting%s %s",
+                            await_alike(page, threads) ? "" : ", the first of them", first->awaits);
     if (first->class != CLASS_BLOCKED || first->blocked.wait.kind == WAIT_NONE)
         return thread_class_name(first->class);
     if (!wait_alike(page, threads))
@@ -104,6 +116,8 @@ static void write_members(struct page *page, const index_vec *threads)
         if (!alike && thread->blocked.wait.kind != WAIT_NONE)
             text_print(page->text, "    %s waits %s\n", name,
                        phrase_wait(&page->arena, page->triage, &thread->blocked));
+        else if (thread->awaits && !await_alike(page, threads))
+            text_print(page->text, "    %s waits %s\n", name, thread->awaits);
         else
             buffer_printf(&names, "%s%s", names.size ? ", " : "", name);
     }

@@ -62,10 +62,11 @@ static bool overflowed_stack(struct target *target, const struct thread *thread)
         return false;
     if (address <= sp)
         return sp - address < BELOW_STACK_POINTER;
-    // A fault above the stack pointer counts only if that has left the stack too.
+    // A fault above the stack pointer counts only if that has left the stack too. A recording
+    // shows more room below a stack than the program had, so the fault may seem to lie within it.
     const struct region *region = target_region_at(target, sp);
     return address - sp < LARGEST_FRAME && target->regions.count &&
-           !(region && region->flags & REGION_WRITE);
+           !(region && region->flags & REGION_WRITE && region != target_region_at(target, address));
 }
 
 static const char *explain(struct target *target, const struct triaged_thread *thread)
@@ -95,7 +96,8 @@ static void tell_thread(struct triage *triage, const struct triaged_thread *thre
     buffer_putc(text, '.');
     const char *explanation = explain(triage->target, thread);
     if (site)
-        buffer_puts(text, " A signal handler was running on top of that frame.");
+        buffer_puts(text, " A signal handler was running on top of that frame, so the first "
+                          "fault may have been there.");
     else if (explanation)
         buffer_printf(text, " %s", explanation);
 }

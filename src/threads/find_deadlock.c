@@ -49,43 +49,6 @@ static void add_cycle(struct triage *triage, size_t root, index_vec behind)
     cycle->summary = tell_cycle(triage, cycle, timed);
 }
 
-// Only a thread of the process can end this wait.
-static bool waits_for_ever(const struct triaged_thread *thread)
-{
-    const struct lock_wait *blocked = &thread->blocked;
-    return blocked->wait.kind != WAIT_NONE && !blocked->wait.timed && !blocked->shared &&
-           thread->class == CLASS_BLOCKED && !triaged_moved(thread) &&
-           (blocked->wait.owner != NO_THREAD || blocked->readers);
-}
-
-// An rwlock does not name its readers, which hides a cycle through one. But if no thread at all
-// can go on, neither can the readers.
-static void detect_standstill(struct triage *triage)
-{
-    size_t writer = NO_THREAD;
-    for (size_t i = 0; i < triage->threads.count; i++) {
-        const struct triaged_thread *thread = &triage->threads.items[i];
-        if (!waits_for_ever(thread) || thread->chain.end != CHAIN_FREE)
-            return;
-        if (thread->blocked.readers && (writer == NO_THREAD || thread->owns_awaited_lock))
-            writer = i;
-    }
-    if (writer == NO_THREAD || !triage->target->all_threads)
-        return;
-    struct arena *arena = &triage->arena;
-    const struct triaged_thread *thread = &triage->threads.items[writer];
-    struct finding *finding = triage_add_finding(triage, "deadlock", RANK_DEADLOCK);
-    for (size_t i = 0; i < triage->threads.count; i++)
-        vec_push(triage->threads.items[i].blocked.wait.kind == WAIT_JOIN ? &finding->behind
-                                                                         : &finding->threads,
-                 i);
-    finding->summary = arena_printf(
-        arena,
-        "Every thread waits for a lock or for another thread. Thread %s %s. Whoever took that "
-        "lock for reading is one of these threads, perhaps the same one, or has exited.",
-        phrase_thread(arena, thread), phrase_doing(arena, triage, thread));
-}
-
 static void detect(struct triage *triage)
 {
     const struct triaged_thread *threads = triage->threads.items;
@@ -96,7 +59,6 @@ static void detect(struct triage *triage)
     for (size_t i = 0; i < triage->threads.count; i++)
         if (threads[i].chain.end == CHAIN_IN_CYCLE && threads[i].chain.root == i)
             add_cycle(triage, i, behind[i]);
-    detect_standstill(triage);
 }
 
 static const struct finding_detector deadlock = {detect};

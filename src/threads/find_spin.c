@@ -115,6 +115,21 @@ static void observe_stop(struct triage *triage)
         triage->target->pid);
 }
 
+// As at the end of a recording of a program that did not crash.
+static void observe_exit(struct triage *triage)
+{
+    const struct target *target = triage->target;
+    int64_t exit_group = target->cpu == CPU_X86_64 ? 231 : 94;
+    vec_each (thread, &target->threads) {
+        if (target->os == OS_LINUX && thread->call.known && thread->call.number == exit_group) {
+            triage_add_observation(triage, "exiting")->summary =
+                arena_printf(&triage->arena, "The program ends here by itself, with status %u.",
+                             (unsigned)(thread->call.args[0] & 0xff));
+            return;
+        }
+    }
+}
+
 static void detect(struct triage *triage)
 {
     if (triage->target->os == OS_LINUX_KERNEL) // see find_kernel.c
@@ -137,6 +152,7 @@ static void detect(struct triage *triage)
             "Some pools poll for work by design; an event loop should not.");
     observe(triage, "uninterruptible", is_uninterruptible, "in uninterruptible sleep",
             "That is a wait inside the kernel, usually for a disk or a network file system.");
+    observe_exit(triage);
     if (triage->target->paused_ns)
         observe_stop(triage);
     else if (!triage->target->crash.happened)

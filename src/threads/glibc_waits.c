@@ -8,6 +8,7 @@
 #include "base/cursor.h"
 #include "base/strings.h"
 #include "threads/extend.h"
+#include "threads/futex_call.h"
 
 enum {
     TID_LIMIT = 1 << 22, // the kernel's PID_MAX_LIMIT
@@ -33,36 +34,6 @@ enum {
 
     PLUMBING_STACK_LIMIT = 512,
 };
-
-struct futex_call {
-    uint64_t address;
-    uint32_t value;
-    unsigned operation;
-    bool private, timed;
-};
-
-static bool read_futex_call(const struct target *target, const struct system_call *call,
-                            struct futex_call *out)
-{
-    bool x64 = target->cpu == CPU_X86_64;
-    if (!call->known || target->os != OS_LINUX || (!x64 && target->cpu != CPU_AARCH64))
-        return false;
-    // A timed wait that was once interrupted goes on as restart_syscall, with its arguments intact.
-    int64_t futex = x64 ? 202 : 98, restart = x64 ? 219 : 128;
-    *out = (struct futex_call){
-        .address = call->args[0],
-        .operation = (uint32_t)call->args[1] & FUTEX_CMD_MASK,
-        .private = call->args[1] & FUTEX_PRIVATE_FLAG,
-        .value = (uint32_t)call->args[2],
-        .timed = call->args[3] != 0,
-    };
-    return call->number == futex || (call->number == restart && out->timed);
-}
-
-static bool is_plain_wait(const struct futex_call *call)
-{
-    return call->operation == FUTEX_WAIT || call->operation == FUTEX_WAIT_BITSET;
-}
 
 static bool read_words(struct target *target, uint64_t address, uint32_t *words, size_t count)
 {
@@ -187,7 +158,8 @@ static bool match_refused_mutex(struct triage *triage, const struct triaged_thre
 {
     const struct cpu_info *cpu = cpu_info(triage->target->cpu);
     const struct registers *top = &thread->thread->registers;
-    if (!is_plain_wait(call) || call->value || call->timed || !registers_known(top, cpu->sp) ||
+    if (!futex_call_is_plain_wait(call) || call->value || call->timed ||
+        !registers_known(top, cpu->sp) ||
         call->address - top->value[cpu->sp] > PLUMBING_STACK_LIMIT)
         return false;
     struct registers frame;
@@ -223,7 +195,7 @@ static bool read_rwlock(struct target *target, uint64_t address, struct rwlock *
 static bool match_rwlock(struct target *target, const struct futex_call *call,
                          struct lock_wait *out)
 {
-    if (!is_plain_wait(call))
+    if (!futex_call_is_plain_wait(call))
         return false;
     // The futex's alignment and value tell which of three words it is.
     uint64_t offset = 0;
@@ -269,7 +241,7 @@ static uint32_t descriptor_tid(struct target *target, uint64_t descriptor)
 static bool match_join(struct target *target, const struct futex_call *call, struct lock_wait *out)
 {
     uint64_t descriptor = call->address - (target->cpu == CPU_X86_64 ? 0x2d0 : 0xd0);
-    if (!is_plain_wait(call) || call->private || !call->value ||
+    if (!futex_call_is_plain_wait(call) || call->private || !call->value ||
         descriptor_tid(target, descriptor) != call->value)
         return false;
     // The descriptor is on a doubly linked list, which ends just before the id.
@@ -307,7 +279,7 @@ static bool resolve(struct triage *triage, const struct triaged_thread *thread,
 {
     struct target *target = triage->target;
     struct futex_call call;
-    if (!read_futex_call(target, &thread->thread->call, &call))
+    if (!futex_call_read(target, &thread->thread->call, &call))
         return false;
     out->wait.timed = call.timed;
     bool matched = match_mutex(target, &call, out) || match_rwlock(target, &call, out) ||

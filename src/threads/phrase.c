@@ -117,7 +117,10 @@ bool frame_is_library(const struct frame *frame)
     static const char *const modules[] = {
         "libc.so",  "libc-2.", "libpthread", "libstdc++",  "libc++",     "libgcc_s",
         "ld-linux", "ld-musl", "[vdso]",     "linux-vdso", "libcoreclr", "System.Private.CoreLib"};
-    static const char *const functions[] = {"std::", "__gthread_", "__gnu_cxx::", "core::"};
+    static const char *const functions[] = {
+        "std::",      "__gthread_",        "__gnu_cxx::", "core::",           "alloc::",
+        "<std::",     "<core::",           "<alloc::",    "<usize as core::", "panic_abort::",
+        "rust_panic", "rust_begin_unwind", "__rust_",     "__rustc::"};
     for (size_t i = 0; frame->module && i < COUNT_OF(modules); i++)
         if (string_starts(frame->module, modules[i]))
             return true;
@@ -160,6 +163,8 @@ const char *phrase_doing(struct arena *arena, const struct triage *triage,
     if (thread->blocked.wait.kind != WAIT_NONE)
         return arena_printf(arena, "waits%s %s", place,
                             phrase_wait(arena, triage, &thread->blocked));
+    if (thread->awaits)
+        return arena_printf(arena, "waits%s %s", place, thread->awaits);
     if (thread->class == CLASS_UNKNOWN)
         return *place ? arena_printf(arena, "is%s", place) : "has no stack to show";
     const char *verb = thread->class == CLASS_RUNNING ? "is running" : "waits";

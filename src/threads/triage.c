@@ -4,6 +4,7 @@
 
 #include "threads/extend.h"
 #include "threads/groups.h"
+#include "threads/outside.h"
 #include "threads/waits.h"
 #include "threads/watch.h"
 
@@ -93,6 +94,8 @@ struct triage *triage_create(struct target *target, struct symbols *symbols,
         groups_build(triage);
     waits_follow_chains(triage);
     groups_rank(triage);
+    if (options->watch_with && target->paused_ns && target->pid)
+        outside_follow(triage);
     registry_each (detector, finding_detectors)
         detector->detect(triage);
     vec_sort(&triage->findings, compare_findings);

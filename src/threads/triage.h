@@ -62,6 +62,7 @@ struct triaged_thread {
     struct reading reading;
     enum thread_class class;
     struct lock_wait blocked;
+    const char *awaits; // outside a live process, as words that follow "waits"; or NULL
     struct chain chain;
     struct thread_watch watch;
     size_t group; // index into the triage's groups

@@ -14,7 +14,6 @@ enum {
     // On a loaded machine the watch goes on until each runnable thread has had a fair turn.
     FAIR_TURN_NS = 40 * MS,
     WATCH_LIMIT_NS = 1500 * MS,
-    RESUMING_CPU_NS = 2 * MS, // more than going back into an interrupted wait can take
     POLL_US = 5000,
     WATCHED_PER_GROUP = 32,
     LOOP_CALL_DEPTH = 4, // how far below a loop its helper functions are taken to reach
@@ -68,14 +67,10 @@ static void sample(const struct target *target, struct watched *watched)
 // Our stop woke every sleeper, and the watch must not take that for progress.
 static void let_settle(const struct target *target, struct watched *watched, uint64_t deadline)
 {
-    sample(target, watched);
-    uint64_t cpu_ns = watched->last.cpu_ns;
-    while (watched->last.runnable && !watched->gone &&
-           watched->thread->thread->state != THREAD_RUNNING &&
-           watched->last.cpu_ns - cpu_ns < RESUMING_CPU_NS && monotonic_ns() < deadline) {
-        usleep(POLL_US / 5);
-        sample(target, watched);
-    }
+    bool slept = watched->thread->thread->state != THREAD_RUNNING;
+    if (!activity_settle(target->pid, watched->thread->thread->id, slept ? deadline : 0,
+                         &watched->last))
+        watched->gone = true;
 }
 
 static bool lacks_turn(const struct watched *watched)

@@ -183,6 +183,8 @@ int main(int argc, char **argv)
     init(&pair[0].lock);
     init(&pair[1].lock);
     assert(!is("assert"));
+    if (is("exit"))
+        exit(3);
     if (is("overflow"))
         return (int)descend(0);
     if (is("null"))

@@ -1,5 +1,6 @@
 """Each kind of lock and crash, and what must not be taken for one, without libc's symbols."""
 
+import platform
 import subprocess
 
 import pytest
@@ -123,3 +124,15 @@ def test_crash(tmp_path, scenario, words):
     assert finding["kind"] == "crash"
     assert [word for word in words if word not in finding["summary"]] == []
     assert len(hindcast("why", core).stdout.splitlines()) <= 30
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="recording needs x86-64")
+@pytest.mark.parametrize(
+    "scenario, key, words",
+    [("overflow", "findings", "stack overflow"), ("exit", "observations", "with status 3.")],
+)
+def test_end_of_a_recording(tmp_path, scenario, key, words):
+    program, trace = compile_program("waits.c"), tmp_path / "trace"
+    hindcast("record", "-o", trace, "--", program, scenario, status=None, cwd=tmp_path)
+    (entry,) = hindcast_json("threads", trace)[key]
+    assert words in entry["summary"]

@@ -43,6 +43,7 @@ function threadTable(threads) {
     ["State", (thread) => thread.state],
     ["CPU", (thread) => (thread.on_cpu ? thread.cpu : null)],
     ["Waits for", waitText],
+    ["Waits", (thread) => thread.awaits],
   ];
   return table(
     threads,
@@ -61,6 +62,8 @@ function groupFold({ threads, isBlamed }, sought, open) {
   ];
   const content = () => [
     threads.length === 1 && first.waits_for && html("p", {}, `Waits for ${waitText(first)}`),
+    first.awaits &&
+      html("p", {}, `${threads.length > 1 ? "The first waits" : "Waits"} ${first.awaits}`),
     frameList(first.frames, sought),
     !["complete", "unknown"].includes(first.stack_end) &&
       html("p", {}, quiet(`The stack ends early: ${first.stack_end}`)),

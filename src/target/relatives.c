@@ -1,0 +1,111 @@
+#include "target/relatives.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/strings.h"
+#include "target/proc.h"
+
+enum {
+    MOST_RELATIVES = 128,
+    MOST_DESCRIPTORS = 4096, // of each
+};
+
+bool relatives_children(int64_t pid, u64_vec *out)
+{
+    SCOPED(close) int dir = proc_open(pid);
+    DEFER(vec_deinit) u64_vec threads = {0};
+    DEFER(buffer_deinit) struct buffer text = {0};
+    if (dir < 0 || !proc_list_threads(dir, &threads))
+        return false;
+    vec_each (tid, &threads) {
+        if (!proc_read(dir, (int64_t)*tid, "children", &text))
+            return false;
+        char *end;
+        for (const char *at = buffer_text(&text);; at = end) {
+            uint64_t child = strtoull(at, &end, 10);
+            if (end == at)
+                break;
+            vec_push(out, child);
+        }
+    }
+    return true;
+}
+
+static int64_t parent_of(int64_t pid)
+{
+    SCOPED(close) int dir = proc_open(pid);
+    DEFER(buffer_deinit) struct buffer text = {0};
+    if (dir < 0 || !proc_read(dir, 0, "status", &text))
+        return 0;
+    const char *line = strstr(buffer_text(&text), "\nPPid:");
+    return line ? strtoll(line + strlen("\nPPid:"), NULL, 10) : 0;
+}
+
+void relatives_find(int64_t pid, struct relatives *out)
+{
+    *out = (struct relatives){.complete = true};
+    vec_push(&out->pids, (uint64_t)pid);
+    for (size_t i = 0; i < MIN(out->pids.count, MOST_RELATIVES); i++)
+        out->complete &= relatives_children((int64_t)out->pids.items[i], &out->pids);
+    out->own = out->pids.count;
+    out->complete &= out->own <= MOST_RELATIVES;
+    // The children of init have nothing in common.
+    int64_t parent = parent_of(pid);
+    if (parent > 1) {
+        DEFER(vec_deinit) u64_vec siblings = {0};
+        vec_push(&out->pids, (uint64_t)parent);
+        relatives_children(parent, &siblings);
+        vec_each (sibling, &siblings)
+            if (*sibling != (uint64_t)pid && *sibling != (uint64_t)getpid())
+                vec_push(&out->pids, *sibling);
+    }
+    out->pids.count = MIN(out->pids.count, MOST_RELATIVES);
+}
+
+void relatives_deinit(struct relatives *relatives)
+{
+    vec_deinit(&relatives->pids);
+}
+
+// The link's own mode tells how the file was opened. The cached attributes are enough to know a
+// pipe, and asking for more could hang on a dead network file system.
+static bool is_end(int folder, const char *name, uint64_t device, uint64_t inode, bool for_writing)
+{
+    struct statx file;
+    struct stat link;
+    return statx(folder, name, AT_STATX_DONT_SYNC, STATX_INO, &file) == 0 &&
+           file.stx_ino == inode && makedev(file.stx_dev_major, file.stx_dev_minor) == device &&
+           fstatat(folder, name, &link, AT_SYMLINK_NOFOLLOW) == 0 &&
+           link.st_mode & (for_writing ? S_IWUSR : S_IRUSR);
+}
+
+bool relatives_holding(const struct relatives *relatives, uint64_t device, uint64_t inode,
+                       bool for_writing, u64_vec *out)
+{
+    bool complete = relatives->complete;
+    vec_each (pid, &relatives->pids) {
+        SCOPED(free) char *path = xasprintf("/proc/%llu/fd", (unsigned long long)*pid);
+        DIR *folder = opendir(path);
+        bool is_own = (size_t)(pid - relatives->pids.items) < relatives->own;
+        if (!folder) {
+            complete &= !is_own;
+            continue;
+        }
+        size_t seen = 0;
+        for (const struct dirent *entry; (entry = readdir(folder)) && seen++ < MOST_DESCRIPTORS;) {
+            if (is_end(dirfd(folder), entry->d_name, device, inode, for_writing)) {
+                vec_push(out, *pid);
+                break;
+            }
+        }
+        complete &= !is_own || seen <= MOST_DESCRIPTORS;
+        closedir(folder);
+    }
+    return complete;
+}

@@ -1,0 +1,22 @@
+// The processes near a live one, and which of them hold the ends of a pipe. The rest of the system
+// is never searched: on a large machine that takes seconds.
+#pragma once
+
+#include "target/target.h"
+
+struct relatives {
+    u64_vec pids;  // the process, its descendants, its parent and that one's other children
+    size_t own;    // how many of those are the process and its descendants
+    bool complete; // no descendant is missing
+};
+
+void relatives_find(int64_t pid, struct relatives *out);
+void relatives_deinit(struct relatives *relatives);
+
+// Appends the children of all of a process's threads. False if the kernel does not list them.
+bool relatives_children(int64_t pid, u64_vec *out);
+
+// Appends those that have the file, a pipe, open for reading or for writing. False if a descendant
+// could not be examined.
+bool relatives_holding(const struct relatives *relatives, uint64_t device, uint64_t inode,
+                       bool for_writing, u64_vec *out);
