@@ -18,10 +18,9 @@ int command_finish(struct error *err)
 {
     if (!err)
         return EXIT_DONE;
-    if (err->remedy)
-        command_say("%s\n  remedy: %s", err->message, err->remedy);
-    else
-        command_say("%s", err->message);
+    struct text text = text_on(stderr);
+    fflush(stdout);
+    text_error(&text, "hindcast: ", err);
     error_free(err);
     return EXIT_FAILED;
 }

@@ -102,7 +102,7 @@ static void report(struct request *request, struct lock_watch *watch)
                         contention.lost_stacks);
     } else {
         locks_text(text, &contention, request->all);
-        text_print(text, "%s", request->interval > 0 ? "\n" : "");
+        text_own_lines(text, request->interval > 0 ? "\n" : "");
     }
     fflush(text->stream);
 }

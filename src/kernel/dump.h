@@ -65,6 +65,7 @@ struct log_line {
     uint64_t time_ns;
     unsigned level;
     bool is_kernels; // not written by a program
+    bool continues;  // follows a line feed within a record, which a task's name can put there
     const char *text;
 };
 

@@ -41,9 +41,10 @@ static bool add_record(struct kernel *kernel, struct kernel_dump *dump, uint64_t
     unsigned level = (unsigned)kernel_number(kernel, facility + 1, 1) >> 5;
     // A program can write any text to the log, but not as the kernel's facility.
     bool is_kernels = kernel_number(kernel, facility, 1) == 0;
+    const char *first = bytes + strspn(bytes, "\n");
     for (char *rest = bytes, *line; (line = strsep(&rest, "\n"));)
-        vec_push(&dump->log,
-                 {time_ns, level, is_kernels, arena_strdup(&kernel->target->arena, line)});
+        vec_push(&dump->log, {time_ns, level, is_kernels, line > first,
+                              arena_strdup(&kernel->target->arena, line)});
     return true;
 }
 
@@ -144,7 +145,7 @@ static void find_panic(struct kernel_dump *dump)
     static const uint64_t burst_ns = 3000000000;
     uint64_t fault_ns = 0;
     vec_each (line, &dump->log) {
-        if (!line->is_kernels)
+        if (!line->is_kernels || line->continues)
             continue;
         if (string_starts(line->text, lead)) {
             dump->panic = line->text + strlen(lead);

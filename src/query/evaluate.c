@@ -143,7 +143,7 @@ static struct value *evaluate_at(struct query *query, const char *name)
     if (!err)
         return value_unsigned(query, bits, strstr(name, "id") ? INTEGER_DECIMAL : INTEGER_HEX);
     if (name[1] != '$' || !strstr(err->message, "no such"))
-        return query_mistake(query, "%.*s", (int)strcspn(err->message, "\n"), err->message);
+        return query_mistake(query, "%s", err->message);
     struct suggestion near = {.typed = name + 2};
     for (size_t i = 0; i < names->held.count; i++)
         suggestion_offer(&near, record_name(names, i));

@@ -180,7 +180,6 @@ void *query_remedy(struct query *query, const char *format, ...)
 
 struct error *query_take_error(struct query *query)
 {
-    query->has_caret = false;
     return TAKE(query->error);
 }
 
@@ -204,16 +203,7 @@ bool query_descend(struct query *query)
 void *query_point_at(struct query *query, const char *source, const char *position)
 {
     struct error *err = query->error;
-    if (!err || query->has_caret || (err->number != EINVAL && err->number != EFAULT))
-        return NULL;
-    struct buffer message = {0};
-    buffer_printf(&message, "%s\n    %s\n    ", err->message, source);
-    for (; source < position; source++)
-        if ((*source & 0xc0) != 0x80) // one column for each UTF-8 sequence
-            buffer_putc(&message, ' ');
-    buffer_putc(&message, '^');
-    free(err->message);
-    err->message = buffer_take(&message);
-    query->has_caret = true;
+    if (err && (err->number == EINVAL || err->number == EFAULT))
+        error_point_at(err, source, position);
     return NULL;
 }

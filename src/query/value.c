@@ -218,7 +218,6 @@ struct value *query_catch(struct query *query, struct value *value)
     if (value || !query->error || query->error->number != EFAULT)
         return value;
     SCOPED(error_free) struct error *err = query_take_error(query);
-    err->message[strcspn(err->message, "\n")] = '\0'; // without the caret
     value = value_string(query, err->message);
     value->class = &error_class;
     return value;

@@ -97,7 +97,6 @@ struct query {
     struct query_scene scene;
     struct variables *variables;
     struct error *error;
-    bool has_caret; // the error does
     string_vec notes;
     // Reads memory as it was at a position; set by whoever makes values that are tied to one.
     size_t (*read_at)(struct query *query, struct position position, uint64_t address, void *out,

@@ -6,6 +6,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "base/inert.h"
 #include "record/recorder.h"
 
 enum {
@@ -21,8 +22,9 @@ static void write_line(const struct recorder *recorder, const char *text)
         return;
     clock_gettime(CLOCK_REALTIME, &now);
     strftime(moment, sizeof moment, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &parts));
-    SCOPED(free) char *line = xasprintf("%s.%03ldZ %s\n", moment, now.tv_nsec / 1000000, text);
-    (void)!fd_write_all(recorder->log, line, strlen(line));
+    DEFER(buffer_deinit) struct buffer line = {0};
+    inert_printf(&line, "%s.%03ldZ %s\n", moment, now.tv_nsec / 1000000, text);
+    (void)!fd_write_all(recorder->log, line.data, line.size);
 }
 
 void recorder_note(const struct recorder *recorder, const char *format, ...)

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "base/inert.h"
 #include "base/strings.h"
 
 static struct quantity time_of(const struct counters_report *report,
@@ -82,7 +83,7 @@ static void print_label_value(FILE *stream, const char *text)
     for (size_t left = strlen(text), length; left; text += length, left -= length) {
         uint32_t code;
         length = utf8_decode(text, left, &code);
-        if (!length || code < ' ' || (code >= 0x7f && code < 0xa0)) {
+        if (!length || code == '\t' || inert_is_control(code)) {
             fputs(*text == '\n' ? "\\n" : "?", stream);
             length = MAX(length, 1);
         } else {

@@ -126,8 +126,7 @@ void counters_draw_screen(struct counters_report *report)
         fprintf(report->text->stream, "\r\033[%uA", report->lines_drawn);
     report->lines_drawn = 0;
     const struct counter_sample *sample = &report->history[report->count - 1];
-    text_styled(report->text, TEXT_STRONG, "%.*s (%" PRId64 ")",
-                (int)MIN(strcspn(report->name, "\n"), 24), report->name, report->pid);
+    text_styled(report->text, TEXT_STRONG, "%.24s (%" PRId64 ")", report->name, report->pid);
     text_styled(report->text, TEXT_FAINT, "  %.0f s, Ctrl-C stops", sample->seconds);
     end_line(report);
     enum counter end = report->has_runtime ? COUNTER_COUNT : COUNTER_FIRST_OF_RUNTIME;

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "base/strings.h"
 #include "locks/d/names.h"
 
 void dtrace_begin_record(void *context, const struct d_record *record)
@@ -37,6 +38,19 @@ void dtrace_print_stack(const struct dtrace_printer *printer, struct d_type type
                            : d_names_kernel(names, D_STACK, d_word(slot + at)));
 }
 
+void dtrace_print_string(const struct dtrace_printer *printer, int width, int precision,
+                         const char *string)
+{
+    bool is_scripts = false;
+    vec_each (own, &printer->program->own_lines)
+        is_scripts |= string_equal(*own, string);
+    SCOPED(free) char *padded = xasprintf("%*.*s", width, precision, string);
+    if (is_scripts)
+        text_own_lines(printer->text, padded);
+    else
+        text_print(printer->text, "%s", padded);
+}
+
 static void print_key(const struct dtrace_printer *printer, struct d_type type, const uint8_t *slot)
 {
     static const int widths[] = {[1] = 3, [2] = 5, [4] = 8, [8] = 16};
@@ -56,8 +70,10 @@ static void print_traced(const struct dtrace_printer *printer, struct d_type typ
 {
     static const int widths[] = {[1] = 3, [2] = 5, [4] = 10, [8] = 19};
     bool quiet = printer->program->options.quiet;
+    if (type.kind == D_STRING && !quiet)
+        text_print(printer->text, "  ");
     if (type.kind == D_STRING)
-        text_print(printer->text, quiet ? "%s" : "  %-33s", (const char *)slot);
+        dtrace_print_string(printer, quiet ? 0 : -33, -1, (const char *)slot);
     else if (!d_is_scalar(type))
         print_key(printer, type, slot);
     else if (type.is_signed)

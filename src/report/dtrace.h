@@ -24,6 +24,9 @@ void dtrace_list_probes(struct text *text, const struct d_probes *probes, uint64
 // For the files of this report.
 void dtrace_print_histogram(struct text *text, const struct d_totals *totals,
                             const struct d_row *row);
+// As "%*.*s". Only a string that the script itself spells out may end a line.
+void dtrace_print_string(const struct dtrace_printer *printer, int width, int precision,
+                         const char *string);
 void dtrace_print_stack(const struct dtrace_printer *printer, struct d_type type,
                         const uint8_t *slot);
 // The format's plain conversions take the slots in turn, and its %@ ones the line's rows.

@@ -7,10 +7,11 @@
 #include "locks/d/names.h"
 #include "report/dtrace.h"
 
-static void print_padded(struct text *text, const struct d_conversion *item, const char *string)
+static void print_padded(const struct dtrace_printer *printer, const struct d_conversion *item,
+                         const char *string)
 {
     int width = strchr(item->flags, '-') ? -item->width : item->width;
-    text_print(text, "%*.*s", width, item->precision, string);
+    dtrace_print_string(printer, width, item->precision, string);
 }
 
 static void print_integer(struct text *text, const struct d_conversion *item, struct d_type type,
@@ -32,7 +33,8 @@ static void print_integer(struct text *text, const struct d_conversion *item, st
 #pragma GCC diagnostic pop
 }
 
-static void print_escaped(struct text *text, const struct d_conversion *item, const char *string)
+static void print_escaped(const struct dtrace_printer *printer, const struct d_conversion *item,
+                          const char *string)
 {
     static const char special[] = "\a\b\f\n\r\t\v\\\"", letters[] = "abfnrtv\\\"";
     DEFER(buffer_deinit) struct buffer escaped = {0};
@@ -44,17 +46,18 @@ static void print_escaped(struct text *text, const struct d_conversion *item, co
             buffer_printf(&escaped, *string < ' ' || *string > '~' ? "\\%03o" : "%c",
                           (unsigned char)*string);
     }
-    print_padded(text, item, buffer_text(&escaped));
+    print_padded(printer, item, buffer_text(&escaped));
 }
 
-static void print_date(struct text *text, const struct d_conversion *item, int64_t ns)
+static void print_date(const struct dtrace_printer *printer, const struct d_conversion *item,
+                       int64_t ns)
 {
     time_t seconds = ns / 1000000000;
     struct tm parts;
     char date[64] = "";
     if (localtime_r(&seconds, &parts))
         strftime(date, sizeof date, "%Y %b %e %T", &parts);
-    print_padded(text, item, date);
+    print_padded(printer, item, date);
 }
 
 static void print_slot(const struct dtrace_printer *printer, const struct d_conversion *item,
@@ -62,17 +65,19 @@ static void print_slot(const struct dtrace_printer *printer, const struct d_conv
 {
     uint64_t word = d_word(slot);
     if (item->letter == 'S')
-        print_escaped(printer->text, item, (const char *)slot);
+        print_escaped(printer, item, (const char *)slot);
     else if (type.kind == D_STRING)
-        print_padded(printer->text, item, (const char *)slot);
+        print_padded(printer, item, (const char *)slot);
     else if (item->letter == 'k')
         dtrace_print_stack(printer, type, slot);
     else if (item->letter == 'a' || item->letter == 's')
-        print_padded(printer->text, item, d_names_kernel(printer->program->names, type.kind, word));
+        print_padded(printer, item, d_names_kernel(printer->program->names, type.kind, word));
+    else if (item->letter == 'c' && word == '\n')
+        text_print(printer->text, "\n");
     else if (item->letter == 'c')
-        print_padded(printer->text, item, (char[]){(char)word, '\0'});
+        print_padded(printer, item, (char[]){(char)word, '\0'});
     else if (item->letter == 'Y')
-        print_date(printer->text, item, (int64_t)word);
+        print_date(printer, item, (int64_t)word);
     else
         print_integer(printer->text, item, type, word);
 }

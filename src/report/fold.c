@@ -18,7 +18,7 @@ void fold_paragraph(struct text *text, enum text_style style, const char *lead, 
     text_styled(text, style, "%s", lead);
     size_t column = strlen(lead);
     for (bool first = true; *body; first = false) {
-        size_t length = strcspn(body, " \n");
+        size_t length = strcspn(body, " ");
         if (!first && column + 1 + length > WIDTH) {
             text_print(text, "\n%*s", (int)indent, "");
             column = indent;
@@ -28,7 +28,7 @@ void fold_paragraph(struct text *text, enum text_style style, const char *lead, 
         }
         text_print(text, "%.*s", (int)length, body);
         column += length;
-        body += length + strspn(body + length, " \n");
+        body += length + strspn(body + length, " ");
     }
     text_print(text, "\n");
 }

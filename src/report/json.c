@@ -4,8 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/inert.h"
 #include "base/strings.h"
-#include "report/text.h"
 
 static void write_quoted(FILE *stream, const char *text)
 {
@@ -16,7 +16,7 @@ static void write_quoted(FILE *stream, const char *text)
         if (!length) {
             fputs_unlocked("\\ufffd", stream);
             length = 1;
-        } else if (code < 0x20 || (code >= 0x7f && text_is_control(code))) {
+        } else if (code < 0x20 || (code >= 0x7f && inert_is_control(code))) {
             fprintf(stream, "\\u%04x", code);
         } else {
             if (code == '"' || code == '\\')

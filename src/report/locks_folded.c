@@ -3,11 +3,11 @@
 #include "base/buffer.h"
 #include "report/locks.h"
 
-// Semicolons part the frames, and newlines the stacks.
+// Semicolons part the frames.
 static void append_name(struct buffer *line, const char *name)
 {
     for (; *name; name++)
-        buffer_putc(line, (char)(*name == ';' || *name == '\n' ? ' ' : *name));
+        buffer_putc(line, (char)(*name == ';' ? ' ' : *name));
 }
 
 static void append_frame(struct buffer *line, const struct frame *frame)

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/inert.h"
 #include "query/native.h"
 #include "report/query.h"
 
@@ -52,7 +53,9 @@ static struct value *cell_of(struct query *query, const struct grid *grid, struc
         buffer_truncate(&text, end);
         buffer_puts(&text, "...");
     }
-    return value_string(query, buffer_text(&text));
+    DEFER(buffer_deinit) struct buffer shown = {0}; // as wide as it will be printed
+    inert_append(&shown, buffer_text(&text), text.size);
+    return value_string(query, buffer_text(&shown));
 }
 
 static struct value *row_of(struct query *query, const struct grid *grid, struct value *item,

@@ -254,9 +254,13 @@ static void write_stacks(struct text *text, const struct tasks_view *view)
 static void write_log(struct text *text, const struct kernel_dump *dump, size_t first)
 {
     for (const struct log_line *line = dump->log.items + first;
-         line < dump->log.items + dump->log.count; line++)
-        text_print(text, "[%5" PRIu64 ".%06" PRIu64 "] %s\n", line->time_ns / 1000000000,
-                   line->time_ns / 1000 % 1000000, line->text);
+         line < dump->log.items + dump->log.count; line++) {
+        if (line->continues) // as dmesg shows it
+            text_print(text, "%15s%s\n", "", line->text);
+        else
+            text_print(text, "[%5" PRIu64 ".%06" PRIu64 "] %s\n", line->time_ns / 1000000000,
+                       line->time_ns / 1000 % 1000000, line->text);
+    }
 }
 
 void tasks_text_log(struct text *text, const struct kernel_dump *dump)
@@ -279,7 +283,7 @@ void tasks_text(struct text *text, const struct tasks_view *view)
                           : "The end of the kernel log (--log prints all of it):");
         write_log(text, dump, whole ? 0 : dump->log.count - LOG_TAIL);
     }
-    text_print(text, "%s", view->triage->target->notes.count ? "\n" : "");
+    text_own_lines(text, view->triage->target->notes.count ? "\n" : "");
     vec_each (note, &view->triage->target->notes)
         fold_paragraph(text, TEXT_STRONG, "Note: ", *note, 2);
 }

@@ -2,9 +2,10 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
-#include "base/buffer.h"
+#include "base/inert.h"
 #include "base/strings.h"
 
 struct text text_on(FILE *stream)
@@ -14,50 +15,47 @@ struct text text_on(FILE *stream)
     return (struct text){stream, wanted && isatty(fileno(stream))};
 }
 
-bool text_is_control(uint32_t code)
-{
-    bool reorders = (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-    return (code < 0x20 && code != '\n' && code != '\t') || (code >= 0x7f && code < 0xa0) ||
-           reorders;
-}
-
-static void write_styled(struct text *text, enum text_style style, const struct buffer *content)
+PRINTF_LIKE(3, 0)
+static void write_styled(struct text *text, enum text_style style, const char *format, va_list args)
 {
     static const char *const codes[] = {
         [TEXT_STRONG] = "1", [TEXT_FAINT] = "2", [TEXT_ALARM] = "1;31", [TEXT_GOOD] = "32"};
-    bool coloured = text->colour && style != TEXT_PLAIN;
-    if (coloured)
-        fprintf(text->stream, "\033[%sm", codes[style]);
-    const char *bytes = buffer_text(content);
-    size_t written = 0;
-    for (size_t at = 0; at < content->size;) {
-        uint32_t code;
-        size_t length = utf8_decode(bytes + at, content->size - at, &code);
-        if (length && !text_is_control(code)) {
-            at += length;
-            continue;
-        }
-        fwrite(bytes + written, 1, at - written, text->stream);
-        fprintf(text->stream, "\\x%02x", (uint8_t)bytes[at]);
-        written = ++at;
-    }
-    fwrite(bytes + written, 1, content->size - written, text->stream);
-    if (coloured)
-        fputs("\033[0m", text->stream);
+    DEFER(buffer_deinit) struct buffer content = {0};
+    inert_vprintf(&content, format, args);
+    if (text->colour && style != TEXT_PLAIN)
+        fprintf(text->stream, "\033[%sm%s\033[0m", codes[style], buffer_text(&content));
+    else
+        fputs(buffer_text(&content), text->stream);
 }
 
 void text_print(struct text *text, const char *format, ...)
 {
-    DEFER(buffer_deinit) struct buffer content = {0};
-    BUFFER_FORMAT_ARGUMENTS(&content, format);
-    write_styled(text, TEXT_PLAIN, &content);
+    va_list args;
+    va_start(args, format);
+    write_styled(text, TEXT_PLAIN, format, args);
+    va_end(args);
 }
 
 void text_styled(struct text *text, enum text_style style, const char *format, ...)
 {
-    DEFER(buffer_deinit) struct buffer content = {0};
-    BUFFER_FORMAT_ARGUMENTS(&content, format);
-    write_styled(text, style, &content);
+    va_list args;
+    va_start(args, format);
+    write_styled(text, style, format, args);
+    va_end(args);
+}
+
+void text_own_lines(struct text *text, const char *lines)
+{
+    for (const char *end; (end = strchr(lines, '\n')); lines = end + 1)
+        text_print(text, "%.*s\n", (int)(end - lines), lines);
+    text_print(text, "%s", lines);
+}
+
+void text_error(struct text *text, const char *lead, const struct error *err)
+{
+    DEFER(buffer_deinit) struct buffer lines = {0};
+    error_describe(err, &lines);
+    fprintf(text->stream, "%s%s", lead, buffer_text(&lines));
 }
 
 void text_frame(struct text *text, const struct frame *frame)

@@ -1,9 +1,10 @@
 // Text for people. Everything goes through here, so that bytes from a target can never reach
-// a terminal as control codes.
+// a terminal as control codes, or begin a line.
 #pragma once
 
 #include <stdio.h>
 
+#include "base/error.h"
 #include "base/stack.h"
 
 struct text {
@@ -22,13 +23,17 @@ enum text_style {
 // Colour is on for a terminal, unless NO_COLOR is set.
 struct text text_on(FILE *stream);
 
-// Control characters other than newline and tab, and broken UTF-8, are written as \xNN.
+// Control characters and broken UTF-8 are written as \xNN. So is a line feed in an argument:
+// only the format ends lines.
 void text_print(struct text *text, const char *format, ...) PRINTF_LIKE(2, 3);
 void text_styled(struct text *text, enum text_style style, const char *format, ...)
     PRINTF_LIKE(3, 4);
 
-// Whether a character would control a terminal or reorder a line, and so is never written as it is.
-bool text_is_control(uint32_t code);
+// For lines that we or the user wrote, never a target: their line feeds are kept.
+void text_own_lines(struct text *text, const char *lines);
+
+// As error_describe(), with our own `lead` before its first line.
+void text_error(struct text *text, const char *lead, const struct error *err);
 
 // "module!function+0x1c at file.c:12", with a mark if it is inlined, stale or a guess. No newline.
 void text_frame(struct text *text, const struct frame *frame);

@@ -198,7 +198,7 @@ static void present_finding(struct page *page, const struct finding *finding, bo
         }
         if (!is_new || !page->text)
             continue;
-        text_print(page->text, "%s", spaced ? "" : "\n");
+        text_own_lines(page->text, spaced ? "" : "\n");
         spaced = true;
         write_group(page, exhibit, page->detail->exhibit_frames);
     }
@@ -256,7 +256,7 @@ void threads_text_findings(struct text *text, const struct threads_layout *layou
                         ? "No findings: every thread is idle."
                         : "No findings: nothing here proves a problem.");
     for (size_t i = 0; i < MIN(triage->observations.count, page.detail->notes); i++) {
-        text_print(text, "%s", i ? "" : "\n");
+        text_own_lines(text, i ? "" : "\n");
         fold_paragraph(text, TEXT_STRONG, "Observed: ", triage->observations.items[i].summary, 2);
     }
     write_omission(&page, triage->observations.count, page.detail->notes, "more observation");

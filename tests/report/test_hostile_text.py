@@ -10,7 +10,7 @@ import shutil
 import subprocess
 
 import pytest
-from support import compile_program, hindcast, hindcast_json, read_until
+from support import HINDCAST, compile_program, hindcast, hindcast_json, read_until
 from support.record import needs_recorder, record
 from support.reports import assert_conforms, java_listing
 from support.targets import wait_for_states
@@ -28,8 +28,10 @@ NAMES = [
     b'"frames":[\\',
     b"__proto__",
     b"%s%n",
+    b"x\nFORGED",
+    "\u200f\u061c\u2029\x85".encode(),
 ]
-CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 PAGE_TAGS = set("html head meta title style body header h1 h2 p noscript main script".split())
 
 
@@ -47,8 +49,9 @@ def start_named(spawn, program, names):
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
     """Its file name, one of its functions and its lock have hostile names too."""
-    path = tmp_path_factory.mktemp("named") / os.fsdecode(b"<hr>\x1b[2J\xff")
-    renames = [f"--redefine-sym=queue_up={MARKUP}\x1b[2J", "--redefine-sym=lock=<hr>\x1b[2J"]
+    path = tmp_path_factory.mktemp("named") / os.fsdecode(b"<hr>\x1b[2J\xff\nFORGED")
+    names = {"queue_up": MARKUP, "lock": "<hr>"}
+    renames = [f"--redefine-sym={old}={new}\x1b[2J\nFORGED" for old, new in names.items()]
     subprocess.run(["objcopy", "-g", *renames, compile_program("named.c"), path], check=True)
     return path
 
@@ -60,10 +63,13 @@ def target(module_spawn, program):
 
 def assert_inert(output):
     assert not CONTROLS.search(output.decode())
+    assert not re.search(r"^\s*FORGED", output.decode(), re.MULTILINE)
 
 
 def test_a_terminal_gets_no_control_codes(target):
-    prompt = ["~*k", "lm", "dx -r3 @$curprocess.Threads"]
+    prompt = ["~", "~*k", "lm", "lmv", "!analyze -v", "x *!*FORGED", "dps @rsp L40"]
+    prompt += [f"dx {view} @$curprocess.Threads" for view in ("-r3", "-g")]
+    prompt += ["dx @$curprocess.Threads.Select(t => t.Name),sb"]
     for command in (
         ["why", target],
         ["threads", target, "--all"],
@@ -77,7 +83,18 @@ def test_a_terminal_gets_no_control_codes(target):
         result = hindcast(*command, text=False, status=None)
         assert result.returncode == (command[0] == "heap"), result.stderr
         assert_inert(result.stdout + result.stderr)
-    assert "\\x1b[2J\\x1b]0;x\\x07" in hindcast("threads", target, "--all").stdout
+    report = hindcast("threads", target, "--all").stdout
+    assert "\\x1b[2J\\x1b]0;x\\x07" in report and "x\\x0aFORGED" in report
+
+
+def test_nor_from_an_error_message(target):
+    name = "x\x1b[2J\r\u202e\nFORGED"
+    for command in ["why", name], [name], ["why", f"--{name}"], ["stop", name], ["leak", name]:
+        result = hindcast(*command, text=False, status=None)
+        assert_inert(result.stderr)
+        assert result.returncode and b"\\x0aFORGED" in result.stderr
+    _, source, caret, *_ = hindcast("query", target, '"\x1b" + nil', status=1).stderr.split("\n")
+    assert source[caret.index("^") :] == "nil"
 
 
 @needs_recorder
@@ -87,6 +104,15 @@ def test_nor_from_a_recording(program, tmp_path):
         result = hindcast(*command, text=False)
         assert_inert(result.stdout + result.stderr)
         assert b"<hr>\\x1b[2J" in result.stdout
+
+
+@needs_recorder
+def test_nor_into_a_recorders_log(program, tmp_path):
+    trace = tmp_path / "named.hct"
+    hindcast("record", "-o", trace, "--module", program.name, "--", program, text=False)
+    log = (tmp_path / "named.hct.log").read_bytes()
+    assert_inert(log)
+    assert b"\\x0aFORGED" in log
 
 
 def test_json_is_valid_for_any_bytes(spawn):
@@ -140,3 +166,13 @@ def test_csv_gets_no_formula_and_prometheus_no_label(spawn, tmp_path, name):
     metric = rf'hindcast_\w+{{pid="{child.pid}",name="([^"\\\r]|\\["\\n])+"}} [\d.]+'
     lines = hindcast(*once, "--prometheus", text=False).stdout.decode().split("\n")[:-1]
     assert lines and all(re.fullmatch(f"# (HELP|TYPE) .*|{metric}", line) for line in lines)
+
+
+def test_a_d_script_ends_lines_only_with_its_own_strings(tmp_path):
+    link = tmp_path / "x\x1b\nFORGED"
+    link.symlink_to(HINDCAST)
+    script = r"""BEGIN { printf("%s|%s%s%c", execname, $$1, 1 ? "a\n" : "", '\n'); trace("b\n");
+                 @[execname] = count(); exit(0); }"""
+    output = subprocess.check_output([link, "dtrace", "-qn", script, "c"])
+    assert_inert(output)
+    assert output.startswith(b"x\\x1b\\x0aFORGED|ca\n\nb\n")

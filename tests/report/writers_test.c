@@ -33,6 +33,16 @@ TEST(a_frame_cannot_carry_escape_codes)
     assert_string_equal(written, "app!f\\x1b[2J+0x10 at a.c:7");
 }
 
+TEST(only_the_format_ends_a_line)
+{
+    char written[128] = "";
+    struct text text = {.stream = fmemopen(written, sizeof written, "w")};
+    text_print(&text, "\n%s\n%-3s|%c%c\n", "a\nb\r", "\n", '\n', 0);
+    text_own_lines(&text, "c\n\033\n");
+    fclose(text.stream);
+    assert_string_equal(written, "\na\\x0ab\\x0d\n\\x0a  |\\x0a\\x00\nc\n\\x1b\n");
+}
+
 TEST(quantities)
 {
     assert_string_equal(text_bytes(1536).string, "1.5 KB");
@@ -41,4 +51,5 @@ TEST(quantities)
 }
 
 UNIT_TESTS(writers, cmocka_unit_test(json_is_valid_for_any_bytes),
-           cmocka_unit_test(a_frame_cannot_carry_escape_codes), cmocka_unit_test(quantities));
+           cmocka_unit_test(a_frame_cannot_carry_escape_codes),
+           cmocka_unit_test(only_the_format_ends_a_line), cmocka_unit_test(quantities));

@@ -14,7 +14,7 @@ static void renew_old_snapshot(struct session *session)
         return;
     SCOPED(error_free) struct error *err = session_execute(session, ".refresh", session->out);
     if (err)
-        session_print_error(session->out, err);
+        text_error(session->out, "", err);
 }
 
 static struct error *report(struct session *session, const char *text, bool with_sections)

@@ -45,7 +45,7 @@ static void list_choices(struct text *screen, const struct completion *completio
         width = MAX(width, strlen(completion->choices.items[i]) + 2);
     size_t columns = width < SCREEN_COLUMNS ? SCREEN_COLUMNS / MAX(width, 1U) : 1;
     for (size_t i = 0; i < shown; i++)
-        text_print(screen, "%s%-*s", i % columns ? "" : "\n", columns > 1 ? (int)width : 0,
+        text_print(screen, i % columns ? "%-*s" : "\n%-*s", columns > 1 ? (int)width : 0,
                    completion->choices.items[i]);
     if (shown < completion->choices.count)
         text_print(screen, "\n(and %s%s more)", completion->truncated ? "over " : "",

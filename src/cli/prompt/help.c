@@ -41,8 +41,8 @@ static struct error *run_help(struct session *session, const struct prompt_call 
         return prompt_unknown(call->arguments);
     const struct prompt_command *command = entry->command;
     text_styled(session->out, TEXT_STRONG, "%s", command->usage);
-    text_print(session->out, ": %s\n%s", command->summary,
-               command->details ? command->details : "");
+    text_print(session->out, ": %s\n", command->summary);
+    text_own_lines(session->out, command->details ? command->details : "");
     return NULL;
 }
 

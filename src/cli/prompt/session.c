@@ -106,27 +106,15 @@ struct error *session_reopen(struct session *session)
     return NULL;
 }
 
-void session_print_error(struct text *out, const struct error *err)
-{
-    text_print(out, "%s\n", err->message);
-    if (err->remedy)
-        text_print(out, "  remedy: %s\n", err->remedy);
-}
-
 struct error *session_error_at(const struct session *session, const char *position,
                                const char *format, ...)
 {
     DEFER(buffer_deinit) struct buffer message = {0};
     BUFFER_FORMAT_ARGUMENTS(&message, format);
-    const char *text = session->command_text;
-    if (text && (uintptr_t)position - (uintptr_t)text <= strlen(text)) {
-        buffer_printf(&message, "\n    %s\n    ", text);
-        for (; text < position; text++)
-            if ((*text & 0xc0) != 0x80) // one column for each UTF-8 sequence
-                buffer_putc(&message, *text == '\t' ? '\t' : ' ');
-        buffer_putc(&message, '^');
-    }
     struct error *err = error_new("%s", buffer_text(&message));
+    const char *text = session->command_text;
+    if (text && (uintptr_t)position - (uintptr_t)text <= strlen(text))
+        error_point_at(err, text, position);
     err->number = EINVAL;
     return err;
 }

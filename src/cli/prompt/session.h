@@ -65,7 +65,6 @@ void session_deinit(struct session *session); // before the evidence is closed
 // Runs the commands of a line, separated by ;, until one fails. They write to `out`; the error
 // is not printed. A command may call this too.
 struct error *session_execute(struct session *session, const char *line, struct text *out);
-void session_print_error(struct text *out, const struct error *err);
 
 // An error with a caret under `position`, which points into the running command's arguments.
 // Its number is EINVAL, which tells `~*e` that other threads would fare no better.

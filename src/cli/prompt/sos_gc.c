@@ -3,7 +3,8 @@
 
 static void print_size(struct text *out, uint64_t size, const char *after)
 {
-    text_print(out, "0x%" PRIx64 " (%" PRIu64 ")%s", size, size, after);
+    text_print(out, "0x%" PRIx64 " (%" PRIu64 ")", size, size);
+    text_own_lines(out, after);
 }
 
 static void print_generation(struct text *out, const struct clr_gc *gc, uint32_t heap,
@@ -21,9 +22,11 @@ static void print_generation(struct text *out, const struct clr_gc *gc, uint32_t
     vec_each (segment, &gc->segments) {
         if (segment->heap != heap || segment->generation != generation)
             continue;
-        if (!shown++)
-            text_print(out, "%s\n%16s %16s %16s %16s %-24s committed size\n", titles[generation],
-                       "segment", "begin", "allocated", "committed", "allocated size");
+        if (!shown++) {
+            text_own_lines(out, titles[generation]);
+            text_print(out, "\n%16s %16s %16s %16s %-24s committed size\n", "segment", "begin",
+                       "allocated", "committed", "allocated size");
+        }
         uint64_t used = segment->end - segment->start;
         SCOPED(free) char *size = xasprintf("0x%" PRIx64 " (%" PRIu64 ")", used, used);
         text_print(out,
@@ -138,7 +141,7 @@ static struct error *run_gchandles(struct session *session, const struct prompt_
         if (!only_statistics)
             print_handle(out, &heap->graph, handle, object);
     }
-    text_print(out, "%s", only_statistics ? "" : "\n");
+    text_own_lines(out, only_statistics ? "" : "\n");
     sos_statistics_print(&statistics, out);
     text_print(out, "\nHandles:\n");
     for (size_t kind = 0; kind < HANDLE_KINDS; kind++)

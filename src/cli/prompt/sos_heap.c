@@ -165,7 +165,7 @@ static struct error *run_objsize(struct session *session, const struct prompt_ca
             if (!seen[graph->edges[edge]])
                 seen[*vec_push(&queue, graph->edges[edge])] = true;
     }
-    text_print(session->out, "%s", only_statistics ? "" : "\n");
+    text_own_lines(session->out, only_statistics ? "" : "\n");
     sos_statistics_print(&statistics, session->out);
     struct tally reachable, retained;
     retained_by_object(graph, first, &reachable, &retained);

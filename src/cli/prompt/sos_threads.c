@@ -243,7 +243,8 @@ static uint64_t print_exception(struct text *out, struct clr *clr, uint64_t obje
     else
         text_print(out, "InnerException:   <none>\n");
     print_trace(out, clr, object);
-    print_text_field(out, clr, object, "\nStackTraceString: ", "_stackTraceString");
+    text_print(out, "\n");
+    print_text_field(out, clr, object, "StackTraceString: ", "_stackTraceString");
     text_print(out, "HResult: %" PRIx64 "\n",
                clr_number(clr, clr_field_address(clr, object, "_HResult"), 4));
     return inner_type ? inner : 0;

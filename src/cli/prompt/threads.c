@@ -96,7 +96,7 @@ static struct error *run_on_all(struct session *session, const char *commands)
         if (err && (err->number == EINVAL || err->number == EINTR))
             return TAKE(err);
         if (err)
-            session_print_error(session->out, err);
+            text_error(session->out, "", err);
         failures += err != NULL;
     }
     return failures ? error_new("the command failed for %zu of %zu threads", failures, count)

@@ -47,7 +47,7 @@ static void monitor(void *context, const char *line, int64_t thread)
     SCOPED(error_free) struct error *err = travel_settle(session, thread);
     err = err ? err : session_execute(session, line, &out);
     if (err)
-        session_print_error(&out, err);
+        text_error(&out, "", err);
     sign_of_life_due = 0;
     session->quit = false;
     fclose(out.stream);

@@ -5,6 +5,7 @@
 #include "cli/flags.h"
 #include "cli/time/stop.h"
 #include "record/control.h"
+#include "report/text.h"
 
 enum {
     USUAL_WAIT_SECONDS = 60
@@ -15,7 +16,8 @@ static struct error *await_end(const struct recording *recording, int connection
     DEFER(buffer_deinit) struct buffer reply = {0};
     struct error *err = control_receive(connection, seconds, &reply);
     if (!err) {
-        printf("%s\n", buffer_text(&reply));
+        struct text out = text_on(stdout);
+        text_print(&out, "%s\n", buffer_text(&reply));
     } else if (err->number == ETIMEDOUT) {
         error_free(err);
         err =

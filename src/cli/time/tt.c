@@ -123,8 +123,9 @@ static struct error *run_tt(struct session *session, const struct prompt_call *c
     const struct trace_history *history = timeline_history(timeline);
     const char *text = call->arguments;
     if (!*text) {
-        text_print(session->out, "%sThe trace runs from %s to %s. This is %.2f%% of it, at %s.\n",
-                   forms, position_format(history->first).text, position_format(history->last).text,
+        text_own_lines(session->out, forms);
+        text_print(session->out, "The trace runs from %s to %s. This is %.2f%% of it, at %s.\n",
+                   position_format(history->first).text, position_format(history->last).text,
                    position_percent(history, timeline->position),
                    time_format(history_time_at(history, timeline->position.sequence)).text);
         travel_show(session);

@@ -168,6 +168,8 @@ static struct d_node *parse_primary(struct d_parser *parser)
     while (node->kind == D_TEXT && d_parser_peek(parser, 0).kind == D_TOKEN_STRING)
         node->text = arena_printf(&parser->program->arena, "%s%s", node->text,
                                   d_lexer_token(&parser->lexer).text);
+    if (node->kind == D_TEXT && strchr(node->text, '\n'))
+        vec_push(&parser->program->own_lines, node->text);
     return node;
 }
 

@@ -30,6 +30,7 @@ void d_program_deinit(struct d_program *program)
     vec_deinit(&program->variables);
     vec_deinit(&program->aggregations);
     vec_deinit(&program->maps);
+    vec_deinit(&program->own_lines);
     arena_deinit(&program->arena);
 }
 

@@ -222,6 +222,7 @@ struct d_program {
     VEC(struct d_variable *) variables;
     VEC(struct d_aggregation *) aggregations;
     VEC(struct d_map) maps;
+    string_vec own_lines; // the script's strings that hold a line feed
     uint32_t globals_size, locals_size;
     bool uses_user_stacks;
 };

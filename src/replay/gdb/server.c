@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/inert.h"
 #include "base/strings.h"
 #include "replay/gdb/connection.h"
 
@@ -377,7 +378,7 @@ struct error *gdb_serve(struct timeline *timeline, struct wire *wire, const stru
         SCOPED(error_free) struct error *err = dispatch(&connection, buffer_text(&packet));
         if (err) {
             buffer_truncate(reply, 0);
-            buffer_printf(reply, "E.%s", err->message);
+            inert_printf(reply, "E.%s", err->message);
         }
         if (!string_equal(packet.data, "k"))
             wire_send(wire, reply->data, reply->size);

@@ -210,11 +210,10 @@ static void move(struct connection *connection, const struct resumption *how)
                               .thread = how->thread ? how->thread : connection->thread};
         if (interrupted)
             return;
-        SCOPED(free)
-        char *text =
-            xasprintf("hindcast: %s\n%s%s%s", err->message, err->remedy ? "  remedy: " : "",
-                      err->remedy ? err->remedy : "", err->remedy ? "\n" : "");
-        tell(connection, text);
+        DEFER(buffer_deinit) struct buffer text = {0};
+        buffer_puts(&text, "hindcast: ");
+        error_describe(err, &text);
+        tell(connection, text.data);
     } else if (halt->kind == HALT_STUCK) {
         tell(connection, "[This thread runs no further in the recording. For the others to go on, "
                          "disable any breakpoint here and scheduler-locking]\n");

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/inert.h"
 #include "base/strings.h"
 #include "report/text.h"
 
@@ -48,7 +49,7 @@ static void append_escaped(struct buffer *out, const char *text)
     for (size_t left = strlen(text), length; left; text += length, left -= length) {
         uint32_t code;
         length = utf8_decode(text, left, &code);
-        if (!length || text_is_control(code)) {
+        if (!length || (code != '\n' && inert_is_control(code))) {
             buffer_printf(out, "\\x%02x", (uint8_t)*text);
             length = 1;
         } else if (length == 1 && strchr("<>&\"'", *text)) {
