@@ -63,14 +63,22 @@ function frameSource(frame) {
   return frame.file ? frame.file.split(/[\\/]/).pop() + (frame.line ? `:${frame.line}` : "") : "";
 }
 
+const LIBRARIES =
+  /^(lib(c|pthread|stdc\+\+|c\+\+|coreclr)[-.]|ld-|ntdll|kernel(32|base)|System\.Private)/i;
+const isLibrary = (frame) => LIBRARIES.test(frame.module ?? "") || frame.function === "_start";
+
 const frameText = (frame) => `${frame.module ?? ""}!${frameName(frame)} ${frameSource(frame)}`;
 
 /** @param {Object[]} frames @param {string} sought in lower case @returns {Element} */
 function frameList(frames, sought = "") {
+  function kindOf(frame) {
+    if (sought && frameText(frame).toLowerCase().includes(sought)) return "match";
+    return isLibrary(frame) ? "quiet" : null;
+  }
   const items = frames.map((frame) =>
     html(
       "li",
-      { class: sought && frameText(frame).toLowerCase().includes(sought) ? "match" : null },
+      { class: kindOf(frame) },
       frame.function && frame.module && quiet(`${frame.module}!`),
       frameName(frame),
       frame.file && ` at ${frameSource(frame)}`,

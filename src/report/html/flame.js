@@ -24,7 +24,11 @@ function mergeSamples(samples, name) {
   return root;
 }
 
-const outermostFirst = (frames) => frames.map(frameName).reverse();
+/** @param {Object[]} frames @returns {string[]} their names, without the code that starts a thread */
+function outermostFirst(frames) {
+  const end = frames.findLastIndex((frame) => !isLibrary(frame)) + 1 || frames.length;
+  return frames.slice(0, end).map(frameName).reverse();
+}
 
 /**
  * @param {Sample[]} samples @param {string} title of the root
@@ -81,6 +85,7 @@ function flameGraph(samples, title, unit, sought = "") {
         style: `left:${100 * left}%;width:${100 * width}%;top:${node.depth * ROW}px;--hue:${170 + hue}`,
         tabindex: node === root ? 0 : -1,
         "aria-label": describe(node),
+        "data-weight": width > 0.15 && node.weight !== node.parent?.weight ? unit(node.weight) : null,
         click: () => focus(zoom(node)),
         keydown: (event) => press(event, node),
         focus: tell,

@@ -25,17 +25,19 @@ function locksView({ locks }) {
       section(side, title, searchableFlameGraph(samples, "all listed locks", duration))
     );
   }
+  const holderPlace = (party) => threadPlace(party) + (party.inferred ? " (probably)" : "");
   const columns = [
     ["Lock", name],
     ["Process", (lock) => lock.process ?? lock.space],
+    ["Mostly held in", (lock) => (lock.holders.length ? holderPlace(lock.holders[0]) : null)],
     ["Waits", (lock) => lock.contentions, count],
     ["Waited", (lock) => lock.wait_ns, duration],
     ["Longest wait", (lock) => lock.max_wait_ns, duration],
     ["Longest hold", (lock) => lock.max_hold_ns || null, duration],
   ];
   return [
+    locks.length > 0 && section("locks", "Locks", table(locks, columns)),
     flame("waiters", "Who waited", (lock) => lock.wait_ns),
     flame("holders", "Who held the locks meanwhile", () => 0),
-    locks.length > 0 && section("locks", "Locks", table(locks, columns)),
   ];
 }

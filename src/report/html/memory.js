@@ -80,7 +80,7 @@ function leakView({
         ` ${signed(count)(suspect.count_growth)} objects, ${signed(bytes)(suspect.bytes_growth)} `,
         quiet(suspect.pattern),
       ],
-      () => [retentionPath(suspect.path), html("p", {}, suspect.remedy)],
+      () => [retentionPath(suspect.path), i > 0 && html("p", {}, suspect.remedy)],
       i === 0,
     ),
   );

@@ -114,12 +114,12 @@ function timelinePicture(timeline, steps) {
     svg(
       "text",
       { class: "quiet", x: LEFT, y: base },
-      `${timeline.first_position}  ${timeline.start_time}`,
+      `${timeline.first_position} · ${timeline.start_time}`,
     ),
     svg(
       "text",
       { class: "quiet", x: RIGHT, y: base, "text-anchor": "end" },
-      `${timeline.last_position}  ${timeline.end_time}`,
+      `${timeline.last_position} · ${timeline.end_time}`,
     ),
   );
 }
@@ -135,9 +135,8 @@ function timelineView({ timeline, origin = [], cause, waits = [] }) {
     fold(
       [
         html("span", { class: step.inChain ? "tag alarm" : "tag" }, i + 1),
-        step.summary,
-        " ",
-        quiet(`thread ${step.thread} at ${step.position}`),
+        `Thread ${step.thread} ${step.summary} `,
+        quiet(`${threadPlace(step)} · position ${step.position}`),
       ],
       () => [step.source && html("p", {}, html("code", {}, step.source)), frameList(step.frames)],
       i === origin.length - 1,
@@ -159,7 +158,8 @@ function timelineView({ timeline, origin = [], cause, waits = [] }) {
     html(
       "p",
       { class: "status" },
-      "A bar shows when a thread ran. The axis is position, not time",
+      "A bar shows when a thread ran; a red triangle is a signal and a grey one a module. ",
+      "The axis is position, not time",
       steps.length > 0 && ", and is stretched between the steps",
       ".",
     ),

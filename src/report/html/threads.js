@@ -32,7 +32,8 @@ function threadGroups(report) {
 /** @param {Object} thread @returns {?string} */
 function waitText({ waits_for: wait, owner }) {
   const name = owner ? threadName(owner) : wait?.owner;
-  return wait && `${lockName(wait)}${name ? ` (thread ${name})` : ""}`;
+  if (wait?.kind === "join") return `${name ? `thread ${name}` : "a thread"} to end`;
+  return wait && `${lockName(wait)}${name ? `, held by thread ${name}` : ""}`;
 }
 
 /** @param {Object[]} threads @returns {Element} */
@@ -107,7 +108,12 @@ function threadsView(report) {
       ),
       list,
       more,
-      flameGraph(samples, "all threads", (weight) => counted(weight, "thread"), sought),
+      html(
+        "div",
+        { hidden: found.length > 1 ? null : "" },
+        html("h3", {}, "Merged stacks"),
+        flameGraph(samples, "all threads", (weight) => counted(weight, "thread"), sought),
+      ),
     );
   }
 

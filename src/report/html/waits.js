@@ -8,22 +8,21 @@ const threadName = (thread) =>
   [...new Set([thread.label ?? thread.id, thread.name])].filter((part) => part != null).join(" ") ||
   "unnamed";
 
-/** @param {Object} thread @returns {string} where its own code is, as far as names tell */
+/** @param {{frames: Object[]}} thread @returns {string} where its own code is, as far as names tell */
 function threadPlace(thread) {
-  const SYSTEM =
-    /^(lib(c|pthread|stdc\+\+|c\+\+|coreclr)[-.]|ld-|ntdll|kernel(32|base)|System\.Private)/i;
   const WAITING =
     /^(_*(schedule|switch_to|mutex_lock)|(java|jdk|sun|runtime|sync)\.|std::|__gthread)/;
   const frame =
-    thread.frames.find(
-      (f) => f.function && !SYSTEM.test(f.module ?? "") && !WAITING.test(f.function),
-    ) ?? thread.frames[0];
+    thread.frames.find((f) => f.function && !isLibrary(f) && !WAITING.test(f.function)) ??
+    thread.frames[0];
   return frame ? `${frameName(frame)} ${frameSource(frame)}` : "";
 }
 
 /** @param {Object} wait @returns {string} */
 function lockName(wait) {
-  return wait.kind === "join" ? "its end" : `${wait.kind} ${wait.name ?? wait.address ?? ""}`;
+  if (wait.kind === "join") return "it to end";
+  const [, noun, purpose] = /^(rwlock)-(.*)/.exec(wait.kind) ?? [null, wait.kind];
+  return `${noun} ${wait.name ?? wait.address ?? ""}${purpose ? ` (${purpose})` : ""}`;
 }
 
 /** A position counts among all threads, and `tasks` may list only some. @returns {function} */
