@@ -29,7 +29,7 @@ function locksView({ locks }) {
   const columns = [
     ["Lock", name],
     ["Process", (lock) => lock.process ?? lock.space],
-    ["Mostly held in", (lock) => (lock.holders.length ? holderPlace(lock.holders[0]) : null)],
+    ["Held longest in", (lock) => (lock.holders.length ? holderPlace(lock.holders[0]) : null)],
     ["Waits", (lock) => lock.contentions, count],
     ["Waited", (lock) => lock.wait_ns, duration],
     ["Longest wait", (lock) => lock.max_wait_ns, duration],
