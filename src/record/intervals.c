@@ -202,7 +202,7 @@ static void note_entry(struct recorder *recorder)
     intervals->census_at = 0;
 }
 
-struct error *intervals_decide(struct recorder *recorder, bool *record)
+static struct error *decide(struct recorder *recorder, bool *record)
 {
     struct intervals *intervals = recorder->intervals;
     DEFER(visit_end) struct visit visit = {0};
@@ -218,6 +218,15 @@ struct error *intervals_decide(struct recorder *recorder, bool *record)
         note_entry(recorder);
     crew_announce_ready(&recorder->options);
     recorder->options.ready_file = NULL;
+    return NULL;
+}
+
+struct error *intervals_decide(struct recorder *recorder, bool *record)
+{
+    struct held_process *hold = &recorder->hold;
+    TRY(decide(recorder, record));
+    if (*record && recorder->intervals->traps)
+        traps_unwind_entries(recorder->intervals->traps, hold->threads.items, hold->threads.count);
     return NULL;
 }
 
@@ -374,6 +383,15 @@ bool intervals_count(struct recorder *recorder, bool opens)
     return true;
 }
 
+uint64_t intervals_next_census(const struct recorder *recorder)
+{
+    const struct intervals *intervals = recorder->intervals;
+    const struct image *image = recorder->image;
+    bool is_wanted =
+        intervals && intervals->traps && image->started && !image->twin && !image->leave_wanted;
+    return is_wanted ? intervals->census_at : UINT64_MAX;
+}
+
 void intervals_tend(struct recorder *recorder)
 {
     struct intervals *intervals = recorder->intervals;
@@ -381,14 +399,15 @@ void intervals_tend(struct recorder *recorder)
     if (!intervals)
         return;
     answer_supervisors(recorder);
-    if (!intervals->traps || !image->started || image->twin || image->leave_wanted)
-        return;
     uint64_t now = monotonic_ns();
+    if (now < intervals_next_census(recorder))
+        return;
     if (!intervals->census_at) {
         intervals->entry_ns = now - intervals->entered_at;
         intervals->census_at = now + intervals->stay_ns;
-    } else if (now >= intervals->census_at) {
-        intervals->census_at = now + MIN((now - intervals->entered_at) / 4, MOST_CENSUS_WAIT_NS);
+    } else {
+        uint64_t wait = MIN((now - intervals->entered_at) / 4, MOST_CENSUS_WAIT_NS);
+        intervals->census_at = now + MAX(wait, LEAST_STAY_NS);
         image->shared->errands |= ERRAND_CENSUS;
         detach_kick(recorder);
     }

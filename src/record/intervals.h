@@ -16,6 +16,7 @@ bool intervals_watch(struct recorder *recorder);
 // During an interval.
 void intervals_configure(const struct intervals *intervals, struct record_control *shared);
 void intervals_tend(struct recorder *recorder);                        // call it often
+uint64_t intervals_next_census(const struct recorder *recorder);       // when that is next due
 bool intervals_count(struct recorder *recorder, bool opens);           // answers REQUEST_INTERVAL
 void intervals_take_census(struct recorder *recorder, uint64_t count); // answers REQUEST_CENSUS
 void intervals_note_exec(struct intervals *intervals);

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/strings.h"
+#include "record/call_site.h"
 #include "record/mappings.h"
 #include "target/elf_image.h"
 #include "target/proc.h"
@@ -116,6 +117,19 @@ static bool is_active(const struct target *view, const struct activity *activity
     return false;
 }
 
+// It was put back before its call, and has come no further than the procedure linkage table.
+static bool is_entering(const struct activity *activity, const struct machine_frame *frames,
+                        size_t depth)
+{
+    vec_each (call, &activity->calls)
+        if ((depth > 0 && frames->sp == call->sp && frames->pc < call->return_address &&
+             frames->pc + LONGEST_CALL >= call->return_address) ||
+            (depth > 1 && frames->sp + sizeof call->sp == call->sp &&
+             frames[1].pc == call->return_address))
+            return true;
+    return false;
+}
+
 static void remember(struct activity *activity, const struct machine_frame *caller)
 {
     vec_each (call, &activity->calls)
@@ -136,7 +150,7 @@ bool process_view_shows(int dir, const struct cpu_state *threads, size_t count,
     for (size_t i = 0; i < count; i++) {
         struct registers registers = registers_of(&threads[i]);
         size_t depth = unwind_machine_frames(unwinder, &registers, frames, MOST_FRAMES);
-        if (depth == MOST_FRAMES)
+        if (depth == MOST_FRAMES || is_entering(activity, frames, depth))
             return true;
         for (size_t at = depth; at-- > 0;) {
             if (!is_active(view, activity, &frames[at], at ? &frames[at - 1] : NULL))

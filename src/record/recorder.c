@@ -309,7 +309,8 @@ bool recorder_serve(struct recorder *recorder)
         recorder_stop(recorder, "%s", failure->message);
     bool escorting = recorder->hold.threads.count;
     uint64_t now = monotonic_ns();
-    if (escorting || now - recorder->listened_at >= IDLE_CHECK_NS) {
+    if (escorting || now - recorder->listened_at >= IDLE_CHECK_NS ||
+        now >= intervals_next_census(recorder)) {
         recorder->listened_at = now;
         recorder_attend(recorder);
         intervals_tend(recorder);
@@ -317,7 +318,9 @@ bool recorder_serve(struct recorder *recorder)
         detach_hasten(recorder);
     }
     triggers_check(recorder);
-    if (home_wait(recorder->image->home, escorting ? ESCORT_CHECK_NS : IDLE_CHECK_NS))
+    uint64_t until_census = MAX(intervals_next_census(recorder), now + 1) - now;
+    if (home_wait(recorder->image->home,
+                  (long)MIN(until_census, escorting ? ESCORT_CHECK_NS : IDLE_CHECK_NS)))
         serve_request(recorder);
     else if (recorder_process_ended(recorder))
         recorder_drop_image(recorder);

@@ -26,6 +26,7 @@ __asm__(
     "    pushfq; push rax; push rcx; push rdx; push rsi; push rdi; push r10; push r11\n"
     "    push rbx; push r12\n"
     "    sub qword ptr [rsp + 80], 5\n"
+    "trap_code_saved:\n"
     "    mov rbx, [rip + trap_code_end]\n"
     "    xor r12d, r12d\n"
     // A message tells whether we are recorded by now, and whether the beacon is there.
@@ -51,13 +52,20 @@ __asm__(
     "    mov eax, 28; syscall\n"
     "5:  cmp dword ptr [rip + trap_code_end + 28], 0; jne 6f\n"
     "    lea rax, [rip + 7f]; mov [rsp + 80], rax\n"
+    "trap_code_restores:\n"
     "6:  pop r12; pop rbx; pop r11; pop r10; pop rdi; pop rsi; pop rdx; pop rcx; pop rax; popfq\n"
     "7:  ret\n"
     "trap_code_end:\n"
     ".att_syntax\n"
     ".popsection\n");
 
-extern const uint8_t trap_code_start[], trap_code_end[];
+extern const uint8_t trap_code_start[], trap_code_saved[], trap_code_restores[], trap_code_end[];
+
+bool trap_code_has_saved(uint64_t offset)
+{
+    uintptr_t place = (uintptr_t)trap_code_start + offset;
+    return place >= (uintptr_t)trap_code_saved && place <= (uintptr_t)trap_code_restores;
+}
 
 void trap_code_make(uint8_t page[GUEST_PAGE], struct span text, uint32_t nonce, bool is_entry)
 {

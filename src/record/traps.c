@@ -3,10 +3,12 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/ptrace.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/strings.h"
+#include "record/call_site.h"
 #include "record/entry_sites.h"
 #include "record/process_view.h"
 #include "record/trap_code.h"
@@ -223,16 +225,49 @@ bool traps_module_is_active(struct traps *traps, const struct cpu_state *threads
     return code->count && process_view_shows(traps->dir, threads, count, &traps->activity);
 }
 
+static bool waits_at_entry(const struct traps *traps, const struct tracee *thread)
+{
+    vec_each (trapped, &traps->texts)
+        if (trapped->is_entry && page_down(thread->regs.rip) == trapped->page)
+            return trap_code_has_saved(thread->regs.rip - trapped->page);
+    return false;
+}
+
 void traps_note_entries(struct traps *traps, const struct tracee *threads, size_t count)
 {
     traps->activity.calls.count = 0;
     for (const struct tracee *thread = threads; thread < threads + count; thread++) {
-        struct entering_call call = {.sp = thread->regs.rsp + TRAP_STACK_SIZE + sizeof call.sp};
-        vec_each (trapped, &traps->texts)
-            if (trapped->is_entry && page_down(thread->regs.rip) == trapped->page &&
-                tracee_read(thread, thread->regs.rsp + TRAP_STACK_SIZE, &call.return_address,
-                            sizeof call.return_address))
-                vec_push(&traps->activity.calls, call);
+        uint64_t sp = thread->regs.rsp + sizeof(struct trap_frame);
+        struct entering_call call = {.sp = sp + sizeof call.sp};
+        if (waits_at_entry(traps, thread) &&
+            tracee_read(thread, sp, &call.return_address, sizeof call.return_address))
+            vec_push(&traps->activity.calls, call);
+    }
+}
+
+void traps_unwind_entries(const struct traps *traps, struct tracee *threads, size_t count)
+{
+    for (struct tracee *thread = threads; thread < threads + count; thread++) {
+        struct user_regs_struct regs = thread->regs;
+        struct trap_frame frame;
+        if (!waits_at_entry(traps, thread) || !tracee_read(thread, regs.rsp, &frame, sizeof frame))
+            continue;
+        regs.r12 = frame.r12;
+        regs.rbx = frame.rbx;
+        regs.r11 = frame.r11;
+        regs.r10 = frame.r10;
+        regs.rdi = frame.rdi;
+        regs.rsi = frame.rsi;
+        regs.rdx = frame.rdx;
+        regs.rcx = frame.rcx;
+        regs.rax = frame.rax;
+        regs.eflags = frame.flags;
+        regs.rip = frame.site;
+        regs.rsp += sizeof frame;
+        if (!call_site_rewind(thread, &regs) || ptrace(PTRACE_SETREGS, thread->tid, 0, &regs))
+            continue;
+        error_free(tracee_capture(thread));
+        thread->wait_began = 0;
     }
 }
 

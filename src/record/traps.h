@@ -22,6 +22,8 @@ bool traps_module_is_active(struct traps *traps, const struct cpu_state *threads
 
 // Remembers who has called the modules, from the threads that wait in their traps.
 void traps_note_entries(struct traps *traps, const struct tracee *threads, size_t count);
+// Puts those threads back before their calls where it can, so that a trace holds none of our code.
+void traps_unwind_entries(const struct traps *traps, struct tracee *threads, size_t count);
 
 // These need all the threads stopped, and none inside a module that has no traps yet.
 struct error *traps_set(struct traps *traps, struct remote_calls *calls, struct mappings *mappings);

@@ -65,6 +65,12 @@ def test_the_gaps_are_skipped(spawn, tmp_path, flags):
     assert "ledger_rename" in text and "crosses a gap" in text
 
 
+def test_an_interval_begins_at_the_call_of_the_module(spawn, tmp_path):
+    trace = record(spawn, tmp_path / "t.hct", ["--module", "LIBRARY"], "1", "rename")
+    said = prompt(trace, "!tt 0", "bp ledger_rename", "g", "t-", "t-", "k")
+    assert re.search(r"^00 .*!main\+", said, re.M) and "by scan" not in said, said
+
+
 def test_a_write_in_a_gap_is_not_blamed_on_an_earlier_one(spawn, tmp_path):
     text = explanation(record(spawn, tmp_path / "t.hct", ["--manual"], "rename", "spoil"))
     assert "ledger_rename" not in text and "gap in the recording" in text
