@@ -126,7 +126,7 @@ static size_t settle_threads(struct live *live)
             thread.state = THREAD_EXITED;
             thread.registers = (struct registers){0};
             thread.call = (struct system_call){0};
-        } else if (!thread.registers.known) {
+        } else if (!thread.registers.known && held.hold != HOLD_NEVER) {
             target_note(target, "thread %" PRId64 " did not stop in time; its stack is unknown",
                         thread.id);
         }

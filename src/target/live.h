@@ -21,6 +21,7 @@ static const enum cpu host_cpu = CPU_UNKNOWN;
 enum hold {
     HOLD_NONE,     // not touched yet
     HOLD_ASLEEP,   // left alone, since a stop would disturb it or never come
+    HOLD_NEVER,    // the kernel's worker: it has no registers, and a stop would cancel its request
     HOLD_STOPPING, // asked to stop
     HOLD_STOPPED,
     HOLD_STUCK, // asked to stop, and given up on
@@ -75,7 +76,7 @@ void live_survey(struct live *live);
 void live_add_thread(struct live *live, int64_t tid); // unless it has gone already
 
 // live_calls.c: keeping a stop from showing in the results of system calls.
-bool live_stop_would_disturb(struct live *live, const struct system_call *call);
+bool live_stop_would_disturb(struct live *live, const struct thread *thread);
 // Whether a stop could make it return a partial count.
 bool live_call_can_fall_short(const struct live *live, const struct system_call *call);
 bool live_call_is_long_transfer(const struct system_call *call); // which may wake many times

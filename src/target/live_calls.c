@@ -87,10 +87,24 @@ bool live_call_can_fall_short(const struct live *live, const struct system_call 
            (writes && call->args[2] > 1 && takes_parts(live, (int32_t)call->args[0]));
 }
 
-bool live_stop_would_disturb(struct live *live, const struct system_call *call)
+// A stop sends the file system's daemon an interrupt, on which it may fail any request with EINTR.
+static bool awaits_fuse(const struct live *live, const struct thread *thread)
 {
+    switch (thread->call.known ? thread->call.number : -1) {
+    case SYS_futex: // most threads are in these, and are spared the reading of one more file
+    case SYS_clock_nanosleep:
+    case SYS_restart_syscall:
+        return false;
+    default:
+        return proc_sleeps_in(live->dir, thread->id, "request_wait_answer");
+    }
+}
+
+bool live_stop_would_disturb(struct live *live, const struct thread *thread)
+{
+    const struct system_call *call = &thread->call;
     const uint64_t *args = call->args;
-    if (live_call_can_fall_short(live, call))
+    if (live_call_can_fall_short(live, call) || awaits_fuse(live, thread))
         return true;
     switch (call->known ? call->number : -1) {
 #ifdef SYS_epoll_wait
@@ -104,6 +118,7 @@ bool live_stop_would_disturb(struct live *live, const struct system_call *call)
     case SYS_rt_sigtimedwait:
         return wait_is_fragile(timeout_at(live, args[2]));
     case SYS_io_getevents:
+    case SYS_io_pgetevents:
         return args[1] > 1 || wait_is_fragile(timeout_at(live, args[4]));
     case SYS_io_uring_enter:
         return true;

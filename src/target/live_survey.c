@@ -30,6 +30,8 @@ void live_add_thread(struct live *live, int64_t tid)
     vec_push(&live->held, (struct live_thread){0});
     if (thread.state == THREAD_EXITED)
         vec_last(&live->held)->hold = HOLD_GONE;
+    else if (stat.is_kernel_worker)
+        vec_last(&live->held)->hold = HOLD_NEVER;
 }
 
 static bool read_cpu_time(const struct live *live, int64_t tid, uint64_t *out)
@@ -77,13 +79,13 @@ static bool better_left_asleep(struct live *live, const struct thread *thread)
 {
     return !live->options.keep_stopped &&
            (thread->state == THREAD_UNINTERRUPTIBLE ||
-            (thread->state == THREAD_SLEEPING && live_stop_would_disturb(live, &thread->call)));
+            (thread->state == THREAD_SLEEPING && live_stop_would_disturb(live, thread)));
 }
 
 static void look_at_call(struct live *live, struct thread *thread, struct live_thread *held)
 {
     struct proc_syscall now;
-    if (held->hold == HOLD_GONE || !proc_read_syscall(live->dir, thread->id, &now))
+    if (held->hold != HOLD_NONE || !proc_read_syscall(live->dir, thread->id, &now))
         return;
     struct proc_stat stat;
     if (now.running)
@@ -144,9 +146,11 @@ static void spare_transfers(struct live *live)
 }
 
 // On a loaded machine even a spinning thread gets only a share of a processor.
-static bool is_busy(const struct target *target, const struct thread *thread)
+static bool is_busy(const struct live *live, size_t index)
 {
-    return thread->state == THREAD_RUNNING && thread->sampled_cpu_ns > target->sample_ns / 10;
+    const struct thread *thread = &live->target.threads.items[index];
+    return live->held.items[index].hold != HOLD_NEVER && thread->state == THREAD_RUNNING &&
+           thread->sampled_cpu_ns > live->target.sample_ns / 10;
 }
 
 // A probe stops the thread, so one that is busy with a large transfer is left out.
@@ -156,7 +160,7 @@ static void probe_busy_threads(struct live *live)
     DEFER(vec_deinit) u64_vec ids = {0};
     DEFER(vec_deinit) VEC(size_t) indexes = {0};
     for (size_t i = 0; i < target->threads.count; i++)
-        live->held.items[i].may_transfer = is_busy(target, &target->threads.items[i]);
+        live->held.items[i].may_transfer = is_busy(live, i);
     if (!live->options.only_threads)
         spare_transfers(live);
     for (size_t i = 0; i < target->threads.count; i++) {
@@ -164,7 +168,7 @@ static void probe_busy_threads(struct live *live)
         if (held->hold == HOLD_ASLEEP)
             *held = (struct live_thread){0}; // it is looked at anew
         held->search_ends = 0;
-        if (is_busy(target, &target->threads.items[i])) {
+        if (is_busy(live, i)) {
             vec_push(&ids, (uint64_t)target->threads.items[i].id);
             vec_push(&indexes, i);
         }

@@ -12,6 +12,8 @@
 
 enum {
     PATH_SIZE = 96,
+    PF_IO_WORKER = 0x00000010,
+    PF_USER_WORKER = 0x00004000,
     PF_KTHREAD = 0x00200000,
     // Columns of stat, as proc(5) numbers them.
     STAT_STATE = 3,
@@ -78,6 +80,7 @@ bool proc_read_stat(int dir, int64_t tid, struct proc_stat *out)
     for (size_t i = STAT_STATE + 1; i < COUNT_OF(column); i++)
         column[i] = strtoull(next, &next, 10);
     out->is_kernel_thread = column[STAT_FLAGS] & PF_KTHREAD;
+    out->is_kernel_worker = column[STAT_FLAGS] & (PF_IO_WORKER | PF_USER_WORKER);
     out->cpu_ns =
         (column[STAT_USER_TIME] + column[STAT_SYSTEM_TIME]) * (1000000000 / sysconf(_SC_CLK_TCK));
     return true;
@@ -167,6 +170,12 @@ bool proc_read_syscall(int dir, int64_t tid, struct proc_syscall *out)
     out->sp = strtoull(next, &next, 16);
     out->pc = strtoull(next, &next, 16);
     return true;
+}
+
+bool proc_sleeps_in(int dir, int64_t tid, const char *function)
+{
+    char line[96];
+    return read_line(dir, tid, "wchan", line, sizeof line) && string_starts(line, function);
 }
 
 bool proc_list_threads(int dir, u64_vec *out)

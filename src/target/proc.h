@@ -16,7 +16,8 @@ struct proc_stat {
     char name[64];
     char state; // R, S, D, T, t, Z...
     bool is_kernel_thread;
-    uint64_t cpu_ns; // in whole clock ticks
+    bool is_kernel_worker; // a thread of the process that runs none of its code: io_uring, vhost
+    uint64_t cpu_ns;       // in whole clock ticks
 };
 bool proc_read_stat(int dir, int64_t tid, struct proc_stat *out);
 enum thread_state proc_thread_state(char letter);
@@ -46,6 +47,7 @@ struct proc_syscall {
     uint64_t sp, pc;
 };
 bool proc_read_syscall(int dir, int64_t tid, struct proc_syscall *out);
+bool proc_sleeps_in(int dir, int64_t tid, const char *function); // of the kernel
 
 bool proc_list_threads(int dir, u64_vec *out); // replaces the content; oldest first
 

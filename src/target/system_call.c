@@ -34,7 +34,11 @@ void thread_take_registers(struct thread *thread, enum cpu cpu, const struct cor
 {
     core_registers_decode(cpu, raw, &thread->registers);
     thread->call = (struct system_call){0};
-    if (cpu != CPU_X86_64 || (int64_t)raw->slot[CORE_X64_ORIG_RAX] < 0)
+    // The kernel's workers have neither, and the other registers are a copy of their creator's.
+    const uint64_t *value = thread->registers.value;
+    if (!value[cpu_info(cpu)->pc] && !value[cpu_info(cpu)->sp])
+        thread->registers = (struct registers){0};
+    if (!thread->registers.known || cpu != CPU_X86_64 || (int64_t)raw->slot[CORE_X64_ORIG_RAX] < 0)
         return;
     uint64_t result = raw->slot[CORE_X64_RAX];
     if (means_interrupted(result) || -result == ENOSYS) // the latter: not yet returned

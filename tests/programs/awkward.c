@@ -3,11 +3,14 @@
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/aio_abi.h>
+#include <linux/io_uring.h>
 #include <netinet/in.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +18,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -95,6 +99,15 @@ static long write_until_short(int fd)
     return written;
 }
 
+static long wait_for_aio(struct timespec *timeout)
+{
+    aio_context_t context = 0;
+    struct io_event event;
+    if (syscall(SYS_io_setup, 1, &context))
+        return -1;
+    return syscall(SYS_io_pgetevents, context, 1, 1, &event, timeout, NULL);
+}
+
 // None of these returns unless it is disturbed.
 static KEEP void *wait_in_call(void *call)
 {
@@ -113,6 +126,8 @@ static KEEP void *wait_in_call(void *call)
         result = sigwaitinfo(&set, NULL);
     else if (!strcmp(call, "sigwait-timed"))
         result = sigtimedwait(&set, NULL, &hour);
+    else if (!strcmp(call, "aio-timed"))
+        result = wait_for_aio(&hour);
     else if (!strcmp(call, "recv-timed"))
         result = recv(socket_with_timeout(), big, 1, 0);
     else if (!strcmp(call, "sleep"))
@@ -167,6 +182,34 @@ static void flowing(void)
         abort();
     start(drain, "drain");
     start(pour, "pour");
+}
+
+// A worker of the kernel sleeps in a splice. Enter gives it a byte, and its result is printed.
+static void splice_in_ring(void)
+{
+    struct io_uring_params layout = {0};
+    int ring = (int)syscall(SYS_io_uring_setup, 1, &layout), sink[2];
+    if (ring < 0 || pipe(pipe_ends) || pipe(sink)) {
+        puts("ready without a ring");
+        exit(0);
+    }
+    int access = PROT_READ | PROT_WRITE;
+    char *queues = mmap(NULL, 4096, access, MAP_SHARED, ring, IORING_OFF_SQ_RING);
+    struct io_uring_sqe *request = mmap(NULL, 4096, access, MAP_SHARED, ring, IORING_OFF_SQES);
+    *request = (struct io_uring_sqe){.opcode = IORING_OP_SPLICE,
+                                     .splice_fd_in = pipe_ends[0],
+                                     .splice_off_in = UINT64_MAX,
+                                     .fd = sink[1],
+                                     .off = UINT64_MAX,
+                                     .len = 1};
+    *(unsigned *)(queues + layout.sq_off.tail) = 1;
+    syscall(SYS_io_uring_enter, ring, 1, 0, 0, NULL, 0);
+    ready();
+    getchar();
+    if (write(pipe_ends[1], "x", 1) == 1)
+        syscall(SYS_io_uring_enter, ring, 0, 1, IORING_ENTER_GETEVENTS, NULL, 0);
+    printf("spliced %d\n", ((struct io_uring_cqe *)(queues + layout.cq_off.cqes))->res);
+    rest();
 }
 
 static KEEP void *wait_for_child(void *text)
@@ -343,17 +386,12 @@ int main(int argc, char **argv)
         const char *name;
         void (*set_up)(void);
     } scenarios[] = {
-        {"calls", calls},
-        {"vfork", in_vfork},
-        {"churn", churn},
-        {"main-exits", main_exits},
-        {"signals", signals},
-        {"alternate-stack", alternate_stack},
-        {"memory", memory},
-        {"crash", crash},
-        {"exec", exec_from_thread},
-        {"flowing", flowing},
-        {"exec-when-traced", exec_when_traced},
+        {"calls", calls},           {"vfork", in_vfork},
+        {"churn", churn},           {"main-exits", main_exits},
+        {"signals", signals},       {"alternate-stack", alternate_stack},
+        {"memory", memory},         {"crash", crash},
+        {"exec", exec_from_thread}, {"flowing", flowing},
+        {"ring", splice_in_ring},   {"exec-when-traced", exec_when_traced},
     };
     setvbuf(stdout, NULL, _IOLBF, 0);
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);

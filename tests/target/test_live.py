@@ -1,8 +1,11 @@
 """Live processes: each is read rightly, and none notices."""
 
+import errno
 import os
+import select
 import shutil
 import signal
+import struct
 import subprocess
 import tempfile
 import time
@@ -85,15 +88,66 @@ def test_a_large_write_that_makes_progress_is_not_cut_short(spawn):
     assert any(survives() for _ in range(3))
 
 
-def test_a_long_time_out_does_not_start_over(spawn):
-    process = start_awkward(spawn, "calls", "epoll-timed")
+@pytest.mark.parametrize("call", ["epoll-timed", "aio-timed"])
+def test_a_long_time_out_does_not_start_over(spawn, call):
+    process = start_awkward(spawn, "calls", call)
     wait_for_states(process.pid, "S")
-    thread = threads_by_name(process.pid)["epoll-timed"]
+    thread = threads_by_name(process.pid).get(call) or pytest.skip(f"no {call} in this kernel")
     hindcast("threads", process.pid)
     status = Path(f"/proc/{process.pid}/task/{thread['id']}/status")
     switches = status.read_text().split("voluntary_ctxt_switches")[1]
     hindcast("threads", process.pid)
     assert status.read_text().split("voluntary_ctxt_switches")[1] == switches
+
+
+def test_a_request_that_an_io_uring_worker_serves_is_not_cancelled(spawn, tmp_path):
+    process = spawn(compile_program("awkward.c"), "ring")
+    if "without" in read_until(process, "ready")[-1]:
+        pytest.skip("io_uring is not permitted here")
+    wait_for_states(process.pid, "S")
+    if len(thread_states(process.pid)) == 1:
+        pytest.skip("this kernel's workers are no threads of the process")
+    hindcast("dump", process.pid, "-o", tmp_path / "core")
+    for target in (process.pid, tmp_path / "core"):
+        report = hindcast_json("why", target)
+        assert [bool(thread["frames"]) for thread in report["threads"]] == [True, False]
+        assert not [note for note in report["notes"] if "did not stop" in note]
+    press_enter(process)
+    assert read_until(process, "spliced") == ["spliced 1"]
+
+
+@pytest.fixture
+def fuse_device():
+    try:
+        with open("/dev/fuse", "r+b", buffering=0) as device:
+            yield device
+    except (FileNotFoundError, PermissionError):
+        pytest.skip("FUSE is not permitted here")
+
+
+def test_a_request_to_a_fuse_daemon_is_not_interrupted(spawn, fuse_device, tmp_path):
+    def request():
+        return struct.unpack_from("<4xIQ", fuse_device.read(1 << 16))
+
+    def answer(number, error, body=b""):
+        fuse_device.write(struct.pack("<IiQ", 16 + len(body), -error, number) + body)
+
+    fd = fuse_device.fileno()
+    options = f"fd={fd},rootmode=40000,user_id={os.getuid()},group_id={os.getgid()}"
+    script = f'mount -i -t fuse -o {options} test "$0" && echo mounted && exec cat "$0/x" {fd}<&-'
+    launcher = require_launcher("unshare", "--mount")
+    process = spawn(*launcher, "bash", "-c", script, tmp_path, pass_fds=[fd])
+    if process.stdout.readline() != "mounted\n":
+        pytest.skip("FUSE cannot be mounted here")
+    answer(request()[1], 0, struct.pack("<II56x", 7, 31))  # to FUSE_INIT, with a version
+    _, lookup = request()
+    wait_for_states(process.pid, "S")
+    if "request_wait_answer" not in Path(f"/proc/{process.pid}/wchan").read_text():
+        pytest.skip("this kernel does not tell where a thread sleeps")
+    assert threads_by_name(process.pid)["cat"]["frames"]
+    assert not select.select([fuse_device], [], [], 0)[0], "the daemon got FUSE_INTERRUPT"
+    answer(lookup, errno.ENOENT)
+    assert process.wait() == 1
 
 
 def test_a_dump_repairs_the_calls_that_it_must_interrupt(spawn, tmp_path):
