@@ -127,6 +127,12 @@ def test_serves_its_own_copy_of_the_program(run, tmp_path, fate):
     assert re.search(r"#2 .* in main \(argc=1", output)
 
 
+def test_a_hardware_breakpoint_outlives_a_software_one_at_its_place(run):
+    setup = ["set breakpoint always-inserted on", "break square", "hbreak square", "delete 1"]
+    output = gdb(run(), *setup, "continue", "continue", "reverse-continue")
+    assert output.count("Breakpoint 2, square") == 3
+
+
 def test_watchpoints(run):
     start = ["tbreak add_up", "continue", "watch watched", "continue", "continue"]
     back = ["reverse-continue", "delete", "rwatch watched", "reverse-continue", "delete"]

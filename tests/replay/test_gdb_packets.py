@@ -44,19 +44,46 @@ def test_framing(trace):
 
 def test_malformed_packets_get_errors(trace):
     huge = "f" * 16
-    packets = f"""m m1 m, mz,1 m0,0 m1{huge},1 H Hx1 Hg Hgp Hgp1.{huge} T T7fffffff
-        Z Z0 Z0,1 Z9,1,1 Z2,1,0 Z2,{huge},8 z z2,1 vCont vCont; vCont;x vCont;r1 vCont;s: vCont;C
-        vCont;cc c1234 G00 P0=00 M0,1:00 qRcmd,6 qRcmd,zz qGetTLSAddr: qGetTLSAddr:1,0,0 qSymbol:z
+    packets = f"""C Sz C0b;1234 H Hx1 Hg Hgp Hgp1.{huge} T T7fffffff
+        Z Z0 Z0,1 Z2,1,0 Z2,{huge},8 z z2,1 vCont vCont; vCont;x vCont;r1 vCont;s: vCont;C
+        vCont;cc c1234 G00 P0=00 M0,1:00 qGetTLSAddr: qGetTLSAddr:1,0,0 qSymbol:z
         QPassSignals:z QPassSignals:;; qXfer:auxv:read: qXfer:auxv:read::1
         qXfer:features:read:other.xml:0,9 qXfer:siginfo:read::0,9""".split()
     replies = dict(zip(packets, answers(trace, *packets), strict=True))
     assert {packet for packet, reply in replies.items() if not reply.startswith("E.")} == set()
 
 
+def test_errors_are_numbers_where_gdb_would_take_words_for_data(trace):
+    assert set(answers(trace, "m", "m1", "m,", "mz,1", "m0,0", f"m1{'f' * 16},1")) == {"E0e"}
+    said = framed("O" + b"hindcast: malformed packet\n".hex())
+    assert exchange(trace, framed("qRcmd,zz")) == b"+" + said + framed("E0e")
+
+
 def test_unknown_packets_get_empty_replies(trace):
-    assert set(answers(trace, "", "!", "bx", "qCRC:0,1", "qXfer:osdata:read::0,9", "vFile:x")) == {
-        ""
-    }
+    packets = """! bx qCRC:0,1 qXfer:osdata:read::0,9 vFile:x Z9,1,1 z9,1,1 qAttachedTo
+        qSupportedToo vContinue""".split()
+    assert set(answers(trace, "", *packets)) == {""}
+
+
+def pc_of(stop):
+    return f"{int.from_bytes(bytes.fromhex(re.search(r';10:([^;]+)', stop)[1]), 'little'):x}"
+
+
+def test_software_and_hardware_breakpoints_are_told_apart(trace):
+    pc = pc_of(answers(trace, "s")[0])
+    both = ["qSupported:swbreak+;hwbreak+", f"Z0,{pc},1", f"Z1,{pc},1"]
+    for removed, reason in (0, "hwbreak:;"), (1, "swbreak:;"):
+        stop = answers(trace, *both, f"z{removed},{pc},1", "c")[-1]
+        assert pc_of(stop) == pc and stop.endswith(reason)
+
+
+def test_every_way_to_resume(trace):
+    second, third = map(pc_of, answers(trace, "s", "s"))
+    thread = answers(trace, "qC")[0][2:]
+    expected = {"S0b": second, "C0b": third, f"vCont;s:{thread};c": second}
+    expected |= {f"vCont;c;s:{thread}": third, f"vCont;c:{thread};s:{thread}": third}
+    for packet, pc in expected.items():
+        assert pc_of(answers(trace, f"Z0,{third},1", packet)[-1]) == pc, packet
 
 
 def test_reads_are_bounded(trace):

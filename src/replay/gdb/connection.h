@@ -23,8 +23,8 @@ struct connection {
     struct buffer reply;
     bool is_over;
 
-    bool multiprocess, exec_events, swbreak; // what gdb understands
-    int64_t thread, resumed_thread;          // chosen by Hg and Hc; the second may be 0
+    bool multiprocess, exec_events, swbreak, hwbreak; // what gdb understands
+    int64_t thread, resumed_thread;                   // chosen by Hg and Hc; the second may be 0
     struct focus focus;
     enum gdb_vectors vectors;
     struct tls_layout tls;
@@ -32,6 +32,7 @@ struct connection {
     struct buffer object; // that qXfer is reading
 
     struct motion motion;
+    struct map breakpoint_types; // by address: a bit for each type of Z packet
     struct halt halt;
     // gdb resumes by itself after news of an exec or of libraries, and is then given `halt`.
     bool halt_is_held, held_for_any_resumption;
@@ -43,6 +44,12 @@ struct connection {
 
 // The handlers get what follows the packet's name, and append to `reply`.
 struct error *gdb_malformed(void);
+
+// breakpoints.c, with watchpoints
+struct error *gdb_insert_breakpoint(struct connection *connection, const char *rest);
+struct error *gdb_remove_breakpoint(struct connection *connection, const char *rest);
+void gdb_forget_breakpoints(struct connection *connection);
+bool gdb_is_hardware_breakpoint(const struct connection *connection, uint64_t address);
 
 // stops.c
 void gdb_stops_init(struct connection *connection);

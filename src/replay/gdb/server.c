@@ -1,4 +1,5 @@
 // Answers gdb's packets: see "Packets" and "General Query Packets" in the GDB manual.
+#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -7,6 +8,7 @@
 #include "replay/gdb/connection.h"
 
 #define READ_ONLY "a recording is read-only: gdb cannot change it or call its functions"
+#define NUMBERED_ERROR "E0e" // EFAULT
 // glibc describes its structures to debuggers in these.
 #define MODULE_ID_SYMBOL "_thread_db_link_map_l_tls_modid"
 #define STATIC_OFFSET_SYMBOL "_thread_db_link_map_l_tls_offset"
@@ -33,6 +35,7 @@ static struct error *negotiate(struct connection *connection, const char *rest)
 {
     connection->multiprocess = strstr(rest, "multiprocess+");
     connection->swbreak = strstr(rest, "swbreak+");
+    connection->hwbreak = strstr(rest, "hwbreak+");
     connection->exec_events = strstr(rest, "exec-events+");
     buffer_printf(&connection->reply,
                   "PacketSize=%x;QStartNoAckMode+;QPassSignals+;ReverseContinue+;ReverseStep+;"
@@ -105,7 +108,7 @@ static struct error *read_memory(struct connection *connection, const char *rest
     if ((size = retrace_read(&connection->motion.retrace, address, bytes, size)))
         wire_put_hex(&connection->reply, bytes, size);
     else
-        buffer_puts(&connection->reply, "E0e"); // gdb would take an error in words for data
+        buffer_puts(&connection->reply, NUMBERED_ERROR);
     return NULL;
 }
 
@@ -122,56 +125,12 @@ static struct error *refuse_memory(struct connection *connection, const char *re
     return refuse_register(connection, rest);
 }
 
-// gdb stops at a write only if the value has changed, so other writes are not looked for.
-static bool take_watch(const char *rest, struct watch *out)
-{
-    static const unsigned kinds[] = {ACCESS_EXECUTE, ACCESS_EXECUTE, ACCESS_CHANGE, ACCESS_READ,
-                                     ACCESS_READ | ACCESS_WRITE};
-    uint64_t type, address, size;
-    if (!wire_take_pair(&rest, &type, &address) || !wire_take(&rest, ",") ||
-        !wire_take_number(&rest, &size) || type >= COUNT_OF(kinds))
-        return false;
-    *out =
-        (struct watch){address, address + (kinds[type] == ACCESS_EXECUTE ? 1 : size), kinds[type]};
-    return out->end > out->start;
-}
-
-static struct watch *find_watch(const struct motion *motion, const struct watch *wanted)
-{
-    vec_each (watch, &motion->watches)
-        if (watch->start == wanted->start && watch->end == wanted->end &&
-            watch->access == wanted->access)
-            return watch;
-    return NULL;
-}
-
-static struct error *insert_watch(struct connection *connection, const char *rest)
-{
-    struct watch watch;
-    if (!take_watch(rest, &watch))
-        return gdb_malformed();
-    if (!find_watch(&connection->motion, &watch))
-        vec_push(&connection->motion.watches, watch);
-    return agree(connection, rest);
-}
-
-static struct error *remove_watch(struct connection *connection, const char *rest)
-{
-    struct motion *motion = &connection->motion;
-    struct watch watch;
-    if (!take_watch(rest, &watch))
-        return gdb_malformed();
-    struct watch *known = find_watch(motion, &watch);
-    if (known)
-        *known = motion->watches.items[--motion->watches.count];
-    return agree(connection, rest);
-}
-
 // The signals that gdb would deliver are ignored: the recording has decided them.
 static struct error *resume_threads(struct connection *connection, const char *rest)
 {
     struct resumption how = {0};
     size_t actions = 0;
+    bool covers_all = false; // a thread takes the leftmost action that matches it
     for (; wire_take(&rest, ";"); actions++) {
         struct resumption action = {0};
         uint64_t signal;
@@ -185,8 +144,10 @@ static struct error *resume_threads(struct connection *connection, const char *r
             valid = wire_take(&rest, "c") || wire_take(&rest, "s");
         if (!valid || (wire_take(&rest, ":") && !wire_take_thread(&rest, &action.thread)))
             return gdb_malformed();
-        if (!actions || (action.steps && !how.steps))
+        bool is_overruled = covers_all || (action.thread && action.thread == how.thread);
+        if (!actions || (action.steps && !how.steps && !is_overruled))
             how = action;
+        covers_all |= !action.thread;
     }
     if (*rest || !actions)
         return gdb_malformed();
@@ -220,6 +181,18 @@ static struct error *run(struct connection *connection, const char *rest)
 static struct error *step(struct connection *connection, const char *rest)
 {
     return *rest ? error_new(READ_ONLY) : resume_plainly(connection, false, true);
+}
+
+static struct error *run_with_signal(struct connection *connection, const char *rest)
+{
+    uint64_t signal;
+    return wire_take_number(&rest, &signal) ? run(connection, rest) : gdb_malformed();
+}
+
+static struct error *step_with_signal(struct connection *connection, const char *rest)
+{
+    uint64_t signal;
+    return wire_take_number(&rest, &signal) ? step(connection, rest) : gdb_malformed();
 }
 
 static struct error *go_back(struct connection *connection, const char *rest)
@@ -304,6 +277,7 @@ static const struct {
 } packets[] = {
     {"?$", gdb_report_halt, NULL},
     {"b", go_back, NULL},
+    {"C", run_with_signal, NULL},
     {"c", run, NULL},
     {"D", leave, NULL},
     {"G", refuse_register, NULL},
@@ -322,15 +296,26 @@ static const struct {
     {"qSupported", negotiate, NULL},
     {"qSymbol:", take_symbol, NULL},
     {"qXfer:", gdb_transfer, NULL},
+    {"S", step_with_signal, NULL},
     {"s", step, NULL},
     {"T", check_thread, NULL},
     {"vCont?$", NULL, "vCont;c;C;s;S;r"},
     {"vCont", resume_threads, NULL},
     {"vFile:", use_file, NULL},
     {"vKill;", leave, NULL},
-    {"Z", insert_watch, NULL},
-    {"z", remove_watch, NULL},
+    {"Z", gdb_insert_breakpoint, NULL},
+    {"z", gdb_remove_breakpoint, NULL},
 };
+
+// A name of several letters must not be merely the start of a longer one.
+static bool has_name(const char *packet, const char *name, size_t length)
+{
+    if (strncmp(packet, name, length) != 0)
+        return false;
+    if (name[length])
+        return !packet[length];
+    return length == 1 || !isalpha((uint8_t)name[length - 1]) || strchr(":;", packet[length]);
+}
 
 // An empty reply says that the packet is not supported.
 static struct error *dispatch(struct connection *connection, const char *packet)
@@ -340,8 +325,7 @@ static struct error *dispatch(struct connection *connection, const char *packet)
         TRY(retrace_settle(&connection->motion.retrace));
     for (size_t i = 0; i < COUNT_OF(packets); i++) {
         size_t length = strcspn(packets[i].name, "$");
-        if (strncmp(packet, packets[i].name, length) != 0 ||
-            (packets[i].name[length] && packet[length]))
+        if (!has_name(packet, packets[i].name, length))
             continue;
         if (packets[i].handle)
             return packets[i].handle(connection, packet + length);
@@ -351,10 +335,29 @@ static struct error *dispatch(struct connection *connection, const char *packet)
     return NULL;
 }
 
+// In reply to `m` and `qRcmd`, gdb would take an error in words for data.
+static void put_error(struct connection *connection, const char *packet, const struct error *err)
+{
+    struct buffer *reply = &connection->reply;
+    bool is_monitor = string_starts(packet, "qRcmd,");
+    if (is_monitor) {
+        DEFER(buffer_deinit) struct buffer text = {0};
+        buffer_puts(&text, "hindcast: ");
+        error_describe(err, &text);
+        wire_console(connection->wire, text.data, text.size);
+    }
+    buffer_truncate(reply, 0);
+    if (is_monitor || *packet == 'm')
+        buffer_puts(reply, NUMBERED_ERROR);
+    else
+        inert_printf(reply, "E.%s", err->message);
+}
+
 static void connection_deinit(struct connection *connection)
 {
     buffer_deinit(&connection->reply);
     buffer_deinit(&connection->object);
+    gdb_forget_breakpoints(connection);
     gdb_files_deinit(&connection->files);
     motion_deinit(&connection->motion);
 }
@@ -376,10 +379,8 @@ struct error *gdb_serve(struct timeline *timeline, struct wire *wire, const stru
     while (!connection.is_over && wire_receive(wire, &packet)) {
         buffer_truncate(reply, 0);
         SCOPED(error_free) struct error *err = dispatch(&connection, buffer_text(&packet));
-        if (err) {
-            buffer_truncate(reply, 0);
-            inert_printf(reply, "E.%s", err->message);
-        }
+        if (err)
+            put_error(&connection, buffer_text(&packet), err);
         if (!string_equal(packet.data, "k"))
             wire_send(wire, reply->data, reply->size);
     }

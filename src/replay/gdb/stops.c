@@ -141,6 +141,9 @@ static struct error *put_halt(struct connection *connection, bool backwards)
     TRY(put_stop(connection, signal_of(halt)));
     if (halt->kind == HALT_EDGE) {
         buffer_printf(reply, "replaylog:%s;", backwards ? "begin" : "end");
+    } else if (halt->kind == HALT_BREAKPOINT &&
+               gdb_is_hardware_breakpoint(connection, halt->watch.start)) {
+        buffer_puts(reply, connection->hwbreak ? "hwbreak:;" : "");
     } else if ((halt->kind == HALT_BREAKPOINT || is_guess) && connection->swbreak) {
         buffer_puts(reply, "swbreak:;");
     } else if (halt->kind == HALT_WATCHPOINT) {
@@ -178,7 +181,7 @@ static struct error *put_news_or_halt(struct connection *connection, const struc
     buffer_puts(&connection->reply, "exec:");
     wire_put_hex(&connection->reply, path, strlen(path));
     buffer_putc(&connection->reply, ';');
-    connection->motion.watches.count = 0; // gdb takes them for gone
+    gdb_forget_breakpoints(connection); // gdb takes them for gone
     connection->tls = (struct tls_layout){0};
     return NULL;
 }
