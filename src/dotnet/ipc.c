@@ -102,6 +102,17 @@ struct error *ipc_send(int dir, enum ipc_command command, const struct buffer *p
     return NULL;
 }
 
+static struct error *refusal(uint32_t code)
+{
+    static const uint32_t unknown_command = 0x80131385, not_supported = 0x80131515;
+    if (code == unknown_command || code == not_supported)
+        return error_remedy(
+            error_new("its runtime does not offer this kind of tracing (error %#x)", code),
+            "run it on .NET 8 or later, with EventPipe enabled");
+    return error_remedy(error_new("its runtime refused, with error %#x", code),
+                        "try again once it has started up, with fewer tracing tools attached");
+}
+
 struct error *ipc_receive(int fd, double timeout, uint64_t *out)
 {
     struct pollfd wanted = {.fd = fd, .events = POLLIN};
@@ -121,8 +132,5 @@ struct error *ipc_receive(int fd, double timeout, uint64_t *out)
     if (memcmp(bytes, magic, sizeof magic) || size > sizeof value || !fd_read_all(fd, &value, size))
         return error_new("the answer on its diagnostics socket makes no sense");
     *out = le64toh(value);
-    if (status == REPLY_OK)
-        return NULL;
-    return error_remedy(error_new("its runtime refused, with error %#x", (uint32_t)*out),
-                        "try again once it has started up, with fewer tracing tools attached");
+    return status == REPLY_OK ? NULL : refusal((uint32_t)*out);
 }

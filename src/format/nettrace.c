@@ -11,7 +11,8 @@
 #define MAGIC "Nettrace"
 
 enum {
-    NEWEST_VERSION = 5,
+    NEWEST_VERSION = 5, // of the Trace object, which is that of the format
+    NEWEST_BLOCK_VERSION = 2,
     TRACE_OBJECT_SIZE = 48,
     LONGEST_TYPE_NAME = 64,
     LARGEST_BLOCK = 64 << 20, // the runtime writes 100 KB
@@ -319,6 +320,17 @@ static struct error *too_new(void)
                         "collect it with `hindcast gctrace`, or open it with PerfView");
 }
 
+// Each type of object has its own versions. One of an unknown type is skipped, whatever its
+// version.
+static uint32_t newest_version_of(const char *type)
+{
+    static const char *const blocks[] = {"EventBlock", "MetadataBlock", "StackBlock", "SPBlock"};
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        if (string_equal(type, blocks[i]))
+            return NEWEST_BLOCK_VERSION;
+    return string_equal(type, "Trace") ? NEWEST_VERSION : UINT32_MAX;
+}
+
 // In this and the next function, a failed cursor without an error means "wait for more".
 static struct error *read_signature(struct cursor *c)
 {
@@ -343,10 +355,10 @@ static struct error *read_object(struct nettrace *trace, struct cursor *c)
     char type[LONGEST_TYPE_NAME + 1] = "";
     if ((tag != FAST_SERIAL_BEGIN_PRIVATE && tag != FAST_SERIAL_BEGIN) || length >= sizeof type)
         return error_new("no block starts here");
-    if (oldest_reader > NEWEST_VERSION)
-        return too_new();
     cursor_read(c, type, length);
     cursor_u8(c);
+    if (!c->failed && oldest_reader > newest_version_of(type))
+        return too_new();
     uint32_t size = TRACE_OBJECT_SIZE;
     if (!string_equal(type, "Trace")) {
         size = cursor_le32(c);

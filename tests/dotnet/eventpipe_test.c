@@ -1,5 +1,8 @@
 #include "dotnet/eventpipe.h"
 
+#include <unistd.h>
+
+#include "base/file.h"
 #include "dotnet/eventpipe_heap.h"
 #include "dotnet/eventpipe_snapshot.h"
 #include "dotnet/gc_events.h"
@@ -199,6 +202,37 @@ TEST(a_damaged_byte_never_makes_a_smaller_heap)
     }
 }
 
+static struct error *read_block_for_reader(const char *type, char version)
+{
+    DEFER(stream_deinit) struct stream stream = {0};
+    begin_stream(&stream);
+    size_t start = stream.bytes.size;
+    put(&stream, 0, 8);
+    end_object(&stream, type, &stream.payload);
+    stream.bytes.data[start + 7] = version;
+    SCOPED(nettrace_destroy) struct nettrace *trace = nettrace_create(NULL, NULL);
+    return nettrace_feed(trace, stream.bytes.data, stream.bytes.size);
+}
+
+TEST(each_type_of_block_has_its_own_versions)
+{
+    assert_ok(read_block_for_reader("StackBlock", 2));
+    assert_fails_with(read_block_for_reader("StackBlock", 3), "newer");
+    assert_ok(read_block_for_reader("FutureBlock", 9));
+}
+
+TEST(an_unknown_command_is_not_blamed_on_timing)
+{
+    static const char reply[] = "DOTNET_IPC_V1\0\x18\0\xff\xff\0\0\x85\x13\x13\x80";
+    int ends[2];
+    uint64_t value;
+    assert_int_equal(pipe(ends), 0);
+    assert_true(fd_write_all(ends[1], reply, sizeof reply - 1));
+    assert_fails_with(ipc_receive(ends[0], 1, &value), "does not offer");
+    close(ends[0]);
+    close(ends[1]);
+}
+
 TEST(a_snapshot_that_may_not_fit_is_refused_unless_forced)
 {
     struct eventpipe_plan plan = {
@@ -209,6 +243,8 @@ TEST(a_snapshot_that_may_not_fit_is_refused_unless_forced)
 }
 
 UNIT_TESTS(eventpipe, cmocka_unit_test(a_walk_in_pieces_of_any_size),
+           cmocka_unit_test(each_type_of_block_has_its_own_versions),
+           cmocka_unit_test(an_unknown_command_is_not_blamed_on_timing),
            cmocka_unit_test(any_loss_is_an_error),
            cmocka_unit_test(a_damaged_byte_never_makes_a_smaller_heap),
            cmocka_unit_test(a_snapshot_that_may_not_fit_is_refused_unless_forced));
