@@ -15,6 +15,8 @@ enum {
     LONGEST_TYPE_NAME = 1024,
 };
 
+static const uint32_t NONCONTINUABLE = 0xc0000025;
+
 struct exception {
     size_t thread;
     uint32_t code, flags;
@@ -24,7 +26,7 @@ struct exception {
 };
 
 // Codes that stand for "somebody asked for a dump".
-static bool is_request(uint32_t code)
+static bool is_request(enum os os, const struct exception *exception)
 {
     static const uint32_t codes[] = {
         0,
@@ -35,9 +37,12 @@ static bool is_request(uint32_t code)
         0xffffffff, // Breakpad and Crashpad on Linux
     };
     for (size_t i = 0; i < COUNT_OF(codes); i++)
-        if (code == codes[i])
+        if (exception->code == codes[i])
             return true;
-    return false;
+    // Breakpad makes this one up on Windows. A real one has an address.
+    if (os == OS_WINDOWS && exception->code == NONCONTINUABLE)
+        return !exception->address && !exception->parameter_count;
+    return os == OS_LINUX && exception->code == SIGSTOP; // from Mozilla's older Breakpad
 }
 
 // A debugger breaks in on a new thread that runs nothing but a breakpoint in ntdll.
@@ -104,6 +109,8 @@ static void set_windows_crash(struct minidump_target *self, const struct excepti
     crash->name = arena_printf(&target->arena, "0x%08" PRIx32, exception->code);
     crash->reason = windows_exception_reason(&target->arena, exception->code, exception->parameters,
                                              exception->parameter_count);
+    if (exception->code == NONCONTINUABLE && !exception->address && exception->parameter_count == 3)
+        crash->reason = "a pure virtual function was called"; // as Breakpad records it
     const char *type = exception->code == 0xe06d7363 ? thrown_type(target, exception) : NULL;
     if (type)
         crash->reason = arena_printf(&target->arena, "%s, of type %s", crash->reason, type);
@@ -128,9 +135,19 @@ static void set_linux_crash(struct target *target, const struct exception *excep
 
 static void set_mach_crash(struct target *target, const struct exception *exception)
 {
-    static const char *const names[] = {
-        NULL,           "EXC_BAD_ACCESS", "EXC_BAD_INSTRUCTION", "EXC_ARITHMETIC", "EXC_EMULATION",
-        "EXC_SOFTWARE", "EXC_BREAKPOINT"};
+    static const char *const names[] = {NULL,
+                                        "EXC_BAD_ACCESS",
+                                        "EXC_BAD_INSTRUCTION",
+                                        "EXC_ARITHMETIC",
+                                        "EXC_EMULATION",
+                                        "EXC_SOFTWARE",
+                                        "EXC_BREAKPOINT",
+                                        "EXC_SYSCALL",
+                                        "EXC_MACH_SYSCALL",
+                                        "EXC_RPC_ALERT",
+                                        "EXC_CRASH",
+                                        "EXC_RESOURCE",
+                                        "EXC_GUARD"};
     bool known = target->os == OS_MACOS && exception->code < COUNT_OF(names);
     target->crash.name = known ? names[exception->code]
                                : arena_printf(&target->arena, "0x%08" PRIx32, exception->code);
@@ -178,9 +195,12 @@ void minidump_load_exception(struct minidump_target *self)
             minidump_damage(&self->dump, "the registers at the exception lie outside the file");
         }
     }
-    if (is_request(exception.code) || is_break_in(self, &exception)) {
+    if (is_request(target->os, &exception) || is_break_in(self, &exception)) {
         target_note(target, "the dump was taken on request (code 0x%08" PRIx32 "), not for a crash",
                     exception.code);
+        if (exception.code == NONCONTINUABLE)
+            target_note(target, "some crash handlers write that same record for a call of a pure "
+                                "virtual function: look for _purecall in the stacks");
         return;
     }
     target->crash = (struct crash){.happened = true, .thread = exception.thread};

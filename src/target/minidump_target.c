@@ -92,10 +92,22 @@ static void load_system(struct minidump_target *self)
                     "here: give Hindcast a debugger's listing of its threads instead",
                     architecture);
     }
-    if (target->cpu == CPU_AARCH64 && target->os != OS_LINUX)
-        target->code_address_mask = ~(uint64_t)0 << 47;
     if (target->os == OS_WINDOWS)
         target->windows = &self->windows;
+}
+
+// A signature fills the bits of a return address above the address space, whose size a dump does
+// not give. Linux puts stacks and libraries at its top; Android's has 39 bits.
+static uint64_t signature_mask(const struct target *target)
+{
+    if (target->os != OS_LINUX)
+        return ~(uint64_t)0 << 47;
+    uint64_t used = 0;
+    vec_each (module, &target->modules)
+        used |= module->end - 1;
+    vec_each (thread, &target->threads)
+        used |= thread->registers.value[A64_SP];
+    return ~(uint64_t)0 << (used >> 42 ? 48 : used >> 39 ? 42 : 39);
 }
 
 static void load_process(struct minidump_target *self)
@@ -147,6 +159,8 @@ static struct error *load(struct minidump_target *self)
     minidump_load_regions(self);
     minidump_load_modules(self);
     minidump_load_threads(self);
+    if (target->cpu == CPU_AARCH64)
+        target->code_address_mask = signature_mask(target);
     target->all_threads = target->os == OS_WINDOWS && !self->dump.damage.count &&
                           self->dump.streams[MINIDUMP_MEMORY64].data;
     minidump_load_exception(self);

@@ -1,8 +1,9 @@
-// A minidump's threads: their registers, names and CPU times.
+// A minidump's threads: their registers, names, states and CPU times.
 #include <errno.h>
 #include <inttypes.h>
 #include <linux/futex.h>
 
+#include "base/order.h"
 #include "target/minidump_target.h"
 #include "target/system_call.h"
 
@@ -17,6 +18,16 @@ enum {
     TEB32_AFTER_TEB64 = 0x2000,
     X86_CONTEXT_SIZE = 0xcc, // without the extended registers
     X64_FUTEX = 202,
+};
+
+// MINIDUMP_THREAD_INFO's DumpFlags.
+enum {
+    INFO_PLACEHOLDER = 1 << 0,
+    INFO_WRITER = 1 << 1,
+    INFO_EXITED = 1 << 2,
+    INFO_NO_TIMES = 1 << 3,
+    INFO_NO_CONTEXT = 1 << 4,
+    INFO_NO_TEB = 1 << 5,
 };
 
 static bool read_wow64_context(const struct minidump_target *self, uint64_t teb,
@@ -101,17 +112,49 @@ static void load_names(struct minidump_target *self)
     }
 }
 
-static void load_times(struct minidump_target *self)
+static void load_info(struct minidump_target *self)
 {
     struct minidump_list list = minidump_sized_list(&self->dump, MINIDUMP_THREAD_INFO, INFO_SIZE);
+    bool has_writer = false;
     for (size_t i = 0; i < list.count; i++) {
         struct cursor c = minidump_record(&list, i);
         struct thread *thread = thread_of_record(self, &c);
+        if (!thread)
+            continue;
+        uint32_t flags = cursor_le32(&c);
         cursor_seek(&c, INFO_TIMES_AT);
         uint64_t kernel = cursor_le64(&c), user = cursor_le64(&c);
-        if (thread)
+        if (!(flags & (INFO_PLACEHOLDER | INFO_NO_TIMES)))
             thread->cpu_ns = (kernel + user) * 100;
+        if (flags & (INFO_PLACEHOLDER | INFO_EXITED | INFO_NO_TEB))
+            thread->teb = 0;
+        if (flags & (INFO_PLACEHOLDER | INFO_EXITED | INFO_NO_CONTEXT)) {
+            thread->registers = (struct registers){0};
+            thread->state = flags & INFO_EXITED ? THREAD_EXITED : THREAD_STATE_UNKNOWN;
+        }
+        if (flags & INFO_WRITER && !has_writer)
+            target_note(&self->target, "thread %" PRId64 " was writing this dump", thread->id);
+        has_writer |= flags & INFO_WRITER;
     }
+}
+
+// A debugger or the dump's writer suspends nearly every thread, so only a count above that tells.
+static void note_suspended(struct minidump_target *self, const struct minidump_list *list)
+{
+    DEFER(vec_deinit) u64_vec counts = {0}; // each above its thread's id
+    for (size_t i = 0; i < MIN(list->count, MOST_THREADS); i++) {
+        struct cursor c = minidump_record(list, i);
+        vec_push(&counts, cursor_le64(&c));
+    }
+    vec_sort(&counts, compare_u64);
+    size_t above = 0;
+    vec_each (count, &counts)
+        above += *count >> 32 > counts.items[counts.count / 2] >> 32;
+    if (above)
+        target_note(&self->target,
+                    "%zu of the threads, such as %" PRIu32 ", had been suspended by SuspendThread "
+                    "or the like; until resumed, such a thread keeps its locks",
+                    above, (uint32_t)*vec_last(&counts));
 }
 
 static void note_writer(struct minidump_target *self)
@@ -155,6 +198,8 @@ void minidump_load_threads(struct minidump_target *self)
         minidump_damage(&self->dump, "%zu of its threads are repeated or too many, and left out",
                         list.count - target->threads.count);
     load_names(self);
-    load_times(self);
+    load_info(self);
     note_writer(self);
+    if (target->os == OS_WINDOWS)
+        note_suspended(self, &list);
 }

@@ -2,10 +2,15 @@
 
 #include <signal.h>
 
+enum {
+    SEGV_TAG_FOUND_LATE = 8, // SEGV_MTEAERR
+    SEGV_SHADOW_STACK = 10,  // SEGV_CPERR
+};
+
 static const struct fatal_signal {
     int number;
     const char *name;
-    const char *reasons[10]; // by si_code
+    const char *reasons[11]; // by si_code
 } fatal_signals[] = {
     {SIGQUIT, "SIGQUIT", {0}},
     {SIGILL,
@@ -27,11 +32,14 @@ static const struct fatal_signal {
     {SIGSEGV,
      "SIGSEGV",
      {NULL, "address not mapped", "access not permitted", "bounds check failed",
-      "protection key check failed", [8] = "memory tag mismatch, found late",
-      "memory tag mismatch"}},
+      "protection key check failed", [SEGV_TAG_FOUND_LATE] = "memory tag mismatch, found late",
+      "memory tag mismatch", "shadow stack or branch target check failed"}},
     {SIGXCPU, "SIGXCPU", {0}},
     {SIGXFSZ, "SIGXFSZ", {0}},
-    {SIGSYS, "SIGSYS", {NULL, "system call forbidden by seccomp"}},
+    {SIGSYS,
+     "SIGSYS",
+     {NULL, "system call forbidden by seccomp",
+      "system call outside the region that may make them"}},
 };
 
 static const struct fatal_signal *find(int signal)
@@ -83,6 +91,12 @@ static const char *kernel_reason(int signal)
     }
 }
 
+// For these the kernel leaves si_addr zero, which must not pass for a null pointer.
+static bool gives_address(int signal, int code)
+{
+    return signal != SIGSEGV || (code != SEGV_TAG_FOUND_LATE && code != SEGV_SHADOW_STACK);
+}
+
 void target_set_crash(struct target *target, size_t thread, int signal, int code, uint64_t address)
 {
     target_set_crash_signal(target, thread, signal);
@@ -98,6 +112,6 @@ void target_set_crash(struct target *target, size_t thread, int signal, int code
         crash->reason = kernel_reason(signal);
     } else if (known && code > 0 && code < (int)COUNT_OF(known->reasons)) {
         crash->reason = known->reasons[code];
-        crash->has_address = crash->reason != NULL;
+        crash->has_address = crash->reason && gives_address(signal, code);
     }
 }

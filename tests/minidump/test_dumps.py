@@ -2,11 +2,14 @@
 
 import copy
 import random
+import signal
 import struct
 
 import pytest
 
 from support import hindcast, hindcast_json, windows
+
+LINUX = 0x8201  # as a platform
 
 
 @pytest.fixture
@@ -76,6 +79,72 @@ def test_a_module_with_no_pdb_asks_for_its_image(dump, tmp_path):
 def test_a_requested_dump_is_no_crash(dump, tmp_path):
     dump.exception = 0x0517A7ED, []
     assert report_of(dump, tmp_path)["crash"] is None
+
+
+def raw_exception(code, flags=0, address=0, parameters=0):
+    return struct.pack("<I4xII8xQQ128x", 4, code, flags, address, parameters)
+
+
+@pytest.mark.parametrize(
+    "platform, record, words",
+    [
+        (2, [0xC0000025], None),
+        (2, [0xC0000025, 0, 0, 3], "pure virtual"),
+        (2, [0xC0000025, 0, 0x1000], "was continued"),
+        (LINUX, [signal.SIGSTOP], None),
+        (0x8101, [12], "EXC_GUARD"),
+    ],
+)
+def test_records_that_breakpad_makes_up(dump, tmp_path, platform, record, words):
+    dump.platform, dump.streams[6] = platform, raw_exception(*record)
+    report = report_of(dump, tmp_path)
+    assert words in report["findings"][0]["summary"] if words else report["crash"] is None
+
+
+@pytest.mark.parametrize("code, words", [(8, "memory tag"), (10, "shadow stack")])
+def test_a_fault_without_an_address_is_no_null_pointer(dump, tmp_path, code, words):
+    dump.platform, dump.streams[6] = LINUX, raw_exception(signal.SIGSEGV, code)
+    summary = report_of(dump, tmp_path)["findings"][0]["summary"]
+    assert words in summary and "null" not in summary and "address 0x0" not in summary
+
+
+@pytest.mark.parametrize("flags, state", [(0x1, ""), (0x4, " exited"), (0x10, "")])
+def test_a_context_that_the_writer_disowns_gives_no_stack(dump, tmp_path, flags, state):
+    dump.threads[0].flags, dump.threads[1].flags = 0x2, flags
+    report = report_of(dump, tmp_path)
+    assert [len(thread["frames"]) for thread in report["threads"]] == [1, 0]
+    assert "thread 4 was writing this dump" in report["notes"]
+    assert state in hindcast("debug", tmp_path / "app.dmp", "-c", "~").stdout
+
+
+@pytest.mark.parametrize(
+    "counts, named", [((0, 1, 1), False), ((0, 0, 1), True), ((1, 1, 2), True)]
+)
+def test_a_thread_suspended_beyond_the_others_is_pointed_out(dump, tmp_path, counts, named):
+    dump.threads.append(windows.Thread(12, dump.threads[1].registers, bytes(64)))
+    for thread, count in zip(dump.threads, counts, strict=True):
+        thread.suspensions = count
+    notes = [note for note in report_of(dump, tmp_path)["notes"] if "suspended" in note]
+    assert ["such as 12" in note for note in notes] == [True] * named
+
+
+@pytest.mark.parametrize("cpu", windows.TRIPLES)
+def test_registers_that_the_contexts_flags_leave_out_are_unknown(build, tmp_path, cpu):
+    image = build("shapes.c", cpu)
+    for parts, shown in (1, False), (3, True):
+        registers = {"pc": image.base, "sp": 0x10000, "bx": 0xBADBAD, "x19": 0xBADBAD}
+        dump = windows.Dump(cpu, [image], [windows.Thread(4, {**registers, "parts": parts})])
+        text = hindcast("debug", dump.write(tmp_path / "app.dmp"), "-c", "r").stdout
+        assert "10000" in text and ("badbad" in text) == shown
+
+
+def test_signatures_are_stripped_in_a_39_bit_address_space(build, tmp_path):
+    image = build("shapes.c", "arm64")
+    leaf = image.functions()["leaf"]
+    stack = struct.pack("<4Q", 0x10010, 0x3F8 << 36 | leaf + 8, 0, 0)
+    thread = windows.Thread(4, {"pc": leaf, "sp": 0x10000, "fp": 0x10000}, stack)
+    report = report_of(windows.Dump("arm64", [image], [thread], platform=LINUX), tmp_path)
+    assert hex(leaf + 8) in [frame["address"] for frame in report["threads"][0]["frames"]]
 
 
 def test_a_debugger_breaking_in_is_no_crash(build, tmp_path):

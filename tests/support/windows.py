@@ -77,10 +77,11 @@ class Image:
 
 
 def context(cpu, registers):
+    parts = registers.get("parts", 7)  # the context's flags: 1 is control, 2 integer registers
     order, before, word, size = {
-        "x64": (X64_ORDER, struct.pack("<48xI68x", 0x10000B), "Q", 1232),
-        "x86": (X86_ORDER, struct.pack("<I152x", 0x10007), "I", 716),
-        "arm64": (ARM64_ORDER, struct.pack("<I4x", 0x400007), "Q", 912),
+        "x64": (X64_ORDER, struct.pack("<48xI68x", 0x100008 | parts), "Q", 1232),
+        "x86": (X86_ORDER, struct.pack("<I152x", 0x10000 | parts), "I", 716),
+        "arm64": (ARM64_ORDER, struct.pack("<I4x", 0x400000 | parts), "Q", 912),
     }[cpu]
     values = [registers.get(name, 0) for name in order]
     return (before + struct.pack(f"<{len(values)}{word}", *values)).ljust(size, b"\0")
@@ -94,6 +95,8 @@ class Thread:
     name: str = ""
     teb: int = 0
     cpu_seconds: int = 0
+    flags: int = 0  # of MINIDUMP_THREAD_INFO
+    suspensions: int = 0
 
 
 @dataclass
@@ -122,7 +125,9 @@ class Dump:
 
     def thread_record(self, thread):
         stack = bytes(8) if self.full else self.locate(thread.stack)
-        fields = struct.pack("<I12xQQ", thread.id, thread.teb, thread.registers["sp"])
+        fields = struct.pack(
+            "<II8xQQ", thread.id, thread.suspensions, thread.teb, thread.registers["sp"]
+        )
         return fields + stack + self.locate(context(self.cpu, thread.registers))
 
     def module_record(self, image):
@@ -152,7 +157,10 @@ class Dump:
 
         threads = self.threads
         architecture = {"x86": 0, "x64": 9, "arm64": 12}[self.cpu]
-        times = [struct.pack("<I36xQ16x", each.id, each.cpu_seconds * 10**7) for each in threads]
+        times = [
+            struct.pack("<II32xQ16x", each.id, each.flags, each.cpu_seconds * 10**7)
+            for each in threads
+        ]
         streams = {
             7: struct.pack("<H6x5I28x", architecture, 10, 0, 19041, self.platform, self.string("")),
             15: struct.pack("<3I12x", 24, 1, 100),
