@@ -133,6 +133,8 @@ static struct error *check_own_memory(struct heap_source *source, uint64_t heap_
 
 static struct error *read_with_dac(struct heap_source *source, struct graph *graph)
 {
+    if (!dotnet_present(source->target) && source->target->moment)
+        return dotnet_not_loaded();
     if (!dotnet_present(source->target))
         return error_remedy(error_new("this %s has no .NET heap", source->target->kind),
                             "`hindcast leak PID` tells which kind of memory grows in any process");

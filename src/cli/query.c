@@ -79,6 +79,7 @@ static int run(const struct command *command, int argc, char **argv)
         {"--limit", .value = "N", .help = "stop after N items", .number = &request.view.limit},
         OUTPUT_FLAGS(&request.output),
         EVIDENCE_FLAGS(&evidence),
+        DAC_FLAG(&evidence),
         {0},
     };
     struct operands operands = {.least = 2, .most = 2};

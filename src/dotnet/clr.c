@@ -16,14 +16,21 @@ enum {
     GC_PATIENCE_S = 10,
 };
 
-static const struct module *find_runtime(const struct target *target)
+bool dotnet_is_runtime(const char *module_name)
 {
     static const char *const names[] = {"libcoreclr.so", "coreclr.dll", "clr.dll", "mscorwks.dll",
                                         "libcoreclr.dylib"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (strcasecmp(module_name, names[i]) == 0)
+            return true;
+    return false;
+}
+
+static const struct module *find_runtime(const struct target *target)
+{
     vec_each (module, &target->modules)
-        for (size_t i = 0; i < COUNT_OF(names); i++)
-            if (strcasecmp(module->name, names[i]) == 0)
-                return module;
+        if (dotnet_is_runtime(module->name))
+            return module;
     return NULL;
 }
 
@@ -32,9 +39,9 @@ bool dotnet_present(const struct target *target)
     return find_runtime(target) != NULL;
 }
 
-static void clr_destroy(void *state)
+// Leaves only the arena, which callers' results point into.
+static void shut(struct clr *clr)
 {
-    struct clr *clr = state;
     clr_resume(clr);
     dac_destroy(clr->dac);
     dac_file_close(&clr->file);
@@ -45,8 +52,37 @@ static void clr_destroy(void *state)
                           &clr->statics, &clr->static_values, &clr->waits};
     for (size_t i = 0; i < COUNT_OF(maps); i++)
         map_deinit(maps[i]);
+    *clr = (struct clr){clr->target, clr->target, .file = {.fd = -1, .runtime = -1},
+                        .arena = clr->arena};
+}
+
+static void clr_destroy(void *state)
+{
+    struct clr *clr = state;
+    shut(clr);
     arena_deinit(&clr->arena);
     free(clr);
+}
+
+static struct error *too_early(const char *state)
+{
+    struct error *err = error_remedy(
+        error_new("the .NET runtime (libcoreclr.so) %s at this position", state),
+        "if this is a .NET program, go to a later one: TRACE@50%%, or `!tt 50` at the prompt");
+    err->number = ENODATA;
+    return err;
+}
+
+static struct error *lacks_memory(const char *what)
+{
+    return error_remedy(error_new("this recording does not hold %s", what),
+                        "a ring that is smaller than the program keeps only the memory that its "
+                        "window touches: record with a larger --max-file");
+}
+
+struct error *dotnet_not_loaded(void)
+{
+    return too_early("is not loaded");
 }
 
 static struct error *check_supported(const struct target *target, const struct module *runtime)
@@ -60,6 +96,8 @@ static struct error *check_supported(const struct target *target, const struct m
     if (!target_has_memory(target))
         return error_remedy(error_new("this %s holds no memory", target->kind),
                             "give the process, or a core from `hindcast dump PID -o FILE`");
+    if (!runtime && target->moment)
+        return dotnet_not_loaded();
     if (!runtime)
         return error_remedy(
             error_new("this %s has not loaded a .NET runtime (libcoreclr.so)", target->kind),
@@ -67,15 +105,32 @@ static struct error *check_supported(const struct target *target, const struct m
     return NULL;
 }
 
+static struct error *read_globals(struct clr *clr)
+{
+    if (DAC_CALL(clr->dac, clr->sos, SOS_GLOBALS, DAC_OUT(&clr->globals)) && clr->globals.free &&
+        clr->globals.string && clr->globals.exception)
+        return NULL;
+    return clr->target->moment && !dac_failure(clr->dac) && !clr->lacked_memory
+               ? too_early("is still starting")
+               : clr_unanswered(clr, "the runtime's basic types");
+}
+
 static struct error *start(struct clr *clr, const char *dac_path)
 {
     struct target *target = clr->target;
-    TRY(check_supported(target, clr->module));
+    const struct module *runtime = find_runtime(target);
+    TRY(check_supported(target, runtime));
+    clr->runtime = *runtime;
+    clr->module = &clr->runtime;
     TRY(dac_locate(target, clr->module, dac_path, &clr->file));
     struct dac_source source = clr_dac_source(clr);
     struct error *err =
         dac_start(clr->file.fd, &source, clr->module->start,
                   target->cpu == CPU_AARCH64 ? PE_ARM64 : PE_AMD64, &clr->dac, &clr->process);
+    if (err && target->moment && clr->lacked_memory) {
+        error_free(err);
+        return lacks_memory("the runtime's data");
+    }
     if (err)
         return error_remedy(error_wrap(err, "cannot use the DAC %s", clr->file.path), "%s",
                             clr->file.runtime < 0
@@ -87,10 +142,25 @@ static struct error *start(struct clr *clr, const char *dac_path)
     clr->sos8 = dac_query(clr->dac, clr->process, &iid_sos8);
     clr->sos12 = dac_query(clr->dac, clr->process, &iid_sos12);
     clr->sos14 = dac_query(clr->dac, clr->process, &iid_sos14);
-    if (!DAC_CALL(clr->dac, clr->sos, SOS_GLOBALS, DAC_OUT(&clr->globals)) || !clr->globals.free ||
-        !clr->globals.string)
-        return clr_unanswered(clr, "the runtime's basic types");
-    return NULL;
+    return read_globals(clr);
+}
+
+// Types stay where they are, but the memory of a method that was made at run time is used again.
+static void follow(struct clr *clr, const char *dac_path)
+{
+    const struct module *runtime = find_runtime(clr->target);
+    if (!clr->sos || dac_failure(clr->dac) || dac_was_restarted(clr->dac) || !runtime ||
+        runtime->start != clr->runtime.start || clr->failure) {
+        shut(clr);
+        clr->failure = start(clr, dac_path);
+        return;
+    }
+    clr->lacked_memory = false;
+    clr_refresh(clr);
+    map_deinit(&clr->methods);
+    map_deinit(&clr->statics);
+    clr->methods = clr->statics = (struct map){0};
+    clr->failure = read_globals(clr);
 }
 
 static struct clr *attached(const struct target *target)
@@ -106,11 +176,15 @@ struct error *clr_open(struct target *target, const char *dac_path, struct clr *
     struct clr *clr = attached(target);
     if (!clr) {
         clr = xmalloc(sizeof *clr);
-        *clr = (struct clr){
-            target, target, find_runtime(target), {.fd = -1, .runtime = -1}, .dac = NULL};
+        *clr = (struct clr){target, target, .file = {.fd = -1, .runtime = -1}};
         vec_push(&target->attachments, {clr, clr_destroy});
-        clr->failure = start(clr, dac_path);
     }
+    // A recording replays when it is read, which must not count against the DAC's deadline.
+    if (target->moment && target->regions.count)
+        target_read_some(target, target->regions.items->start, &(char){0}, 1);
+    if (!(clr->sos || clr->failure) || clr->moment != target->moment)
+        follow(clr, dac_path);
+    clr->moment = target->moment;
     const struct error *failure = clr->failure;
     if (!failure) {
         *out = clr;
@@ -124,7 +198,7 @@ struct error *clr_open(struct target *target, const char *dac_path, struct clr *
 struct clr *clr_if_open(const struct target *target)
 {
     struct clr *clr = attached(target);
-    return clr && !clr->failure ? clr : NULL;
+    return clr && !clr->failure && clr->moment == target->moment ? clr : NULL;
 }
 
 void clr_forget_memory(struct clr *clr)
@@ -162,6 +236,11 @@ struct error *clr_check(struct clr *clr)
 struct error *clr_unanswered(struct clr *clr, const char *what)
 {
     TRY(clr_check(clr));
+    if (clr->target->moment && clr->lacked_memory)
+        return lacks_memory(what);
+    if (clr->target->moment)
+        return error_remedy(error_new("the DAC cannot read %s at this position", what),
+                            "the runtime may be starting, ending or changing them: try another");
     return error_remedy(
         error_new("the DAC cannot read %s from this %s", what, clr->target->kind), "%s",
         clr->target->paused_ns ? "the runtime may still be starting: try again"
@@ -186,6 +265,10 @@ static struct error *inside_collection(const struct clr *clr)
                                      "of %d s",
                                      GC_PATIENCE_S),
                            "try again; `hindcast threads` shows what the collector is doing")
+        : clr->target->moment
+            ? error_remedy(error_new("this position is inside a garbage collection (GC), while "
+                                     "objects are being moved"),
+                           "go to an earlier or a later one; stacks can be read here too")
             : error_remedy(error_new("this %s was stopped inside a garbage collection (GC), while "
                                      "objects were being moved",
                                      clr->target->kind),
@@ -227,13 +310,19 @@ static struct error *try_pause(struct clr *clr, bool *collecting)
     return err;
 }
 
+struct error *clr_check_objects(struct clr *clr)
+{
+    bool collecting = false;
+    if (!clr->target->runs_on)
+        TRY(is_collecting(clr, &collecting));
+    return collecting ? inside_collection(clr) : NULL;
+}
+
 struct error *clr_pause(struct clr *clr)
 {
     bool collecting = false;
-    if (!clr->target->runs_on) {
-        TRY(is_collecting(clr, &collecting));
-        return collecting ? inside_collection(clr) : NULL;
-    }
+    if (!clr->target->runs_on)
+        return clr_check_objects(clr);
     for (uint64_t end = monotonic_ns() + GC_PATIENCE_S * 1000000000ULL; monotonic_ns() < end;) {
         TRY(try_pause(clr, &collecting));
         if (!collecting)

@@ -1,5 +1,6 @@
 // The .NET runtime inside a target, read through its DAC. There is one for each target, and all
-// that it returns lasts as long as the target unless a comment says otherwise.
+// that it returns lasts as long as the target unless a comment says otherwise. After a target has
+// moved in time, clr_open() must be called again.
 #pragma once
 
 #include "base/buffer.h"
@@ -20,6 +21,9 @@ struct clr {
 
     // Private to the files of this part.
     struct error *failure; // why it could not be opened
+    struct module runtime;
+    bool lacked_memory; // the DAC asked for some that was mapped, and is not in the evidence
+    uint64_t moment;    // the target's, when it was last opened
     uint64_t pause_began_ns;
     struct map types, modules, methods, files;
     struct map statics;              // by type
@@ -32,8 +36,12 @@ struct clr {
 
 // Whether the target has loaded a .NET runtime, on any OS.
 bool dotnet_present(const struct target *target);
+bool dotnet_is_runtime(const char *module_name);
+// The error for a position in a recording where it has not.
+MUST_USE struct error *dotnet_not_loaded(void);
 
-// `dac_path` is the user's choice or NULL; only the first call's counts.
+// `dac_path` is the user's choice or NULL; only the first call's counts. The error's number is
+// ENODATA at a recording's position where the runtime has not started yet.
 struct error *clr_open(struct target *target, const char *dac_path, struct clr **out);
 struct clr *clr_if_open(const struct target *target);
 
@@ -44,6 +52,8 @@ void clr_forget_memory(struct clr *clr); // as that, but keeps our own conclusio
 // Holds a running process still, at a moment when no collection is moving objects, until
 // clr_resume(). Other evidence is only checked. The error's number is EAGAIN for a collection.
 struct error *clr_pause(struct clr *clr);
+// Only the check, for a reader of single objects. It passes a running process.
+struct error *clr_check_objects(struct clr *clr);
 void clr_resume(struct clr *clr); // does nothing unless it is paused
 DEFINE_SCOPED(clr_resume, struct clr *)
 

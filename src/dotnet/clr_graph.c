@@ -48,8 +48,11 @@ static struct error *check_heap_is_held(struct reading *reading)
         error_new("this %s %s: %" PRIu64 " of the heap's %" PRIu64 " bytes are not in it",
                   reading->clr->target->kind,
                   missing > total / 2 ? "has no heap" : "lacks part of the heap", missing, total),
-        "it is a mini dump or was cut short; take one with `hindcast dump PID -o FILE` or "
-        "`createdump --withheap`");
+        "%s",
+        reading->clr->target->moment
+            ? "record with a --max-file that is larger than the program"
+            : "it is a mini dump or was cut short; take one with `hindcast dump PID -o FILE` or "
+              "`createdump --withheap`");
 }
 
 // Page faults of ours would be half of the pause. So the objects are first counted in the running

@@ -154,6 +154,8 @@ static size_t give_memory(void *context, uint64_t address, void *out, size_t siz
 {
     struct clr *clr = context;
     size_t got = clr_read_some(clr, address, out, size);
+    const struct region *region = got < size ? target_region_at(clr->target, address + got) : NULL;
+    clr->lacked_memory |= region && region->flags & REGION_WRITE;
     uint64_t at = clr->disguise.address - address;
     if (clr->disguise.address && at < got && got - at >= sizeof clr->disguise.value)
         memcpy((char *)out + at, &clr->disguise.value, sizeof clr->disguise.value);

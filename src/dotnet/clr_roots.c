@@ -3,6 +3,7 @@
 enum {
     STATICS_ARRAY_LIMIT = 1 << 20,
     SCAN_LIMIT = 64 * 1024,
+    WHOLE_SCAN_LIMIT = 8 << 20,
 };
 
 void clr_roots_prepare(struct clr *clr, struct clr_roots *roots)
@@ -46,16 +47,17 @@ static void find_thread_statics(struct clr *clr, const struct clr_thread *thread
 // The runtime knows what a method holds only at the points where it may be stopped for a
 // collection, and we stop it anywhere. So whatever a running thread's registers and innermost
 // frames point to counts as held; the graph drops what is no object.
-static void scan_running_thread(struct clr *clr, const struct clr_thread *thread,
-                                struct clr_roots *roots)
+static void scan_thread(struct clr *clr, const struct clr_thread *thread, bool whole,
+                        struct clr_roots *roots)
 {
     const struct registers *registers = &clr_os_thread(clr, thread->data.os_id)->registers;
     const struct cpu_info *cpu = cpu_info(clr->view->cpu);
-    uint64_t sp = registers->value[cpu->sp], pc = registers->value[cpu->pc], end = sp + SCAN_LIMIT;
+    uint64_t sp = registers->value[cpu->sp], pc = registers->value[cpu->pc];
+    uint64_t end = sp + (whole ? WHOLE_SCAN_LIMIT : SCAN_LIMIT);
     DEFER(vec_deinit) clr_frame_vec frames = {0};
-    clr_read_frames(clr, thread, 2, &frames);
+    clr_read_frames(clr, thread, whole ? SCAN_LIMIT : 2, &frames);
     vec_each (frame, &frames)
-        if (frame->sp > sp)
+        if (frame->sp > sp && !whole)
             end = MIN(end, frame->sp);
     const struct region *stack = target_region_at(clr->view, sp);
     end = stack ? MIN(end, stack->end) : end;
@@ -64,8 +66,11 @@ static void scan_running_thread(struct clr *clr, const struct clr_thread *thread
         root.root.address = registers->value[i];
         add(roots, root);
     }
+    size_t passed = 0;
     for (root.root.slot = ALIGN_DOWN(sp, CLR_WORD); root.root.slot < end;
          root.root.slot += CLR_WORD) {
+        for (; passed < frames.count && frames.items[passed].sp <= root.root.slot; passed++)
+            root.pc = frames.items[passed].pc;
         root.root.address = clr_word(clr, root.root.slot);
         add(roots, root);
     }
@@ -74,7 +79,14 @@ static void scan_running_thread(struct clr *clr, const struct clr_thread *thread
 static void find_on_stack(struct clr *clr, const struct clr_thread *thread, struct clr_roots *roots)
 {
     DEFER(vec_deinit) clr_reference_vec references = {0};
-    roots->doubtful_threads += !clr_read_references(clr, thread, &references);
+    bool was_sound = !dac_failure(clr->dac), whole = clr_read_references(clr, thread, &references);
+    // .NET 10.0.0's DAC crashes on a thread that is in the middle of a throw.
+    if (!whole && was_sound && dac_survive_crash(clr->dac)) {
+        roots->scanned_threads++;
+        scan_thread(clr, thread, true, roots);
+        return;
+    }
+    roots->doubtful_threads += !whole;
     vec_each (held, &references) {
         struct graph_root root = {ROOT_STACK, .address = held->object, .slot = held->address,
                                   .thread = thread->id};
@@ -82,7 +94,7 @@ static void find_on_stack(struct clr *clr, const struct clr_thread *thread, stru
                        root, .pc = held->source_kind == STACK_SOURCE_CODE ? held->source : 0});
     }
     if (thread->data.cooperative)
-        scan_running_thread(clr, thread, roots);
+        scan_thread(clr, thread, false, roots);
 }
 
 static struct error *find_in_queue(struct clr *clr, const struct clr_heap *heap,
@@ -179,6 +191,11 @@ void clr_roots_add(struct clr *clr, const struct clr_roots *roots, struct graph 
                    "The stacks of %zu threads could not be read in full, so objects that only "
                    "they hold look unreachable.",
                    roots->doubtful_threads);
+    if (roots->scanned_threads)
+        graph_warn(graph,
+                   "The DAC cannot tell what %zu thread%s, so all that the stack points to "
+                   "counts as held.",
+                   roots->scanned_threads, roots->scanned_threads == 1 ? " holds" : "s hold");
 }
 
 void clr_roots_deinit(struct clr_roots *roots)

@@ -1,4 +1,6 @@
 // Puts managed frames into the stacks that the unwinder finds.
+#include <errno.h>
+
 #include "base/strings.h"
 #include "dotnet/clr_threads.h"
 #include "unwind/step.h"
@@ -41,16 +43,11 @@ static void *rewriter_create(struct unwinder *unwinder, struct symbols *symbols)
     if (!err)
         return rewriter;
     bool has_way_out = err->remedy && target->os == OS_LINUX;
-    target_note(target, "no managed frames: %s%s%s", err->message, has_way_out ? "; " : "",
-                has_way_out ? err->remedy : "");
+    if (err->number != ENODATA) // else no managed code has run yet
+        target_note(target, "no managed frames: %s%s%s", err->message, has_way_out ? "; " : "",
+                    has_way_out ? err->remedy : "");
     rewriter_destroy(rewriter);
     return NULL;
-}
-
-static struct frame managed_frame(const struct clr_method *method, uint64_t pc)
-{
-    return (struct frame){method->name, method->module, .address = pc, .trust = TRUST_RUNTIME,
-                          .has_address = pc != 0};
 }
 
 // The runtime's walk, without its records that name no method or repeat the next one.
@@ -62,7 +59,8 @@ static void walk(struct rewriter *rewriter, const struct clr_thread *thread, fra
         const struct clr_method *next = frame < vec_last(&frames) ? frame[1].method : NULL;
         if (frame->method &&
             !(frame->transition && next && string_equal(next->name, frame->method->name)))
-            vec_push(out, managed_frame(frame->method, frame->transition ? 0 : frame->pc));
+            vec_push(out, clr_named_frame(rewriter->clr, frame->method,
+                                          frame->transition ? 0 : frame->pc));
     }
 }
 
@@ -95,7 +93,7 @@ static void merge(struct rewriter *rewriter, const struct stack *native, const f
         if (frame->trust == TRUST_SCAN && managed->count)
             continue;
         struct frame *added =
-            vec_push(out, method ? managed_frame(method, frame->address) : *frame);
+            vec_push(out, method ? clr_named_frame(rewriter->clr, method, frame->address) : *frame);
         added->trust = frame->trust;
         added->stale = frame->stale;
     }

@@ -76,6 +76,13 @@ const struct clr_method *clr_method_at(struct clr *clr, uint64_t pc)
     return method;
 }
 
+struct frame clr_named_frame(struct clr *clr, const struct clr_method *method, uint64_t pc)
+{
+    (void)clr;
+    return (struct frame){method->name, method->module, .address = pc, .trust = TRUST_RUNTIME,
+                          .has_address = pc != 0};
+}
+
 static bool read_frame(struct clr *clr, uint64_t walk, struct clr_frame *out)
 {
     uint8_t context[DAC_CONTEXT_LIMIT];

@@ -34,6 +34,9 @@ struct clr_frame {
 
 typedef VEC(struct clr_frame) clr_frame_vec;
 
+// As reports show it. `pc` may be 0.
+struct frame clr_named_frame(struct clr *clr, const struct clr_method *method, uint64_t pc);
+
 // Appends up to `limit` frames, innermost first. False if the DAC failed before their end.
 bool clr_read_frames(struct clr *clr, const struct clr_thread *thread, size_t limit,
                      clr_frame_vec *out);

@@ -40,7 +40,7 @@ struct dac {
     unsigned deadline_s;
     uint64_t deadline_ns, last_word;
     char *failure;
-    bool failed_in_hurry;
+    bool crashed, failed_in_hurry;
     struct buffer packet, answer;
 
     int library;
@@ -66,6 +66,7 @@ static bool give_up(struct dac *dac, char *reason)
 {
     end_child(dac);
     dac->failure = reason;
+    dac->crashed = false;
     dac->failed_in_hurry = dac->deadline_s == HURRIED_DEADLINE_S;
     return false;
 }
@@ -73,9 +74,11 @@ static bool give_up(struct dac *dac, char *reason)
 static bool notice_end(struct dac *dac)
 {
     int status = end_child(dac);
-    return give_up(dac, WIFSIGNALED(status) && WTERMSIG(status) != SIGKILL
-                            ? xasprintf("it crashed (%s)", strsignal(WTERMSIG(status)))
-                            : xstrdup("it ended unexpectedly"));
+    bool crashed = WIFSIGNALED(status) && WTERMSIG(status) != SIGKILL;
+    give_up(dac, crashed ? xasprintf("it crashed (%s)", strsignal(WTERMSIG(status)))
+                         : xstrdup("it ended unexpectedly"));
+    dac->crashed = crashed;
+    return false;
 }
 
 static uint64_t child_cpu_ns(const struct dac *dac)
@@ -285,7 +288,7 @@ static struct error *begin_life(struct dac *dac, uint64_t *process)
 // Otherwise the failure stands.
 static bool restart(struct dac *dac)
 {
-    if (!dac->source.runs_on || dac->life == LIVES)
+    if (dac->life == LIVES)
         return false;
     SCOPED(free) char *failure = TAKE(dac->failure);
     uint64_t *process = &dac->lasting.items->current;
@@ -313,7 +316,8 @@ uint32_t dac_invoke(struct dac *dac, uint64_t object, enum dac_method method,
                     const struct dac_argument *arguments, size_t count)
 {
     const struct lasting *lasting = find_lasting(dac, object);
-    bool may_restart = !dac->failure && dac->deadline_s != HURRIED_DEADLINE_S;
+    bool may_restart =
+        dac->source.runs_on && !dac->failure && dac->deadline_s != HURRIED_DEADLINE_S;
     for (int retries = 0;; retries++) {
         uint32_t result = call(dac, lasting ? lasting->current : object, method, arguments, count);
         if (!dac->failure || !may_restart || retries == RETRIES || !restart(dac))
@@ -324,6 +328,16 @@ uint32_t dac_invoke(struct dac *dac, uint64_t object, enum dac_method method,
 bool dac_recover(struct dac *dac)
 {
     return dac->failure && dac->failed_in_hurry && restart(dac);
+}
+
+bool dac_survive_crash(struct dac *dac)
+{
+    return dac->failure && dac->crashed && restart(dac);
+}
+
+bool dac_was_restarted(const struct dac *dac)
+{
+    return dac->life > 1;
 }
 
 bool dac_holds(const struct dac *dac, uint64_t object)

@@ -30,6 +30,9 @@ const char *dac_failure(const struct dac *dac);
 void dac_set_hurried(struct dac *dac, bool hurried);
 // Starts a DAC again that failed while it was hurried. False if it did not, or cannot be.
 bool dac_recover(struct dac *dac);
+// The same after a crash, for a caller that can do without the answer that it asked for.
+bool dac_survive_crash(struct dac *dac);
+bool dac_was_restarted(const struct dac *dac);
 bool dac_holds(const struct dac *dac, uint64_t object); // false for 0, and for one that is lost
 // Drops what the DAC has read of the target's memory.
 void dac_forget(struct dac *dac, uint64_t process);

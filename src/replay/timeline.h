@@ -9,6 +9,7 @@ struct timeline {
     struct recording recording;
     struct supervisor supervisor;
     struct position position;
+    const char *sysroot; // borrowed: where the files that the trace lacks are found; or NULL
     // Private.
     struct traveller traveller;
     bool index_tried, uninterruptible;

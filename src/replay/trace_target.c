@@ -73,6 +73,13 @@ static int open_module(struct target *target, const struct module *module)
     return file ? unpack_file(history->trace, file) : -1;
 }
 
+static int open_file(struct target *target, const char *path)
+{
+    const char *sysroot = trace_target_of(target)->timeline->sysroot;
+    SCOPED(close) int root = open(sysroot ? sysroot : "/", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return root < 0 ? -1 : file_open_in_root(sysroot ? root : AT_FDCWD, path);
+}
+
 // The program's files may be gone or rebuilt, so a dump holds all that can be read.
 static uint64_t dump_extent(struct target *target, const struct region *region, range_vec *data)
 {
@@ -101,6 +108,7 @@ static void destroy(struct target *target)
 static const struct target_ops trace_ops = {
     .read = read_memory,
     .open_module = open_module,
+    .open_file = open_file,
     .dump_extent = dump_extent,
     .destroy = destroy,
 };
@@ -253,6 +261,7 @@ struct error *trace_target_refresh(struct target *target, bool *modules_changed)
     *modules_changed = false;
     TRY(timeline_state(self->timeline, &state));
     arena_deinit(&self->present);
+    target->moment++;
     target->pid = state->pid;
     target->auxv = state->auxv;
     target->auxv_size = state->auxv_size;
@@ -314,6 +323,7 @@ static struct error *open_trace(struct target_source *source, const struct targe
     SCOPED(timeline_destroy) struct timeline *timeline = NULL;
     TRY(timeline_open(trace, &(struct supervisor){options->progress, options->cancelled, 0},
                       &timeline));
+    timeline->sysroot = options->sysroot;
     struct position position;
     const char *otherwise = options->starts_at_beginning ? "start" : "end";
     TRY(position_parse(timeline_history(timeline), source->suffix ? source->suffix : otherwise,

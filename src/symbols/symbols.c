@@ -46,6 +46,7 @@ struct symbols *symbols_create(struct target *target, const struct symbol_option
     if (options) {
         symbols->options.sysroot = arena_strdup(&symbols->arena, options->sysroot);
         symbols->options.server = arena_strdup(&symbols->arena, options->server);
+        symbols->options.dac = arena_strdup(&symbols->arena, options->dac);
         vec_each (folder, &options->folders)
             vec_push(&symbols->options.folders, arena_strdup(&symbols->arena, *folder));
     }

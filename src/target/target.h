@@ -153,6 +153,7 @@ struct target {
     uint64_t sample_ns;         // the time between two samples of CPU use; 0 if there was one
     uint64_t paused_ns;         // how long we kept it stopped
     bool runs_on;               // its memory keeps changing; only the stacks were copied
+    uint64_t moment;            // of one that can move in time, grows with each move; else 0
     const void *auxv;           // the ELF auxiliary vector, or NULL
     size_t auxv_size;
     const struct windows_process *windows; // see target/windows.h; or NULL

@@ -15,10 +15,8 @@ static void forget_heap(void *state)
 
 static void notice_change(void *state, struct session *session)
 {
+    (void)session;
     forget_heap(state);
-    struct clr *clr = clr_if_open(session->evidence->target);
-    if (clr)
-        clr_refresh(clr);
 }
 
 static const struct session_part heap_part = {sizeof(struct sos_heap), notice_change, forget_heap};

@@ -138,6 +138,7 @@ static struct error *take_typed(struct session *session, const char *text,
 {
     TRY(sos_parse_object(session, text, options, object));
     TRY(sos_runtime(session, clr));
+    TRY(clr_check_objects(*clr));
     *type = clr_type_of(*clr, *object);
     TRY(clr_check(*clr));
     return *type ? NULL : sos_no_object(*clr, *object);

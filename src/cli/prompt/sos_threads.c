@@ -1,9 +1,9 @@
 // clrstack, !threads, syncblk and pe: the managed threads and what they are doing.
 #include "cli/prompt/sos.h"
+#include "dotnet/clr_exceptions.h"
 
 enum {
     FRAME_LIMIT = 100000,
-    TRACE_LIMIT = 10000,
     INNER_LIMIT = 32,
     TEXT_LIMIT = 16 * 1024,
 };
@@ -94,11 +94,6 @@ static const struct prompt_command clrstack_command = {
 };
 REGISTER(prompt_commands, clrstack_command);
 
-static uint64_t last_exception(struct clr *clr, const struct clr_thread *thread)
-{
-    return clr_word(clr, thread->data.thrown_handle);
-}
-
 static struct error *run_threads(struct session *session, const struct prompt_call *call)
 {
     TRY(session_expect_end(session, call->arguments));
@@ -106,6 +101,7 @@ static struct error *run_threads(struct session *session, const struct prompt_ca
     struct clr *clr = NULL;
     TRY(sos_runtime(session, &clr));
     TRY(clr_read_threads(clr, &threads));
+    SCOPED(error_free) struct error *moving = clr_check_objects(clr);
     struct text *out = session->out;
     text_print(out,
                "ThreadCount:      %zu\n DBG   ID     OSID ThreadOBJ           State GC Mode     "
@@ -118,9 +114,12 @@ static struct error *run_threads(struct session *session, const struct prompt_ca
                    thread->data.cooperative ? "Cooperative" : "Preemptive");
         if (thread->is_finalizer)
             text_print(out, " (Finalizer)");
-        const struct clr_type *thrown = clr_type_of(clr, last_exception(clr, thread));
+        uint64_t object = clr_current_exception(clr, thread);
+        const struct clr_type *thrown = moving ? NULL : clr_type_of(clr, object);
         if (thrown)
-            text_print(out, " %s %016" PRIx64, thrown->name, last_exception(clr, thread));
+            text_print(out, " %s %016" PRIx64, thrown->name, object);
+        else if (moving && object)
+            text_print(out, " <an exception, which a GC may be moving>");
         text_print(out, "\n");
     }
     return NULL;
@@ -162,6 +161,7 @@ static struct error *run_syncblk(struct session *session, const struct prompt_ca
     SCOPED(clr_resume) struct clr *clr = NULL;
     TRY(sos_still_runtime(session, &clr));
     TRY(clr_read_threads(clr, &threads));
+    TRY(clr_check_objects(clr));
     TRY(clr_read_monitors(clr, &monitors));
     clr_resume(clr);
     text_print(session->out, "Index         SyncBlock MonitorHeld Recursion Owning Thread Info     "
@@ -199,30 +199,15 @@ static void print_text_field(struct text *out, struct clr *clr, uint64_t object,
     text_print(out, "%s%s\n", label, has_text ? buffer_text(&text) : "<none>");
 }
 
-// An array of bytes, or since .NET 9 perhaps an array of objects whose first is that.
 static void print_trace(struct text *out, struct clr *clr, uint64_t exception)
 {
-    enum {
-        ELEMENTS_AT = 2 * CLR_WORD,
-        ENTRIES_AT = ELEMENTS_AT + 2 * CLR_WORD // after a count and the thread
-    };
-    struct {
-        uint64_t pc, sp, method, flags;
-    } entry;
-    uint64_t array = reference_in(clr, exception, "_stackTrace");
-    const struct clr_type *type = clr_type_of(clr, array);
-    if (type && type->run_count)
-        array = clr_word(clr, array + ELEMENTS_AT);
-    uint64_t count = MIN(clr_number(clr, array + ELEMENTS_AT, 4), (uint64_t)TRACE_LIMIT);
-    count = MIN(count, clr_number(clr, array + CLR_LENGTH_AT, 4) / sizeof entry);
+    DEFER(vec_deinit) clr_frame_vec frames = {0};
+    clr_exception_frames(clr, exception, &frames);
     text_print(out, "StackTrace (generated):\n%s\n",
-               count ? "    SP               IP               Function" : "<none>");
-    for (uint64_t i = 0; i < count; i++) {
-        if (clr_read_some(clr, array + ENTRIES_AT + i * sizeof entry, &entry, sizeof entry) !=
-            sizeof entry)
-            break;
-        const struct clr_method *method = clr_method_of(clr, entry.method);
-        text_print(out, "    %016" PRIX64 " %016" PRIX64 " %s!%s\n", entry.sp, entry.pc,
+               frames.count ? "    SP               IP               Function" : "<none>");
+    vec_each (frame, &frames) {
+        const struct clr_method *method = frame->method;
+        text_print(out, "    %016" PRIX64 " %016" PRIX64 " %s!%s\n", frame->sp, frame->pc,
                    method && method->module ? method->module : "UNKNOWN",
                    method ? method->signature : "<unknown>");
     }
@@ -259,7 +244,7 @@ static struct error *find_thrown(struct session *session, struct clr *clr, uint6
     const struct clr_thread *thread = clr_thread_with_id(&threads, current->id);
     if (!thread)
         return not_managed(session);
-    *out = last_exception(clr, thread);
+    *out = clr_current_exception(clr, thread);
     return NULL;
 }
 
@@ -271,6 +256,7 @@ static struct error *run_pe(struct session *session, const struct prompt_call *c
     TRY(sos_parse(session, call->arguments, options, &object, 1));
     struct clr *clr = NULL;
     TRY(sos_runtime(session, &clr));
+    TRY(clr_check_objects(clr));
     if (!object)
         TRY(find_thrown(session, clr, &object));
     if (!object) {

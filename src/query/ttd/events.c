@@ -1,9 +1,12 @@
 // TTD.Events and TTD.Threads.
+#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 
 #include "query/ttd/functions.h"
+#include "query/ttd/managed_throws.h"
 #include "query/ttd/objects.h"
+#include "replay/nearest.h"
 #include "replay/position_text.h"
 #include "symbols/demangle.h"
 
@@ -14,6 +17,7 @@ enum event_kind { // in their order within one sequence
     THREAD_CREATED,
     MARKED,
     THROWN,
+    THROWN_MANAGED,
     SIGNALLED,
 };
 
@@ -27,6 +31,8 @@ struct event {
     const struct history_signal *signal;
     const char *label;              // of a mark
     uint64_t pc, object, type_info; // of a throw
+    bool is_read;                   // a managed throw is read when it is needed
+    const char *type, *message;
 };
 
 typedef VEC(struct event) event_vec;
@@ -92,6 +98,28 @@ static struct value *thrown_type(struct query *query, const struct event *event)
                                                                        : mangled + 4);
 }
 
+// What cannot be read is null, and a note says why.
+static bool read_managed(struct query *query, struct event *event)
+{
+    if (event->kind != THROWN_MANAGED || event->is_read)
+        return true;
+    EXCURSION(travel_of(query));
+    struct managed_throw thrown = {0};
+    SCOPED(error_free)
+    struct error *err = managed_throw_read(travel_of(query), event->position, &thrown);
+    if (err && err->number == EINTR)
+        return query_check(query, TAKE(err));
+    if (err)
+        query_note(query, "a managed exception has no name: %s%s%s", err->message,
+                   err->remedy ? "; " : "", err->remedy ? err->remedy : "");
+    event->is_read = true;
+    event->type = thrown.exception.type;
+    event->message = thrown.exception.message;
+    event->object = thrown.exception.object;
+    event->pc = thrown.pc;
+    return true;
+}
+
 static struct value *signal_name(struct query *query, int number)
 {
     const char *known = sigabbrev_np(number);
@@ -109,18 +137,27 @@ enum {
     EXCEPTION_FLAGS,
     EXCEPTION_ADDRESS,
     EXCEPTION_FATAL,
+    EXCEPTION_MESSAGE,
 };
 
 static struct value *exception_get(struct query *query, struct value *self, unsigned member)
 {
     struct event *event = VALUE_DATA(struct event, self->held.items[0]);
     const struct history_signal *signal = event->signal;
+    if (member == EXCEPTION_NAME || member == EXCEPTION_MESSAGE || member == EXCEPTION_PC ||
+        member == EXCEPTION_ADDRESS)
+        NEED(read_managed(query, event));
     switch (member) {
     case EXCEPTION_TYPE:
-        return value_string(query, !signal            ? "CPlusPlus"
-                                   : signal->is_fault ? "Hardware"
-                                                      : "Software");
+        return value_string(query, event->kind == THROWN_MANAGED ? "Managed"
+                                   : !signal                     ? "CPlusPlus"
+                                   : signal->is_fault            ? "Hardware"
+                                                                 : "Software");
+    case EXCEPTION_MESSAGE:
+        return value_string(query, event->message);
     case EXCEPTION_NAME:
+        if (event->kind == THROWN_MANAGED)
+            return value_string(query, event->type);
         return signal ? signal_name(query, signal->signal.number) : thrown_type(query, event);
     case EXCEPTION_POSITION:
         return locate(query, event) ? value_position(query, event->position) : NULL;
@@ -143,7 +180,7 @@ static struct value *exception_get(struct query *query, struct value *self, unsi
 static const struct value_class exception_class = {
     .name = "an exception",
     .members = NAMES("Type", "Name", "Position", "ThreadId", "ProgramCounter", "Code", "Flags",
-                     "RecordAddress", "IsFatal"),
+                     "RecordAddress", "IsFatal", "Message"),
     .get = exception_get,
     .minor = 1 << EXCEPTION_POSITION | 1 << EXCEPTION_FLAGS,
 };
@@ -161,7 +198,7 @@ static struct value *event_get(struct query *query, struct value *self, unsigned
 {
     static const char *const types[] = {
         "ModuleUnloaded", "ThreadTerminated", "ModuleLoaded", "ThreadCreated",
-        "Mark",           "Exception",        "Exception"};
+        "Mark",           "Exception",        "Exception",    "Exception"};
     struct event *event = VALUE_DATA(struct event, self);
     const struct history_module *module = event->module;
     if (member == EVENT_TYPE)
@@ -201,6 +238,8 @@ static void event_summarise(struct query *query, struct value *self, struct buff
         buffer_printf(out, " %s", event->label);
     else
         buffer_printf(out, "%s %" PRId64, name ? " in thread" : "", event->thread->id);
+    if (event->message)
+        buffer_printf(out, ": %.*s", (int)strcspn(event->message, "\r\n"), event->message);
 }
 
 static const struct value_class event_class = {
@@ -209,6 +248,29 @@ static const struct value_class event_class = {
     .get = event_get,
     .summarise = event_summarise,
 };
+
+// The runtime carries some managed exceptions through its own code as C++ ones.
+static bool is_dotnet_at_work(const struct travel *travel, const struct hit *call)
+{
+    const struct history_module *caller =
+        history_module_at(travel->history, call->address, call->position.sequence);
+    return caller && dotnet_is_runtime(path_basename(caller->path));
+}
+
+static struct error *add_managed_throws(struct query *query, event_vec *events)
+{
+    struct travel *travel = travel_of(query);
+    DEFER(vec_deinit) position_vec positions = {0};
+    bool complete;
+    TRY(managed_throws_find(travel, travel->history->first, POSITION_END, &positions, &complete));
+    if (!complete)
+        query_note(query, "managed throws are missing: the runtime's count of them was not found "
+                          "in its libcoreclr.so");
+    vec_each (position, &positions)
+        vec_push(events, {THROWN_MANAGED, *position,
+                          .thread = history_thread_at(travel->history, position->sequence)});
+    return NULL;
+}
 
 static struct error *add_throws(struct travel *travel, event_vec *events)
 {
@@ -229,7 +291,7 @@ static struct error *add_throws(struct travel *travel, event_vec *events)
             return NULL;
         const struct watched_function *thrower =
             hit->kind == HIT_CALL ? function_set_find(&set, hit) : NULL;
-        if (!thrower)
+        if (!thrower || is_dotnet_at_work(travel, hit))
             continue;
         const uint64_t *gpr = hit_state(hit)->cpu.gpr;
         bool is_new = string_equal(thrower->name, "__cxa_throw");
@@ -280,7 +342,8 @@ static void produce_events(struct query *query, struct value *self, struct sink 
     (void)self;
     DEFER(vec_deinit) event_vec events = {0};
     add_recorded(travel_of(query)->history, &events);
-    query_check(query, add_throws(travel_of(query), &events));
+    if (query_check(query, add_throws(travel_of(query), &events)))
+        query_check(query, add_managed_throws(query, &events));
     vec_each (event, &events)
         event->order = (size_t)(event - events.items);
     vec_sort(&events, compare_events);

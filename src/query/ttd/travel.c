@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "dotnet/clr.h"
 #include "query/ttd/functions.h"
 
 struct travel *travel_create(struct timeline *timeline, const struct symbol_options *options)
@@ -12,6 +13,7 @@ struct travel *travel_create(struct timeline *timeline, const struct symbol_opti
     travel->modules =
         arena_alloc(&travel->arena, travel->history->modules.count + 1, sizeof *travel->modules);
     travel->options.sysroot = travel_intern(travel, options->sysroot);
+    travel->options.dac = travel_intern(travel, options->dac);
     vec_each (folder, &options->folders)
         vec_push(&travel->options.folders, travel_intern(travel, *folder));
     return travel;
@@ -82,9 +84,11 @@ struct error *travel_visit(struct travel *travel, struct position position)
     TRY(timeline_seek(travel->timeline, position));
     TRY(visit->target ? trace_target_refresh(visit->target, &modules_changed)
                       : trace_target_view(travel->timeline, &visit->target));
-    if (modules_changed) {
+    // An unwinder remembers managed stacks, which hold for one position only.
+    if (modules_changed || dotnet_present(visit->target)) {
         unwinder_destroy(visit->unwinder);
-        open_symbols(travel, visit);
+        if (modules_changed)
+            open_symbols(travel, visit);
         visit->unwinder = unwinder_create(visit->target, visit->symbols);
     }
     return NULL;
