@@ -103,21 +103,29 @@ static const struct ledger_entry *witness_of(const struct group *group, struct l
     return best;
 }
 
-// Each stack of a user lock has the mappings of its own time and process. Some may lack the lock's
-// library, and where they differ on what lies at the address, no name is safe.
+// Each stack of a user lock has the mappings of its own time and process, which are known to be
+// right only where it runs. Where they differ on what lies at the address, no name is safe.
 static char *name_of(const struct group *group, const struct ledger_entry *witness,
                      struct lock_names *names)
 {
-    if (!lock_is_user(witness->key.lock.kind))
+    const struct lock_key *lock = &witness->key.lock;
+    if (!lock_is_user(lock->kind))
         return lock_names_lock(names, witness);
+    bool one_runs_there = false;
+    for (size_t i = 0; i < group->count && !one_runs_there; i++)
+        one_runs_there = user_stacks_runs_in_module_at(
+            names->user_stacks, group->entries[i]->key.site.user_stack, lock->address);
     DEFER(map_deinit) struct map asked = {0};
     SCOPED(free) char *name = NULL;
     for (size_t i = 0; i < group->count && asked.count < IMAGES_ASKED; i++) {
-        const struct ledger_entry *entry = group->entries[i];
-        struct image *image = user_stacks_image(names->user_stacks, entry->key.site.user_stack);
-        if (!image || map_slot(&asked, (uintptr_t)image)->number++)
+        uint32_t stack = group->entries[i]->key.site.user_stack;
+        struct image *image = user_stacks_image(names->user_stacks, stack);
+        if (!image ||
+            one_runs_there !=
+                user_stacks_runs_in_module_at(names->user_stacks, stack, lock->address) ||
+            map_slot(&asked, (uintptr_t)image)->number++)
             continue;
-        SCOPED(free) char *other = lock_names_lock(names, entry);
+        SCOPED(free) char *other = lock_names_lock(names, group->entries[i]);
         if (name && other && !string_equal(name, other))
             return NULL;
         if (!name)

@@ -308,3 +308,8 @@ bool image_has_code_at(const struct image *image, uint64_t address)
     const struct region *region = target_region_at(&image->target, address);
     return region && region->flags & REGION_EXECUTE;
 }
+
+const struct module *image_module_at(const struct image *image, uint64_t address)
+{
+    return target_module_at(&image->target, address);
+}

@@ -37,6 +37,7 @@ struct stack_copy {
 size_t image_unwind(struct image *image, const struct stack_copy *copy, struct machine_frame *out,
                     size_t limit);
 
+const struct module *image_module_at(const struct image *image, uint64_t address);
 bool image_has_code_at(const struct image *image, uint64_t address);
 // False if the process no longer maps the same file there, or if that cannot be told.
 bool image_is_current_at(const struct image *image, uint32_t pid, uint64_t address);

@@ -128,43 +128,52 @@ bool kernel_names_available(struct kernel_names *names)
     return names->describe || load(names);
 }
 
-static bool read_answer(struct kernel_names *names, const char *text, struct kernel_name *out)
+enum answer {
+    ANSWER_NAME,
+    ANSWER_NO_NAME,
+    ANSWER_UNSURE,
+};
+
+static enum answer read_answer(struct kernel_names *names, const char *text,
+                               struct kernel_name *out)
 {
     const char *plus = strchr(text, '+'), *module = strchr(text, '[');
     char *rest;
     if (!plus)
-        return false;
+        return ANSWER_NO_NAME;
     out->name = string_map_intern(&names->strings, text, plus - text);
     out->offset = strtoull(plus + 1, &rest, 16);
     uint64_t size = *rest == '/' ? strtoull(rest + 1, NULL, 16) : 0;
     out->module = module ? string_map_intern(&names->strings, module + 1, strcspn(module + 1, " ]"))
                          : "vmlinux";
-    return out->offset < size && size <= LARGEST_SYMBOL && !is_marker(out->name);
+    if (out->offset < size && size <= LARGEST_SYMBOL && !is_marker(out->name))
+        return ANSWER_NAME;
+    // The kernel measures a module's variable up to the end of that module's code.
+    return module ? ANSWER_UNSURE : ANSWER_NO_NAME;
 }
 
 // Addresses without a name are not remembered: there is no end to those of locks.
-static bool ask(struct kernel_names *names, uint64_t address, struct kernel_name *out)
+static enum answer ask(struct kernel_names *names, uint64_t address, struct kernel_name *out)
 {
     const struct kernel_name *known = map_get(&names->answers, address);
     if (known) {
         *out = *known;
-        return true;
+        return ANSWER_NAME;
     }
-    const char *text = names->describe(address, names->context);
-    if (!text)
-        names->describe = NULL;
-    if (!text || !read_answer(names, text, out))
-        return false;
-    map_slot(&names->answers, address)->pointer = arena_copy(&names->arena, out, sizeof *out);
-    return true;
+    const char *text = names->describe ? names->describe(address, names->context) : NULL;
+    enum answer answer = text ? read_answer(names, text, out) : ANSWER_UNSURE;
+    if (answer == ANSWER_NAME)
+        map_slot(&names->answers, address)->pointer = arena_copy(&names->arena, out, sizeof *out);
+    return answer;
 }
 
 static bool find(struct kernel_names *names, uint64_t address, const char *types,
                  uint64_t reach_of_last, struct kernel_name *out)
 {
-    if (names->describe && ask(names, address, out))
-        return true;
-    if (names->describe || !load(names))
+    enum answer answer = ask(names, address, out);
+    if (answer != ANSWER_UNSURE)
+        return answer == ANSWER_NAME;
+    if (!load(names))
         return false;
     const struct kernel_symbol *symbols = names->symbols.items;
     size_t after = 0;

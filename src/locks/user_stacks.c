@@ -83,11 +83,12 @@ static void unwind_sample(const struct stack_sample *sample, struct image *image
 }
 
 // `checked` is the module that was last found in its place.
-static bool explains(struct image *image, uint32_t pid, uint64_t pc, const struct module **checked)
+static bool explains(const struct image *image, uint32_t pid, uint64_t pc,
+                     const struct module **checked)
 {
     if (!image || !image_has_code_at(image, pc))
         return false;
-    const struct module *module = target_module_at(symbols_target(image_symbols(image)), pc);
+    const struct module *module = image_module_at(image, pc);
     if (module != *checked && !image_is_current_at(image, pid, pc))
         return false;
     *checked = module;
@@ -189,6 +190,18 @@ static size_t words_through(const struct stack_node *node, const struct path *pa
     return node->stack ? 0 : node->count;
 }
 
+static size_t words_in_reach(const struct path *path, size_t at)
+{
+    size_t count = 0;
+    for (uint32_t last = 0; count < MIN(path->count - at, NODE_FRAMES); count++) {
+        uint32_t distance = path->offsets[at + count] - path->offsets[at];
+        if (distance < last || distance >= NODE_REACH || distance % sizeof(uint64_t))
+            break;
+        last = distance;
+    }
+    return count;
+}
+
 static void teach(struct tracer *tracer, const struct path *path, uint32_t number)
 {
     for (size_t at = 0, words;; at += words) {
@@ -196,12 +209,13 @@ static void teach(struct tracer *tracer, const struct path *path, uint32_t numbe
         if (tracer_stack_node(tracer, path->hashes[at], &node) &&
             (words = words_through(&node, path, at)))
             continue;
-        words = MIN(path->count - at, NODE_FRAMES);
+        words = words_in_reach(path, at);
         node = (struct stack_node){.stack = at + words == path->count ? number : STACK_NONE,
-                                   .count = (uint32_t)words};
+                                   .count = (uint16_t)words};
         for (size_t i = 0; i < words; i++) {
             node.hashes[i] = (uint32_t)path->hashes[at + i + 1];
             node.offsets[i] = (uint16_t)path->offsets[at + i];
+            node.size = (uint16_t)(node.offsets[i] - node.offsets[0] + sizeof(uint64_t));
         }
         tracer_teach(tracer, path->hashes[at], node);
         if (node.stack)
@@ -288,4 +302,15 @@ struct stack user_stacks_frames(struct user_stacks *stacks, uint32_t number)
 struct image *user_stacks_image(const struct user_stacks *stacks, uint32_t number)
 {
     return number == STACK_NONE ? NULL : stacks->stacks.items[number - 1].image;
+}
+
+bool user_stacks_runs_in_module_at(const struct user_stacks *stacks, uint32_t number,
+                                   uint64_t address)
+{
+    const struct image *image = user_stacks_image(stacks, number);
+    const struct module *module = image ? image_module_at(image, address) : NULL;
+    for (size_t i = 0; module && i < stacks->stacks.items[number - 1].count; i++)
+        if (image_module_at(image, stacks->stacks.items[number - 1].frames[i].pc) == module)
+            return true;
+    return false;
 }

@@ -16,3 +16,5 @@ uint32_t user_stacks_resolve(const struct user_stacks *stacks, uint32_t number);
 // From the caller of the locking code outwards. It lasts as long as `stacks`.
 struct stack user_stacks_frames(struct user_stacks *stacks, uint32_t number);
 struct image *user_stacks_image(const struct user_stacks *stacks, uint32_t number); // or NULL
+bool user_stacks_runs_in_module_at(const struct user_stacks *stacks, uint32_t number,
+                                   uint64_t address);

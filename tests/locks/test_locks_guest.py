@@ -102,8 +102,11 @@ def test_without_btf(steps):
     "step, function", [("inferred", "read_large"), ("inferred mmap", "protect_large")]
 )
 def test_holder_is_inferred_without_function_hooks(steps, step, function):
-    holder = steps[step].json()["locks"][0]["holders"][0]
-    assert holder["inferred"] and function in functions(holder)
+    """A hold that changed hands unnoticed has no stack, and a function may have several."""
+    holders = [party for party in steps[step].json()["locks"][0]["holders"] if party["frames"]]
+    assert all(party["inferred"] for party in holders)
+    own = sum(party["ns"] for party in holders if function in functions(party))
+    assert function in functions(holders[0]) and own > sum(party["ns"] for party in holders) / 2
 
 
 def test_global_rwlock_has_its_symbol(steps):

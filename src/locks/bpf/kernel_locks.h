@@ -306,6 +306,8 @@ static __always_inline int wait_ends(__u64 address, int error)
     tally_wait(wait, now);
     if (queue && !error)
         lock_acquired(queue, wait, now);
+    else if (queue && queue->waiters <= 0) // nobody is left to see the release
+        tally_unseen_hold(queue, now);
     bpf_map_delete_elem(&waits, &key);
     leave(cpu);
     return 0;

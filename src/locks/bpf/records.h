@@ -42,6 +42,7 @@ enum {
     KERNEL_FRAME_LIMIT = 40,
     USER_FRAME_LIMIT = 48,
     NODE_FRAMES = 12,
+    NODE_REACH = 1024,
     SAMPLE_STACK_SIZE = 7 * 4096,
     SAMPLE_RING_SIZE = 8 << 20,
     TALLY_LIMIT = 8192,
@@ -148,9 +149,12 @@ enum {
 
 // Known user stacks form a tree. The key of a node is the hash of the return addresses so far. It
 // lists the next ones of one stack, so that only a stack that parts from it needs another lookup.
+// They lie within NODE_REACH bytes of the first: one read of those costs little more than of a
+// word.
 struct stack_node {
     __u32 stack; // if it ends with these; else STACK_NONE
-    __u32 count;
+    __u16 count;
+    __u16 size;                 // from the first return address to the end of the last
     __u32 hashes[NODE_FRAMES];  // the low half of the hash, with each return address
     __u16 offsets[NODE_FRAMES]; // from the stack pointer to it
 };

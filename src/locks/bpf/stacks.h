@@ -69,12 +69,20 @@ __noinline __u32 follow_node(__u64 *hash, __u64 sp)
         return STACK_NONE;
     __u64 key = *hash; // Linux 6.1 takes no argument as a key
     const struct stack_node *node = bpf_map_lookup_elem(&stack_nodes, &key);
-    if (!node)
+    struct stack_sample *sample = only_entry(&sample_space);
+    if (!node || !sample)
         return STACK_NONE;
+    __u64 first = sp + node->offsets[0], size = node->size;
+    barrier_var(size);
+    if (size > NODE_REACH)
+        return STACK_NONE;
+    // A stack that parts from the node's may not go on into the next page.
+    if (bpf_probe_read_user(sample->stack, size, (void *)first))
+        bpf_probe_read_user(sample->stack, -first % NODE_REACH, (void *)first);
+    const __u64 *words = (void *)sample->stack;
     for (__u32 i = 0; i < NODE_FRAMES && i < node->count; i++) {
-        __u64 word;
-        bpf_probe_read_user(&word, sizeof word, (void *)(sp + node->offsets[i]));
-        *hash = stack_hash(*hash, word);
+        __u32 at = (__u32)(node->offsets[i] - node->offsets[0]) % NODE_REACH;
+        *hash = stack_hash(*hash, words[at / sizeof *words]);
         if ((__u32)*hash != node->hashes[i])
             return STACK_IS_SAMPLE;
     }
