@@ -9,6 +9,7 @@
 
 enum {
     NULL_PAGE_SIZE = 4096,
+    REPORTING_FRAMES = 20,           // between an abort and the code that wanted it
     BELOW_STACK_POINTER = 64 * 1024, // as far as a function's stack probes reach
     LARGEST_FRAME = 16 * 1024 * 1024,
 };
@@ -24,15 +25,15 @@ static size_t interrupted_frame(const struct stack *stack)
     return 0;
 }
 
-static bool has_function(const struct stack *stack, size_t end, const char *pattern)
+static bool has_function(const struct stack *stack, size_t site, const char *pattern)
 {
-    for (size_t i = 0; i < MIN(end, stack->count); i++)
+    for (size_t i = site; i < MIN(site + REPORTING_FRAMES, stack->count); i++)
         if (stack->frames[i].function && wildcard_match(pattern, stack->frames[i].function, false))
             return true;
     return false;
 }
 
-static const char *abort_cause(const struct stack *stack)
+static const char *abort_cause(const struct stack *stack, size_t site)
 {
     static const struct {
         const char *function, *cause;
@@ -44,10 +45,13 @@ static const char *abort_cause(const struct stack *stack)
         {"__cxa_*throw", "A C++ exception was not caught."},
         {"std::terminate", "The C++ runtime called std::terminate."},
         {"*rust_panic*", "A Rust panic aborted the program."},
+        {"runtime.panicmem*", "Go panicked on a nil or bad pointer."},
+        {"runtime.gopanic", "A Go panic was not recovered."},
+        {"v8::*::FatalProcessOutOfMemory", "The JavaScript engine ran out of memory."},
         {"*abort", "The program called abort()."},
     };
     for (size_t i = 0; i < COUNT_OF(causes); i++)
-        if (has_function(stack, 20, causes[i].function))
+        if (has_function(stack, site, causes[i].function))
             return causes[i].cause;
     return NULL;
 }
@@ -69,11 +73,15 @@ static bool overflowed_stack(struct target *target, const struct thread *thread)
            !(region && region->flags & REGION_WRITE && region != target_region_at(target, address));
 }
 
-static const char *explain(struct target *target, const struct triaged_thread *thread)
+static const char *explain(struct target *target, const struct triaged_thread *thread, size_t site)
 {
     const struct crash *crash = &target->crash;
-    if (crash->signal == SIGABRT)
-        return abort_cause(&thread->stack);
+    const char *cause = crash->signal == SIGABRT ? abort_cause(&thread->stack, site) : NULL;
+    if (cause)
+        return cause;
+    if (site)
+        return "A signal handler was running on top of that frame, so the first fault may have "
+               "been there.";
     if (crash->signal != SIGSEGV || !crash->has_address)
         return NULL;
     if (overflowed_stack(target, thread->thread))
@@ -94,11 +102,8 @@ static void tell_thread(struct triage *triage, const struct triaged_thread *thre
     else if (stack->count)
         buffer_printf(text, ", in %s", phrase_frame(arena, &stack->frames[own]));
     buffer_putc(text, '.');
-    const char *explanation = explain(triage->target, thread);
-    if (site)
-        buffer_puts(text, " A signal handler was running on top of that frame, so the first "
-                          "fault may have been there.");
-    else if (explanation)
+    const char *explanation = explain(triage->target, thread, site);
+    if (explanation)
         buffer_printf(text, " %s", explanation);
 }
 

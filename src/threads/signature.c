@@ -63,13 +63,8 @@ static bool is_machinery(const struct frame *frame)
 {
     static const char *const modules[] = {"ntdll*", "kernel32*",  "kernelbase*", "ucrtbase*",
                                           "msvcr*", "vcruntime*", "coreclr*"};
-    static const char *const functions[] = {"runtime.*", "*rust_panic*", "*rust_begin_unwind",
-                                            "*rust_start_panic", "panic_abort::*"};
     for (size_t i = 0; frame->module && i < COUNT_OF(modules); i++)
         if (wildcard_match(modules[i], frame->module, true))
-            return true;
-    for (size_t i = 0; frame->function && i < COUNT_OF(functions); i++)
-        if (wildcard_match(functions[i], frame->function, false))
             return true;
     return frame_is_library(frame);
 }

@@ -6,6 +6,7 @@
 #include <linux/futex.h>
 #include <pthread.h>
 #include <semaphore.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -152,6 +153,12 @@ __attribute__((noinline)) static long descend(long depth)
     return depth < 0 ? 0 : descend(depth + 1) + room[depth % 256];
 }
 
+static void report_and_abort(int number)
+{
+    signal(number, SIG_DFL);
+    abort();
+}
+
 static void hold_and_join(void)
 {
     if (is("relock")) {
@@ -182,7 +189,9 @@ int main(int argc, char **argv)
     pthread_barrier_init(&gate, NULL, 2);
     init(&pair[0].lock);
     init(&pair[1].lock);
-    assert(!is("assert"));
+    if (is("handled"))
+        signal(SIGABRT, report_and_abort);
+    assert(!is("assert") && !is("handled"));
     if (is("exit"))
         exit(3);
     if (is("overflow"))

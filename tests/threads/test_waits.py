@@ -114,6 +114,7 @@ def test_a_spin_may_count_its_attempts(spawn):
     [
         ("null", ["SIGSEGV", "0x8", "main (waits.c:", "null pointer"]),
         ("assert", ["SIGABRT", "main (waits.c:", "assertion"]),
+        ("handled", ["SIGABRT", "main (waits.c:", "assertion"]),
         ("overflow", ["SIGSEGV", "descend (waits.c:", "stack overflow"]),
     ],
 )

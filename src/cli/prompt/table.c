@@ -72,13 +72,19 @@ struct prompt_match prompt_find(const char *text)
     return (struct prompt_match){0};
 }
 
-// What people who come from gdb or lldb type.
+// What people who come from gdb or lldb type, and WinDbg's commands that have another name here.
 static const char *translation(const char *word)
 {
     static const char *const pairs[][2] = {
-        {"bt", "k"},      {"backtrace", "k"},  {"where", "k"},     {"thread", "~"},
-        {"info", "help"}, {"frame", ".frame"}, {"up", ".frame"},   {"down", ".frame"},
-        {"print", "?"},   {"regs", "r"},       {"registers", "r"},
+        {"bt", "k"},          {"backtrace", "k"},
+        {"where", "k"},       {"thread", "~"},
+        {"info", "help"},     {"frame", ".frame"},
+        {"up", ".frame"},     {"down", ".frame"},
+        {"print", "?"},       {"regs", "r"},
+        {"registers", "r"},   {"!locks", "threads"},
+        {"!cs", "threads"},   {"!uniqstack", "threads"},
+        {".exr", "!analyze"}, {".lastevent", "!analyze"},
+        {"dt", "dx"},
     };
     for (size_t i = 0; i < COUNT_OF(pairs); i++)
         if (strcmp(word, pairs[i][0]) == 0)
