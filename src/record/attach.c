@@ -138,7 +138,7 @@ static struct error *begin(struct recorder *recorder)
     struct error *err = recorder->intervals ? intervals_decide(recorder, &record) : NULL;
     if (err || !record) {
         hold->threads.items[0].kill_on_release &= err != NULL;
-        hold_release(hold);
+        inject_release(recorder);
         recorder->paused_at = 0;
         return err;
     }
@@ -164,6 +164,7 @@ struct error *record_attach(const struct record_options *options, pid_t pid,
                             struct record_result *out)
 {
     TRY(attach_check(pid));
+    TRY(error_wrap(filters_check_readable(pid), "cannot record process %d", pid));
     DEFER(crew_deinit) struct crew crew;
     crew_init(&crew, options);
     crew_catch_interrupts();

@@ -136,7 +136,7 @@ static enum leftovers remove_after_lingering(struct recorder *recorder)
 {
     const struct image *image = recorder->image;
     for (int i = 0; is_lingering(image->memory, image->home->address); i++) {
-        if (i == LINGER_CHECKS)
+        if (i == (recorder->end ? LINGER_CHECKS : 1)) // the next interval would have to wait
             return LEFTOVERS_IN_USE;
         usleep(LINGER_CHECK_US);
     }
@@ -144,9 +144,12 @@ static enum leftovers remove_after_lingering(struct recorder *recorder)
     if (!err)
         err = inject_check_filters(recorder, recorder->hold.threads.items,
                                    recorder->hold.threads.count);
-    enum leftovers left = err ? LEFTOVERS_IN_USE : leftovers_remove(&recorder->hold);
-    hold_release(&recorder->hold);
-    return left;
+    if (err) {
+        hold_release(&recorder->hold);
+        return LEFTOVERS_IN_USE;
+    }
+    enum leftovers left = leftovers_remove(&recorder->hold);
+    return inject_release(recorder) ? LEFTOVERS_IN_USE : left;
 }
 
 void detach_serve(struct recorder *recorder, bool may_help)

@@ -228,7 +228,8 @@ static void find_sleepers(const struct held_process *hold, sleeper_vec *out)
             continue;
         for (unsigned i = 0; i < COUNT_OF(now.call.args); i++)
             cpu.gpr[argument_register(i)] = now.call.args[i];
-        if (now.call.number != SYS_restart_syscall && !timeout_of(now.call.number, &cpu).form)
+        if (now.call.number != SYS_restart_syscall && !timeout_of(now.call.number, &cpu).form &&
+            !socket_timeout_of(now.call.number))
             continue;
         sleeper.since = wait_find_start(hold->dir, sleeper.tid, &clocks);
         vec_push(out, sleeper);

@@ -8,6 +8,7 @@
 
 #include "base/embedded.h"
 #include "record/intervals.h"
+#include "record/transfers.h"
 #include "record/twin.h"
 #include "target/proc.h"
 
@@ -72,7 +73,7 @@ static void configure(const struct recorder *recorder, struct record_control *sh
     intervals_configure(recorder->intervals, shared);
     shared->children = recorder->options.children;
     shared->attached = recorder->ran_natively;
-    shared->twin_wanted = twin_is_advisable(recorder);
+    shared->may_ask_sockets = filters_spare_sockets(&recorder->filters);
     shared->streams_are_one = recorder->streams_are_one;
     memcpy(shared->stream, recorder->stream, sizeof shared->stream);
     if (getrandom(&shared->seed, sizeof shared->seed, GRND_NONBLOCK) < 0)
@@ -117,8 +118,9 @@ static struct error *build_home(struct recorder *recorder, struct image *image,
     return written ? NULL : error_errno("cannot write to the process");
 }
 
+// Unless it `stays`, the runtime lets the threads out again at once.
 static struct error *prepare(struct recorder *recorder, struct image *image, struct tracee *threads,
-                             size_t count)
+                             size_t count, bool stays)
 {
     const struct mapping *vdso = mappings_labelled(&image->mappings, "[vdso]");
     if (!vdso)
@@ -130,10 +132,14 @@ static struct error *prepare(struct recorder *recorder, struct image *image, str
                            HOME_FILE_NAME));
     made.calls.filters = &recorder->filters;
     struct error *err = build_home(recorder, image, &made, threads, count);
-    if (err)
+    if (err) {
         take_back(&made);
-    else
+    } else if (stays) {
+        image->shared->twin_wanted = twin_is_advisable(recorder);
         keyframes_prepare(recorder, image, &made.calls);
+    } else {
+        image->shared->stop_wanted = true;
+    }
     remote_calls_end(&made.calls);
     return err;
 }
@@ -151,8 +157,18 @@ struct error *inject_check_filters(struct recorder *recorder, const struct trace
     recorder->filters_are_inherited = false;
     if (unread && (!present || present != recorder->inherited_filters))
         return unread;
+    recorder->filters.has_ours = unread != NULL;
     error_free(unread);
-    return filters_check(&recorder->filters, threads);
+    return filters_check(&recorder->filters, threads->start.rseq_address);
+}
+
+// The first thread goes first: it lets the others out again if we die before they all come.
+static void send_in(const struct image *image, struct tracee *threads, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        tracee_send(&threads[i], home_entry_point(image->home), thread_address(image, i));
+    for (size_t i = 0; i < count; i++)
+        tracee_detach(&threads[i]);
 }
 
 struct error *inject_runtime(struct recorder *recorder, struct tracee *threads, size_t count)
@@ -160,18 +176,37 @@ struct error *inject_runtime(struct recorder *recorder, struct tracee *threads, 
     SCOPED(image_destroy) struct image *image = NULL;
     struct error *err = image_create(recorder, &image);
     if (!err)
-        err = prepare(recorder, image, threads, count);
+        err = prepare(recorder, image, threads, count, true);
     if (err) {
         for (size_t i = 0; i < count; i++)
             tracee_release(&threads[i]);
         return err;
     }
     image_survey(recorder, image);
-    // The first thread goes first: it lets the others out again if we die before they all come.
-    for (size_t i = 0; i < count; i++)
-        tracee_send(&threads[i], home_entry_point(image->home), thread_address(image, i));
-    for (size_t i = 0; i < count; i++)
-        tracee_detach(&threads[i]);
+    send_in(image, threads, count);
     recorder->image = TAKE(image);
     return NULL;
+}
+
+bool inject_release(struct recorder *recorder)
+{
+    struct held_process *hold = &recorder->hold;
+    struct tracee *threads = hold->threads.items;
+    size_t whole = hold->threads.count; // those that were cut short are moved behind these
+    for (size_t i = whole; i-- > 0;) {
+        struct tracee thread = threads[i];
+        if (!transfer_was_cut_short(&thread, recorder->dir))
+            continue;
+        threads[i] = threads[--whole];
+        threads[whole] = thread;
+    }
+    size_t cut = hold->threads.count - whole;
+    SCOPED(image_destroy) struct image *image = NULL;
+    SCOPED(error_free) struct error *err = cut ? image_create(recorder, &image) : NULL;
+    if (cut && !err && !(err = prepare(recorder, image, threads + whole, cut, false))) {
+        send_in(image, threads + whole, cut);
+        hold->threads.count = whole;
+    }
+    hold_release(hold);
+    return cut && !err;
 }

@@ -8,6 +8,7 @@
 #include "base/strings.h"
 #include "record/beacon.h"
 #include "record/crew.h"
+#include "record/leftovers.h"
 #include "record/traps.h"
 #include "runtime/record/call_kinds.h"
 #include "target/proc.h"
@@ -275,9 +276,13 @@ static struct error *leave_for_good(struct recorder *recorder, bool *done)
     struct held_process *hold = &recorder->hold;
     TRY(hold_capture(hold));
     struct error *err = inject_check_filters(recorder, hold->threads.items, hold->threads.count);
-    if (!err)
-        err = take_out(recorder, done);
-    hold_release(hold);
+    if (err) {
+        hold_release(hold);
+        return err;
+    }
+    leftovers_remove(hold);
+    err = take_out(recorder, done);
+    inject_release(recorder);
     return err;
 }
 

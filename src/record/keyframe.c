@@ -10,12 +10,18 @@
 #include "record/ring.h"
 #include "runtime/sys.h"
 
+// These are runtime/record/remap.c's.
+bool keyframes_may_watch(const struct filters *filters)
+{
+    return FILTERS_ALLOW(filters, msync, OWN_MEMORY_HINT, GUEST_PAGE, MS_ASYNC) &&
+           FILTERS_ALLOW(filters, madvise, OWN_MEMORY_HINT, GUEST_PAGE, MADV_FREE);
+}
+
 // Filters commonly forbid userfaultfd, and some do so by killing the process.
-// msync is for runtime/record/remap.c.
 static bool may_use_userfault(const struct filters *filters)
 {
     return FILTERS_ALLOW(filters, userfaultfd, DIRTY_USERFAULT_FLAGS) &&
-           FILTERS_ALLOW(filters, msync, OWN_MEMORY_HINT, GUEST_PAGE, MS_ASYNC);
+           keyframes_may_watch(filters);
 }
 
 void keyframes_prepare(struct recorder *recorder, struct image *image, struct remote_calls *calls)

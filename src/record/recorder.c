@@ -277,6 +277,9 @@ static void serve_request(struct recorder *recorder)
     case REQUEST_CENSUS:
         intervals_take_census(recorder, word[0]);
         break;
+    case REQUEST_FILTER:
+        word[0] = new_filter_admit(recorder, word[0]);
+        break;
     case REQUEST_FORKED:
     case REQUEST_CHILD_EXEC:
         children_serve(recorder, request == REQUEST_FORKED ? ARRIVES_FORKED : ARRIVES_BY_EXEC,

@@ -131,6 +131,12 @@ struct error *inject_check_filters(struct recorder *recorder, const struct trace
                                    size_t count);
 // Starts an image. The threads are captured, and are let go whatever happens.
 struct error *inject_runtime(struct recorder *recorder, struct tracee *threads, size_t count);
+// Lets the captured threads of `hold` go on natively; their filters have been checked. Those in a
+// transfer that our stop has cut short finish it in a runtime's code. Says whether any do.
+bool inject_release(struct recorder *recorder);
+
+// new_filter.c: answers REQUEST_FILTER.
+bool new_filter_admit(struct recorder *recorder, uint64_t address);
 
 // image.c
 struct error *image_create(struct recorder *recorder, struct image **out);
@@ -142,6 +148,7 @@ void image_survey(struct recorder *recorder, struct image *image);
 void image_write(struct recorder *recorder, struct image *image);
 
 // keyframe.c
+bool keyframes_may_watch(const struct filters *filters); // pages, with the kernel's help
 void keyframes_prepare(struct recorder *recorder, struct image *image, struct remote_calls *calls);
 void keyframes_start(struct recorder *recorder, const struct image *image, uint64_t image_bytes);
 uint64_t keyframe_write(struct recorder *recorder); // answers REQUEST_KEYFRAME

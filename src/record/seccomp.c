@@ -2,8 +2,10 @@
 
 #include <fcntl.h>
 #include <linux/audit.h>
+#include <linux/capability.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
@@ -11,8 +13,10 @@
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "base/strings.h"
+#include "record/own_filters.h"
 #include "runtime/sys.h"
 #include "target/proc.h"
 
@@ -23,6 +27,7 @@ enum {
     READ_WRITE = PROT_READ | PROT_WRITE,
     OWN_MAP = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
     ALWAYS = -1,
+    IF_SPARED = -2, // the runtime does without it
 };
 
 struct need {
@@ -62,6 +67,14 @@ struct need {
         }                                                                                          \
     }
 
+#define OPTIONAL(name, ...)                                                                        \
+    {                                                                                              \
+#name, SYS_##name, IF_SPARED, true,                                                        \
+        {                                                                                          \
+            __VA_ARGS__                                                                            \
+        }                                                                                          \
+    }
+
 // Every call that the runtime makes of its own accord, with typical arguments.
 static const struct need needs[] = {
     NEEDED(memfd_create, SOME_ADDRESS, MFD_CLOEXEC),
@@ -76,6 +89,7 @@ static const struct need needs[] = {
     NEEDED(munmap, SOME_ADDRESS, SOME_SIZE),
     NEEDED(madvise, SOME_ADDRESS, SOME_SIZE, MADV_DONTFORK),
     TRIED(madvise, SOME_ADDRESS, SOME_SIZE, MADV_DONTDUMP),
+    TRIED(madvise, SOME_ADDRESS, SOME_SIZE, MADV_DONTNEED),
     NEEDED(futex, SOME_ADDRESS, FUTEX_WAIT),
     NEEDED(futex, SOME_ADDRESS, FUTEX_WAKE, INT32_MAX),
     NEEDED(restart_syscall, 0),
@@ -95,7 +109,10 @@ static const struct need needs[] = {
     NEEDED_FOR(exit, set_tid_address, SOME_ADDRESS),
     TRIED_FOR(exit, get_robust_list, 0, SOME_ADDRESS, SOME_ADDRESS),
     TRIED_FOR(exit, set_robust_list, 0, 24),
-    TRIED_FOR(recvfrom, getsockopt, SOME_FD, SOL_SOCKET, SO_TYPE, SOME_ADDRESS, SOME_ADDRESS),
+    OPTIONAL(getsockopt, SOME_FD, SOL_SOCKET, SO_TYPE, SOME_ADDRESS, SOME_ADDRESS),
+    OPTIONAL(getsockopt, SOME_FD, SOL_SOCKET, SO_RCVTIMEO, SOME_ADDRESS, SOME_ADDRESS),
+    OPTIONAL(getsockopt, SOME_FD, SOL_SOCKET, SO_SNDTIMEO, SOME_ADDRESS, SOME_ADDRESS),
+    OPTIONAL(poll, SOME_ADDRESS, 1, 1000),
     TRIED_FOR(execve, newfstatat, (uint64_t)AT_FDCWD, SOME_ADDRESS, SOME_ADDRESS),
     TRIED_FOR(execve, geteuid, 0),
     TRIED_FOR(execve, getegid, 0),
@@ -139,13 +156,40 @@ uint64_t filters_count(int dir, const struct tracee *threads, size_t count)
     return most;
 }
 
-static void keep(struct filters *filters, struct buffer *program)
+void filters_add(struct filters *filters, struct buffer *program)
 {
     vec_each (known, &filters->programs)
         if (known->size == program->size && !memcmp(known->data, program->data, known->size))
             return;
     vec_push(&filters->programs, *program);
     *program = (struct buffer){0};
+}
+
+static struct error *cannot_be_read(void)
+{
+    return error_remedy(
+        error_errno("it has a seccomp filter that cannot be read"),
+        "record as root (CAP_SYS_ADMIN) from outside any filter, which for a "
+        "container means on its host, or start the program under `hindcast record`");
+}
+
+static bool are_we_filtered(void)
+{
+    SCOPED(close) int self = proc_open(getpid());
+    return status_field(self, 0, "\nSeccomp:");
+}
+
+struct error *filters_check_readable(pid_t pid)
+{
+    SCOPED(close) int dir = proc_open(pid);
+    if (status_field(dir, 0, "\nSeccomp:") != SECCOMP_MODE_FILTER)
+        return NULL;
+    struct __user_cap_data_struct rights[_LINUX_CAPABILITY_U32S_3] = {0};
+    SYS(capget, &(struct __user_cap_header_struct){.version = _LINUX_CAPABILITY_VERSION_3}, rights);
+    if (rights->effective & CAP_TO_MASK(CAP_SYS_ADMIN) && !are_we_filtered())
+        return NULL;
+    errno = EACCES;
+    return cannot_be_read();
 }
 
 static struct error *read_thread(struct filters *filters, pid_t tid)
@@ -157,11 +201,8 @@ static struct error *read_thread(struct filters *filters, pid_t tid)
             return NULL;
         if (length < 0 || ptrace(PTRACE_SECCOMP_GET_FILTER, tid, index,
                                  buffer_extend(&program, length * sizeof(struct sock_filter))) < 0)
-            return error_remedy(error_errno("it has a seccomp filter that cannot be read"),
-                                "record as root (CAP_SYS_ADMIN) from outside any filter, which for "
-                                "a container means on its host, or start the program under "
-                                "`hindcast record`");
-        keep(filters, &program);
+            return cannot_be_read();
+        filters_add(filters, &program);
     }
 }
 
@@ -271,10 +312,42 @@ enum outcome {
     OUTCOME_HARMS,
 };
 
-static enum outcome outcome_of(const struct filters *filters, long number, const uint64_t args[6])
+static struct seccomp_data call_of(long number, const uint64_t args[6])
 {
     struct seccomp_data call = {(int)number, AUDIT_ARCH_X86_64, SOME_ADDRESS, {0}};
     memcpy(call.args, args, sizeof call.args);
+    return call;
+}
+
+static call_vec fatal_to_us;
+
+static void try_needs(void)
+{
+    DEFER(vec_deinit) call_vec calls = {0};
+    for (const struct need *need = needs; need < needs + COUNT_OF(needs); need++) {
+        vec_push(&calls, call_of(need->number, need->args));
+        if (need->occasion >= 0)
+            vec_push(&calls, call_of(need->occasion, need->args));
+    }
+    if (are_we_filtered())
+        own_filters_find_fatal(&calls, &fatal_to_us);
+}
+
+static bool is_fatal_to_us(const struct seccomp_data *call)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, try_needs);
+    vec_each (fatal, &fatal_to_us)
+        if (!memcmp(fatal, call, sizeof *call))
+            return true;
+    return false;
+}
+
+static enum outcome outcome_of(const struct filters *filters, long number, const uint64_t args[6])
+{
+    struct seccomp_data call = call_of(number, args);
+    if (filters->has_ours && is_fatal_to_us(&call))
+        return OUTCOME_HARMS;
     enum outcome worst = OUTCOME_ALLOWED;
     vec_each (program, &filters->programs) {
         uint32_t action = run_filter(program, &call) & SECCOMP_RET_ACTION_FULL;
@@ -294,20 +367,29 @@ bool filters_punish(const struct filters *filters, long number, const uint64_t a
     return outcome_of(filters, number, args) == OUTCOME_HARMS;
 }
 
+bool filters_spare_sockets(const struct filters *filters)
+{
+    for (const struct need *need = needs; need < needs + COUNT_OF(needs); need++)
+        if (need->occasion == IF_SPARED && filters_punish(filters, need->number, need->args))
+            return false;
+    return true;
+}
+
 static bool is_blocked(const struct filters *filters, const struct need *need)
 {
-    if (need->occasion != ALWAYS && outcome_of(filters, need->occasion, need->args))
+    if (need->occasion == IF_SPARED ||
+        (need->occasion != ALWAYS && outcome_of(filters, need->occasion, need->args)))
         return false;
     return outcome_of(filters, need->number, need->args) >
            (need->may_fail ? OUTCOME_FAILS : OUTCOME_ALLOWED);
 }
 
-struct error *filters_check(const struct filters *filters, const struct tracee *thread)
+struct error *filters_check(const struct filters *filters, bool uses_rseq)
 {
     static const struct need rseq = NEEDED(rseq, SOME_ADDRESS, 32);
     DEFER(buffer_deinit) struct buffer names = {0};
     const char *last = NULL;
-    if (thread->start.rseq_address && is_blocked(filters, &rseq))
+    if (uses_rseq && is_blocked(filters, &rseq))
         buffer_puts(&names, " rseq");
     for (const struct need *need = needs; need < needs + COUNT_OF(needs); need++)
         if (!string_equal(need->name, last) && is_blocked(filters, need))

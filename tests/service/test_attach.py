@@ -1,6 +1,5 @@
 """Attaching to a process in any state, and leaving it as it was."""
 
-import errno
 import os
 import random
 import shutil
@@ -27,11 +26,6 @@ from support.targets import only_child, require_launcher, start_awkward, wait_fo
 
 pytestmark = needs_recorder
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
-LARGE = 4 << 20
-TIMED = {"nanosleep": (0, 0), "sleep": (0, 0), "poll": (0, 0), "ppoll": (0, 0), "select": (0, 0)}
-TIMED |= {"epoll": (0, 0), "futex": (-1, errno.ETIMEDOUT), "sigtimedwait": (-1, errno.EAGAIN)}
-UNTIMED = {"read": 1, "semaphore": 0, "waitpid": 1, "waitall": 8}
-UNTIMED |= {"write": LARGE, "writev": LARGE, "send": LARGE}
 
 
 @pytest.fixture
@@ -69,58 +63,6 @@ def test_threads_that_come_and_go(spawn, trace):
             said = ask(process)
         assert not own_mappings(process.pid)
         assert replayed(trace) == said
-
-
-def start_blocked(spawn, milliseconds):
-    process = spawn(compile_program("service/blocked.c"), milliseconds)
-    read_until(process, "ready")
-    wait_for_states(process.pid, "S")
-    return process
-
-
-def check_blocked(process, milliseconds, restarted):
-    """`restarted` is when a time-out that began again at our last visit would end."""
-    lines = [process.stdout.readline() for _ in TIMED]
-    lines += process.communicate("\n")[0].splitlines(keepends=True)
-    assert process.returncode == 0
-    results = {name: tuple(map(int, rest)) for name, *rest in map(str.split, lines)}
-    assert {name: results[name][:2] for name in TIMED} == TIMED
-    assert {name: results[name][0] for name in UNTIMED} == UNTIMED
-    for name in TIMED:
-        assert milliseconds - 5 <= results[name][2] < restarted, name
-    return "".join(lines)
-
-
-@pytest.mark.parametrize("ending", ["stay", "stop", "twice", "kill"])
-def test_blocked_calls_keep_their_results_and_time_outs(spawn, trace, ending):
-    process = start_blocked(spawn, 4000)
-    time.sleep(2)  # a part of the time-outs, which must not be waited for again
-    recorder = start_recorder(spawn, trace, "--attach", process.pid)
-    if ending == "kill":
-        recorder.kill()
-        recorder.wait()
-        recorder = start_recorder(spawn, trace, "--attach", process.pid)
-    if ending != "stay":
-        stop(recorder, process.pid)
-    if ending == "twice":
-        stop(start_recorder(spawn, trace, "--attach", process.pid), process.pid)
-    said = check_blocked(process, 4000, 5900)
-    recorder.wait()
-    assert replayed(trace) == (said if ending == "stay" else "")
-
-
-def test_calls_that_an_earlier_stop_has_restarted(spawn, trace):
-    process = spawn("sleep", 2)
-    wait_until(lambda: "nanosleep" in Path(f"/proc/{process.pid}/wchan").read_text(), "its sleep")
-    began = time.monotonic()
-    process.send_signal(signal.SIGSTOP)
-    wait_for_states(process.pid, "T")
-    process.send_signal(signal.SIGCONT)
-    wait_for_states(process.pid, "S")
-    recorder = start_recorder(spawn, trace, "--attach", process.pid)
-    assert process.wait() == recorder.wait() == 0
-    assert time.monotonic() - began > 1.5
-    replayed(trace)
 
 
 def test_a_stopped_process_stays_stopped(spawn, trace):
@@ -349,6 +291,34 @@ def test_a_filter_is_not_taken_for_the_recorders_own(spawn, trace):
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 1 and "cannot be read" in result.stderr
     assert ask(process)
+
+
+def test_an_inherited_filter_that_would_kill_for_our_call_is_refused(trace, tmp_path):
+    command = [compile_program("service/resident.c"), "forbid=297", "run", HINDCAST, "record"]
+    command += ["-o", trace, "--", "touch", tmp_path / "ran"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 125 and "needs: rt_tgsigqueueinfo\n" in result.stderr
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("flags", [[], ["--ring", "--max-file", "64"]], ids=str)
+def test_a_filter_that_the_program_installs_is_recorded(spawn, trace, flags):
+    program = [compile_program("service/resident.c"), "workers=2", "hardened", "contained"]
+    recorder = start_recorder(spawn, trace, *flags, "--", *program)
+    said = recorder.stdout.readline() + ask(recorder) + ask(recorder, "exec") + ask(recorder)
+    pid = only_child(recorder)
+    hindcast("stop", pid)
+    assert status_field(pid, "Seccomp") == "2" and not own_mappings(pid)
+    assert replayed(trace) == said
+    assert ask(recorder)
+
+
+def test_a_new_filter_that_blocks_our_call_ends_the_recording(spawn, trace):
+    program = [compile_program("service/resident.c"), "workers=2", "forbid=25"]
+    recorder = start_recorder(spawn, trace, "--", *program)
+    assert recorder.stdout.readline() == "ready\n"
+    assert "needs: mremap" in recorder.communicate("")[1]
+    assert recorder.returncode == 0 and replayed(trace) == ""
 
 
 def test_a_launched_program_may_inherit_a_filter(spawn, trace):

@@ -108,12 +108,13 @@ def test_growth_ends_the_recording(tmp_path):
         for i in range(30):
             held.append(b"x" * 5_000_000)
             print(i, flush=True)
-            time.sleep(0.03)
+            while i == 20 and "memfd:hindcast" in open("/proc/self/maps").read():
+                time.sleep(0.01)
     """
     flags = ["--stop-on-rss", 60]
     run = record(tmp_path / "t.hct", sys.executable, "-c", script, flags=flags, whole=False)
     assert "reached 60 MB" in run.messages and run.stdout.endswith(b"29\n")
-    assert 7 <= int(replay(run.trace).stdout.split()[-1]) < 29
+    assert 7 <= int(replay(run.trace).stdout.split()[-1]) <= 20
 
 
 def test_saving_a_plain_recording(tmp_path):

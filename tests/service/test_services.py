@@ -97,6 +97,8 @@ def test_the_filter_check_knows_each_call_of_the_runtime():
     sources = [*ROOT.glob("src/runtime/record/*.[ch]"), ROOT / "src/runtime/core.c"]
     made = {name for path in sources for name in re.findall(r"\bSYS\((\w+)", path.read_text())}
     checks = (ROOT / "src/record/seccomp.c").read_text() + (ROOT / "src/record/twin.c").read_text()
-    known = set(re.findall(r"(?:NEEDED\(|TRIED\(|_FOR\(\w+, |ALLOW\(filters, )(\w+)", checks))
+    known = set(
+        re.findall(r"(?:NEEDED\(|TRIED\(|OPTIONAL\(|_FOR\(\w+, |ALLOW\(filters, )(\w+)", checks)
+    )
     only_for_the_same_call_of_the_program = {"brk", "exit", "getrandom", "semctl"}
     assert made - known - only_for_the_same_call_of_the_program == set()

@@ -85,6 +85,30 @@ static inline struct timespec time_left(struct timespec whole, uint64_t waited_n
     return left.tv_sec < 0 ? (struct timespec){0} : left;
 }
 
+// The option that limits its wait if its first argument is a socket; or 0.
+static inline int socket_timeout_of(long number)
+{
+    switch (number) {
+    case SYS_read:
+    case SYS_readv:
+    case SYS_recvfrom:
+    case SYS_recvmsg:
+    case SYS_recvmmsg:
+    case SYS_accept:
+    case SYS_accept4:
+        return SO_RCVTIMEO;
+    case SYS_write:
+    case SYS_writev:
+    case SYS_sendto:
+    case SYS_sendmsg:
+    case SYS_sendmmsg:
+    case SYS_sendfile:
+        return SO_SNDTIMEO;
+    default:
+        return 0;
+    }
+}
+
 // Whether a signal handler makes it fail with EINTR in spite of SA_RESTART; see signal(7).
 static inline bool call_never_restarts(long number, const struct cpu_state *cpu)
 {
@@ -121,7 +145,9 @@ static inline bool call_transfers_all(long number, const struct cpu_state *cpu)
     case SYS_write:
     case SYS_writev:
     case SYS_getrandom:
+    case SYS_sendfile:
         return true;
+    case SYS_sendmmsg: // which counts messages
     case SYS_sendto:
         return !(cpu->gpr[R10] & MSG_DONTWAIT);
     case SYS_sendmsg:

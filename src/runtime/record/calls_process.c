@@ -326,6 +326,17 @@ static void record_arch_prctl(struct thread *t, const struct call *call)
     }
 }
 
+// A filter could kill the process for a call of ours, so the recorder reads it first.
+static void record_filter(struct thread *t, const struct call *call, bool is_ordinary)
+{
+    CONTROL->word[0] = call->args[2];
+    if (is_ordinary && !volatile_at(call->args[2]) && ask_or_end(t, REQUEST_FILTER) &&
+        CONTROL->word[0])
+        call_record(t, call, RULE(QUICK));
+    else
+        end_recording(t, END_SECCOMP, 0);
+}
+
 bool record_process_call(struct thread *t, struct call *call)
 {
     switch (call->number) {
@@ -356,19 +367,21 @@ bool record_process_call(struct thread *t, struct call *call)
     case SYS_arch_prctl:
         record_arch_prctl(t, call);
         return true;
-    case SYS_seccomp: // a filter could kill the process for a call of ours
+    case SYS_seccomp:
         if ((call->args[0] == SECCOMP_SET_MODE_FILTER && !call->args[2]) ||
             (call->args[0] == SECCOMP_SET_MODE_STRICT && call->args[1]))
             call_record(t, call, RULE(QUICK)); // only a probe
         else if (call->args[0] > SECCOMP_SET_MODE_FILTER)
             call_record(t, call, RULE(QUICK, {UPDATED(2, sizeof(struct seccomp_notif_sizes))}));
         else
-            end_recording(t, END_SECCOMP, 0);
+            record_filter(t, call,
+                          call->args[0] == SECCOMP_SET_MODE_FILTER &&
+                              !(call->args[1] & SECCOMP_FILTER_FLAG_NEW_LISTENER));
         return true;
     case SYS_prctl:
         if (call->args[0] == PR_SET_SECCOMP &&
             (call->args[1] != SECCOMP_MODE_FILTER || call->args[2])) // else only a probe
-            end_recording(t, END_SECCOMP, 0);
+            record_filter(t, call, call->args[1] == SECCOMP_MODE_FILTER);
         else if (call->args[0] != PR_SET_NAME)
             return false;
         else if (!call_record(t, call, RULE(QUICK)) && !SYS(prctl, PR_GET_NAME, t->name))

@@ -120,7 +120,7 @@ static bool await_arrivals(void)
             return false;
         futex_sleep(&arrived, count, START_CHECK_NS);
     }
-    return true;
+    return !SHARED->stop_wanted;
 }
 
 static bool cover_first_ranges(void)

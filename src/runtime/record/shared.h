@@ -62,6 +62,7 @@ enum record_request {
     REQUEST_CENSUS,     // the number of `live_slots`, whose registers are in their blocks
     REQUEST_FORKED,     // the child's id. It waits until `forks_served` moves on.
     REQUEST_CHILD_EXEC, // the id of a vfork child
+    REQUEST_FILTER, // struct sock_fprog, about to be installed; answers whether we can live with it
 };
 
 enum errand_bits {
@@ -118,7 +119,8 @@ struct record_control {
     _Alignas(64) atomic_uint stop_wanted;
     _Atomic uint64_t keyframe_at; // a ring wants one once `log_head` is here; else 0
     bool watch_output, has_fsgsbase, has_userfault;
-    uint64_t clock; // at the start, and at the last stop
+    bool may_ask_sockets; // no filter punishes getsockopt or poll
+    uint64_t clock;       // at the start, and at the last stop
 
     uint64_t caught_at[32]; // by signal, on the time-stamp counter
 

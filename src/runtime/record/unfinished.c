@@ -1,7 +1,9 @@
 // A call that we interrupt, by attaching, kicking or leaving, goes on where it was: it waits only
 // for the rest of its time-out, and transfers only the rest of its bytes. Meanwhile the thread
 // stands before the call, with the progress in `start`.
+#include <poll.h>
 #include <sys/stat.h>
+#include <sys/time.h>
 
 #include "runtime/record/call_kinds.h"
 #include "runtime/record/calls.h"
@@ -58,11 +60,19 @@ static size_t skip_vectors(struct thread *t, uint64_t address, size_t count)
     return left;
 }
 
-static bool is_stream(uint64_t socket)
+// Leaves the value alone if it is no socket, or if a filter forbids the question.
+static void ask_socket(uint64_t fd, int option, void *value, socklen_t size)
+{
+    struct stat status = {0};
+    if (SHARED->may_ask_sockets && !SYS(fstat, fd, &status) && S_ISSOCK(status.st_mode))
+        SYS(getsockopt, fd, SOL_SOCKET, option, value, &size);
+}
+
+static int socket_type(uint64_t fd)
 {
     int type = 0;
-    SYS(getsockopt, socket, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type});
-    return type == SOCK_STREAM;
+    ask_socket(fd, SO_TYPE, &type, sizeof type);
+    return type;
 }
 
 // False if nothing is left to transfer.
@@ -83,12 +93,39 @@ static bool skip_transferred(struct thread *t, struct call *call)
         args[1] = (uint64_t)message;
         return left;
     }
+    if (call->number == SYS_sendfile) { // which stops by itself when a pipe is full
+        args[3] -= done;
+        return args[3] && socket_type(args[0]) == SOCK_STREAM;
+    }
+    if (call->number == SYS_sendmmsg) { // on a stream, the last one may have gone only in part
+        args[1] += done * sizeof(struct mmsghdr);
+        args[2] = (uint32_t)args[2] - done;
+        int type = args[2] ? socket_type(args[0]) : 0;
+        return type && type != SOCK_STREAM;
+    }
     uint64_t *buffer = call->number == SYS_getrandom ? args : args + 1; // then its size
-    if (done >= buffer[1] || (call->number == SYS_recvfrom && !is_stream(args[0])))
+    if (done >= buffer[1] || (call->number == SYS_recvfrom && socket_type(args[0]) != SOCK_STREAM))
         return false;
     buffer[0] += done;
     buffer[1] -= done;
     return true;
+}
+
+// A socket's time-out is not in the call, so the rest of it is spent in poll. False if the call is
+// not to be made now.
+static bool await_socket(struct thread *t, const struct call *call, int option)
+{
+    struct timeval whole = {0};
+    ask_socket(call->args[0], option, &whole, sizeof whole);
+    if ((!whole.tv_sec && !whole.tv_usec) || whole.tv_sec >= INT32_MAX / 1000)
+        return true;
+    uint64_t left = milliseconds_left(whole.tv_sec * 1000 + (whole.tv_usec + 999) / 1000,
+                                      monotonic_now() - t->wait_began);
+    struct pollfd socket = {(int)call->args[0], option == SO_RCVTIMEO ? POLLIN : POLLOUT, 0};
+    long ready = call_execute(t, &(struct call){SYS_poll, {(uint64_t)&socket, 1, left}}, WAITS);
+    if (!ready || ready == -EINTR)
+        call_finish(t, call, ready ? ready : -EAGAIN);
+    return ready && ready != -EINTR && ready != INTERRUPTED && !ending;
 }
 
 bool unfinished_resume(struct thread *t, struct call *call)
@@ -98,10 +135,13 @@ bool unfinished_resume(struct thread *t, struct call *call)
         return false;
     }
     struct timeout_argument timeout = timeout_of(call->number, &t->cpu);
-    if (timeout.form && t->wait_began)
-        shorten_wait(t, call, timeout);
-    else if (timeout.form)
+    int option = socket_timeout_of(call->number);
+    if (!t->wait_began && (timeout.form || option))
         t->wait_began = monotonic_now();
+    else if (timeout.form)
+        shorten_wait(t, call, timeout);
+    else if (option && t->start.waiting)
+        return await_socket(t, call, option);
     return true;
 }
 

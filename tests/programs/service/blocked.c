@@ -12,7 +12,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
 #include <sys/select.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -21,10 +23,12 @@
 #include <unistd.h>
 
 enum {
-    LARGE = 4 << 20
+    LARGE = 4 << 20,
+    MESSAGES = 256,
 };
 
 static int milliseconds, quiet[2], late[2], full[2], full_vectors[2], full_socket[2], halves[2];
+static int full_of_file[2], full_of_messages[2], silent[2];
 static struct timespec timeout;
 static unsigned char pattern[LARGE];
 static sem_t gate;
@@ -109,6 +113,36 @@ static long in_send(void)
     return send(full_socket[1], pattern, LARGE, 0);
 }
 
+static long in_sendfile(void)
+{
+    int file = memfd_create("pattern", 0);
+    if (write(file, pattern, LARGE) != LARGE)
+        return -1;
+    return sendfile(full_of_file[1], file, &(off_t){0}, LARGE);
+}
+
+static long in_sendmmsg(void)
+{
+    static struct iovec parts[MESSAGES];
+    static struct mmsghdr messages[MESSAGES];
+    for (size_t i = 0; i < MESSAGES; i++) {
+        parts[i] = (struct iovec){pattern + i * (LARGE / MESSAGES), LARGE / MESSAGES};
+        messages[i].msg_hdr = (struct msghdr){.msg_iov = &parts[i], .msg_iovlen = 1};
+    }
+    long count = sendmmsg(full_of_messages[1], messages, MESSAGES, 0), size = 0;
+    for (long i = 0; i < count; i++)
+        size += messages[i].msg_len;
+    return size;
+}
+
+static long in_socket(void)
+{
+    char byte;
+    struct timeval limit = {timeout.tv_sec, timeout.tv_nsec / 1000};
+    setsockopt(silent[0], SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
+    return recv(silent[0], &byte, 1, 0);
+}
+
 static long in_waitall(void)
 {
     char bytes[8];
@@ -127,7 +161,8 @@ static const struct wait {
     {"read", in_read},           {"semaphore", in_semaphore},
     {"waitpid", in_waitpid},     {"write", in_write},
     {"writev", in_writev},       {"send", in_send},
-    {"waitall", in_waitall},
+    {"waitall", in_waitall},     {"sendfile", in_sendfile},
+    {"sendmmsg", in_sendmmsg},   {"socket", in_socket},
 };
 #define WAIT_COUNT (sizeof waits / sizeof *waits)
 
@@ -166,6 +201,10 @@ int main(int argc, char **argv)
         socketpair(AF_UNIX, SOCK_STREAM, 0, full_socket) ||
         socketpair(AF_UNIX, SOCK_STREAM, 0, halves) || write(halves[1], "1234", 4) != 4)
         return 1;
+    if (socketpair(AF_UNIX, SOCK_STREAM, 0, full_of_file) ||
+        socketpair(AF_UNIX, SOCK_SEQPACKET, 0, full_of_messages) ||
+        socketpair(AF_UNIX, SOCK_STREAM, 0, silent))
+        return 1;
     if (!(child = fork()))
         return pause();
     pthread_t threads[WAIT_COUNT];
@@ -180,6 +219,8 @@ int main(int argc, char **argv)
     drain(full[0]);
     drain(full_vectors[0]);
     drain(full_socket[0]);
+    drain(full_of_file[0]);
+    drain(full_of_messages[0]);
     for (size_t i = 0; i < WAIT_COUNT; i++)
         pthread_join(threads[i], NULL);
     return 0;
