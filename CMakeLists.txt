@@ -38,6 +38,7 @@ if(HINDCAST_SANITIZE)
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
   target_compile_options(core PUBLIC ${sanitizers} -Og -g1 -fno-omit-frame-pointer)
   target_link_options(core PUBLIC ${sanitizers})
+  set_property(SOURCE src/base/arena.c PROPERTY COMPILE_DEFINITIONS HINDCAST_SANITIZE)
 endif()
 
 file(GLOB_RECURSE HINDCAST_SOURCES CONFIGURE_DEPENDS src/*.c)

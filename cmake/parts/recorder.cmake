@@ -22,6 +22,10 @@ add_custom_command(
 enable_language(ASM)
 foreach(name record puppet)
   set(runtime ${name}_runtime)
+  if(HINDCAST_FUZZ) # fuzzing starts no process, and only gcc keeps this code free of data
+    hindcast_embed(${runtime} ${layout})
+    continue()
+  endif()
   file(GLOB own CONFIGURE_DEPENDS src/runtime/${name}/*.[cS])
   add_executable(${runtime} src/runtime/entry.S src/runtime/core.c ${own} ${layout})
   target_include_directories(${runtime} PRIVATE src include)

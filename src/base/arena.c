@@ -37,6 +37,9 @@ void *arena_alloc(struct arena *arena, size_t count, size_t size)
 {
     size_t total;
     ASSERT(!__builtin_mul_overflow(count, size, &total) && total < SIZE_MAX / 2);
+#ifdef HINDCAST_SANITIZE // which sees an overrun only at the end of a block
+    return add_block(arena, total);
+#endif
     total = ALIGN_UP(total ? total : 1, ALIGNMENT);
     if (total > BLOCK_SIZE / 4)
         return add_block(arena, total);

@@ -11,6 +11,7 @@
 // .NET's ticks of 100 ns count from the year 1.
 #define GCDUMP_TICKS_PER_MS 10000
 #define GCDUMP_UNIX_EPOCH_MS INT64_C(62135596800000)
+#define GCDUMP_END_OF_TIME_MS INT64_C(315537897600000) // the year 10000
 
 bool gcdump_recognise(const void *data, size_t size);
 // Finishes the graph, which keeps no pointer into the data.

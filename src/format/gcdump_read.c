@@ -170,7 +170,7 @@ static void read_facts(struct reader *reader)
     read_segments(reader);
     read_string(reader, c); // the collection's log
     int64_t ms = (int64_t)(cursor_le64(c) / GCDUMP_TICKS_PER_MS);
-    reader->graph->taken_at = MAX(ms - GCDUMP_UNIX_EPOCH_MS, 0);
+    reader->graph->taken_at = ms < GCDUMP_END_OF_TIME_MS ? MAX(ms - GCDUMP_UNIX_EPOCH_MS, 0) : 0;
     read_string(reader, c);     // machine
     read_string(reader, c);     // process
     cursor_bytes(c, 4 + 8 + 8); // its id, commit and working set

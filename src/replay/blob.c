@@ -5,6 +5,7 @@
 enum {
     COMPRESSION_LEVEL = 3,
     LARGEST_BLOB = 1 << 30,
+    BEST_RATIO = ZSTD_BLOCKSIZE_MAX / 4, // of a block that repeats one byte
 };
 
 void blob_put(ZSTD_CCtx *compressor, const void *data, size_t size, struct buffer *out)
@@ -35,7 +36,7 @@ struct error *blob_read(const struct trace_index *index, ZSTD_DCtx *decompressor
     cursor_seek(&file, offset);
     cursor_read(&file, &header, sizeof header);
     const uint8_t *stored = cursor_bytes(&file, header.stored_size);
-    if (!stored || header.size > LARGEST_BLOB)
+    if (!stored || header.size > LARGEST_BLOB || header.size / BEST_RATIO > header.stored_size)
         return damaged_index();
     buffer_truncate(out, 0);
     void *place = buffer_extend(out, header.size);

@@ -14,6 +14,8 @@ enum {
 // Beneath the fault that led to the panic, or else beneath the call of panic().
 static const struct frame *culprit(const struct stack *stack, bool faulted)
 {
+    if (!stack->count)
+        return NULL;
     const struct frame *frames = stack->frames, *end = frames + stack->count, *found = NULL;
     for (const struct frame *frame = frames; frame + 1 < end; frame++)
         if (!frame->stale && string_equal(frame->function, "panic"))
@@ -21,9 +23,7 @@ static const struct frame *culprit(const struct stack *stack, bool faulted)
     for (const struct frame *frame = found; faulted && frame && frame < end; frame++)
         if (frame->trust == TRUST_REGISTERS)
             return frame;
-    return found                                                         ? found
-           : faulted && stack->count && frames->trust == TRUST_REGISTERS ? frames
-                                                                         : NULL;
+    return found ? found : faulted && frames->trust == TRUST_REGISTERS ? frames : NULL;
 }
 
 static void detect_crash(struct triage *triage, const struct kernel_dump *dump)
