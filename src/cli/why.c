@@ -2,6 +2,7 @@
 #include "cli/why.h"
 
 #include <errno.h>
+#include <string.h>
 
 #include "cli/output.h"
 #include "report/threads.h"
@@ -117,13 +118,21 @@ struct error *why_print(struct evidence *evidence, struct rules *rules,
     return NULL;
 }
 
+static struct error *open_evidence(struct request *request, const char *name)
+{
+    SCOPED(error_free) struct error *err = evidence_open(&request->evidence, name);
+    if (err && request->options.with_sections && strstr(err->message, "not a kind of file"))
+        TRY(why_open_heap_file(&request->evidence, name));
+    return request->evidence.target ? NULL : TAKE(err);
+}
+
 static struct error *diagnose(struct request *request, const char *name, bool *found)
 {
     SCOPED(rules_destroy) struct rules *rules = rules_create();
     vec_each (path, &request->rule_files)
         TRY(rules_add_file(rules, *path));
     TRY(output_open(&request->output));
-    TRY(evidence_open(&request->evidence, name));
+    TRY(open_evidence(request, name));
     request->options.json = request->output.json;
     TRY(why_print(&request->evidence, rules, &request->options, &request->output.text, found));
     return output_commit(&request->output);

@@ -22,6 +22,9 @@ struct why_section {
 
 DECLARE_REGISTRY(why_sections, struct why_section);
 
+// Opens a file that holds memory and no threads. Leaves the target NULL if it is no such file.
+struct error *why_open_heap_file(struct evidence *evidence, const char *path);
+
 struct why_options {
     bool with_sections; // `why`, as against `threads`
     bool all, json;

@@ -46,6 +46,7 @@ static void shut(struct clr *clr)
     dac_destroy(clr->dac);
     dac_file_close(&clr->file);
     error_free(clr->failure);
+    clr_lines_deinit(clr);
     map_each (entry, &clr->files)
         close_scoped(&(int){(int)entry->value.number - 1});
     struct map *maps[] = {&clr->types,   &clr->modules,       &clr->methods, &clr->files,

@@ -26,6 +26,7 @@ struct clr {
     uint64_t moment;    // the target's, when it was last opened
     uint64_t pause_began_ns;
     struct map types, modules, methods, files;
+    struct map pdbs, places;         // by assembly, and by pc
     struct map statics;              // by type
     struct map static_values, waits; // by object, and by thread
     struct {
@@ -66,10 +67,14 @@ MUST_USE struct error *clr_check(struct clr *clr);
 size_t clr_read_some(struct clr *clr, uint64_t address, void *out, size_t size);
 uint64_t clr_word(struct clr *clr, uint64_t address); // 0 if it cannot be read
 uint64_t clr_number(struct clr *clr, uint64_t address, size_t size);
+int clr_open_assembly(struct clr *clr, const char *path); // -1 unless it is the file that ran
 struct dac_source clr_dac_source(struct clr *clr);
 const struct thread *clr_os_thread(const struct clr *clr, uint64_t os_id); // in the view, or NULL
 size_t clr_context_size(enum cpu cpu);
 void clr_context_position(enum cpu cpu, const uint8_t *context, uint64_t *pc, uint64_t *sp);
+
+// clr_lines.c
+void clr_lines_deinit(struct clr *clr);
 
 // clr_names.c
 // Calls a method that takes an address and gives a name. In the arena; NULL if there is none.

@@ -24,7 +24,7 @@ static bool has_same_header(struct clr *clr, const char *path, int fd)
     return true;
 }
 
-static int open_assembly(struct clr *clr, const char *path)
+int clr_open_assembly(struct clr *clr, const char *path)
 {
     struct target *target = clr->target;
     int fd = target->ops->open_file ? target->ops->open_file(target, path) : -1;
@@ -54,7 +54,7 @@ static int backing_file(struct clr *clr, const struct region *region)
             map_deinit(&clr->files);
             clr->files = (struct map){0};
         }
-        int fd = open_assembly(clr, region->path);
+        int fd = clr_open_assembly(clr, region->path);
         map_slot(&clr->files, key)->number = fd + 1;
     }
     return (int)map_find(&clr->files, key)->number - 1;

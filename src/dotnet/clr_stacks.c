@@ -59,8 +59,7 @@ static void walk(struct rewriter *rewriter, const struct clr_thread *thread, fra
         const struct clr_method *next = frame < vec_last(&frames) ? frame[1].method : NULL;
         if (frame->method &&
             !(frame->transition && next && string_equal(next->name, frame->method->name)))
-            vec_push(out, clr_named_frame(rewriter->clr, frame->method,
-                                          frame->transition ? 0 : frame->pc));
+            vec_push(out, clr_named_frame(rewriter->clr, frame));
     }
 }
 
@@ -92,8 +91,9 @@ static void merge(struct rewriter *rewriter, const struct stack *native, const f
             break;
         if (frame->trust == TRUST_SCAN && managed->count)
             continue;
-        struct frame *added =
-            vec_push(out, method ? clr_named_frame(rewriter->clr, method, frame->address) : *frame);
+        struct clr_frame own = {frame->address, .method = method,
+                                .is_return_address = frame->trust != TRUST_REGISTERS};
+        struct frame *added = vec_push(out, method ? clr_named_frame(rewriter->clr, &own) : *frame);
         added->trust = frame->trust;
         added->stale = frame->stale;
     }

@@ -59,7 +59,8 @@ const struct clr_method *clr_method_of(struct clr *clr, uint64_t descriptor)
         depth -= depth && *at == ']';
     }
     struct clr_method method = {signature, arena_strdup(&clr->arena, buffer_text(&name)),
-                                module && module->path ? path_basename(module->path) : NULL};
+                                module && module->path ? path_basename(module->path) : NULL,
+                                module ? module->path : NULL, data.token};
     return map_slot(&clr->methods, descriptor)->pointer =
                arena_copy(&clr->arena, &method, sizeof method);
 }
@@ -74,13 +75,6 @@ const struct clr_method *clr_method_at(struct clr *clr, uint64_t pc)
     if (method)
         map_slot(&clr->methods, pc)->pointer = (void *)method;
     return method;
-}
-
-struct frame clr_named_frame(struct clr *clr, const struct clr_method *method, uint64_t pc)
-{
-    (void)clr;
-    return (struct frame){method->name, method->module, .address = pc, .trust = TRUST_RUNTIME,
-                          .has_address = pc != 0};
 }
 
 static bool read_frame(struct clr *clr, uint64_t walk, struct clr_frame *out)
@@ -106,6 +100,13 @@ static bool read_frame(struct clr *clr, uint64_t walk, struct clr_frame *out)
     return true;
 }
 
+// The frame beneath such a record stands at an instruction of its own, and not after a call.
+static bool is_interruption(const struct clr_frame *frame)
+{
+    return frame->transition &&
+           (strstr(frame->transition, "Faulting") || strstr(frame->transition, "Redirected"));
+}
+
 bool clr_read_frames(struct clr *clr, const struct clr_thread *thread, size_t limit,
                      clr_frame_vec *out)
 {
@@ -119,6 +120,7 @@ bool clr_read_frames(struct clr *clr, const struct clr_thread *thread, size_t li
         if (!read_frame(clr, walk, &frame))
             break;
         const struct clr_frame *last = out->count ? vec_last(out) : NULL;
+        frame.is_return_address = last && !is_interruption(last);
         if (!last || last->sp != frame.sp || !last->transition != !frame.transition ||
             (!frame.transition && last->pc != frame.pc))
             vec_push(out, frame);

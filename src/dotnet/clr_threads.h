@@ -19,6 +19,8 @@ struct clr_method {
     const char *signature; // as the DAC gives it: "Shop.Cart.Add(Shop.Item, Int32)"
     const char *name;      // "Shop.Cart.Add"
     const char *module;    // "Shop.dll", or NULL
+    const char *assembly;  // its path, or NULL
+    uint32_t token;
 };
 
 // NULL if there is no such method, or no managed code at the address.
@@ -30,12 +32,13 @@ struct clr_frame {
     // Where managed code calls out, the runtime leaves a record on the stack, at `sp`.
     const char *transition;          // its kind, such as "InlinedCallFrame"; NULL for code
     const struct clr_method *method; // or NULL
+    bool is_return_address;
 };
 
 typedef VEC(struct clr_frame) clr_frame_vec;
 
-// As reports show it. `pc` may be 0.
-struct frame clr_named_frame(struct clr *clr, const struct clr_method *method, uint64_t pc);
+// A frame that has a method, as reports show it: with its line, if that is known.
+struct frame clr_named_frame(struct clr *clr, const struct clr_frame *managed);
 
 // Appends up to `limit` frames, innermost first. False if the DAC failed before their end.
 bool clr_read_frames(struct clr *clr, const struct clr_thread *thread, size_t limit,

@@ -41,6 +41,10 @@ enum dac_method {
 
     PROCESS_FLUSH = 3,
     PROCESS_TASK_BY_OS_ID = 7,
+    PROCESS_BEGIN_METHODS_AT = 27,
+    PROCESS_NEXT_METHOD_AT = 28,
+    PROCESS_END_METHODS_AT = 29,
+    INSTANCE_IL_OFFSETS = 12,
     TASK_CREATE_WALK = 11,
     WALK_CONTEXT = 3,
     WALK_NEXT = 5,
@@ -160,7 +164,8 @@ struct dacp_method {
     uint32_t has_code, is_dynamic;
     uint16_t slot;
     uint64_t code, code_slot, method, type, module;
-    uint64_t rest[16];
+    uint32_t token;
+    uint64_t rest[15];
 };
 
 struct dacp_gc {

@@ -30,7 +30,7 @@ static void add_item(struct baseline *baseline, const cJSON *name, const cJSON *
                                    });
 }
 
-static bool read_verdict(const cJSON *report, enum verdict *out)
+static bool read_verdict(const cJSON *report, enum leak_verdict *out)
 {
     const char *name = cJSON_GetStringValue(member(report, "verdict"));
     for (*out = 0; *out <= VERDICT_HANDLE_LEAK; ++*out)
@@ -87,8 +87,8 @@ static void compare_type(const struct leak *leak, struct baseline_item *item)
 
 static void compare_series(const struct leak *leak, struct baseline_item *item)
 {
-    for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
-        const struct series *series = &leak->series[metric];
+    for (enum leak_metric metric = 0; metric < METRIC_COUNT; metric++) {
+        const struct leak_series *series = &leak->series[metric];
         if (!string_equal(metric_kinds[metric].name, item->name))
             continue;
         item->name = metric_kinds[metric].label;

@@ -23,7 +23,7 @@ struct baseline_item {
 // All zeroes can be deinitialised.
 struct baseline {
     const char *path;
-    enum verdict verdict;
+    enum leak_verdict verdict;
     VEC(struct baseline_item) items;
     enum outcome outcome;
     struct arena arena;

@@ -5,7 +5,7 @@
 
 #include "base/strings.h"
 
-const struct metric_kind metric_kinds[METRIC_COUNT] = {
+const struct leak_metric_kind metric_kinds[METRIC_COUNT] = {
     [METRIC_REACHABLE] = {"reachable", "reachable objects", true},
     [METRIC_HEAP] = {"heap", "managed heap with garbage", true},
     [METRIC_LARGE_FREE] = {"large_free", "gaps among large objects", true},
@@ -51,7 +51,7 @@ void leak_note(struct leak *leak, const char *format, ...)
     vec_push(&leak->notes, arena_strdup(&leak->arena, buffer_text(&text)));
 }
 
-static void add(struct leak *leak, enum metric metric, double time, double value)
+static void add(struct leak *leak, enum leak_metric metric, double time, double value)
 {
     if (isfinite(value))
         vec_push(&leak->series[metric].points, (struct point){time, value});
@@ -159,17 +159,17 @@ double leak_rate(const struct leak *leak, double growth)
     return span > 0 ? growth / span : NAN;
 }
 
-double series_last(const struct series *series)
+double series_last(const struct leak_series *series)
 {
     return series->points.count ? vec_last(&series->points)->value : 0;
 }
 
-double series_change(const struct series *series)
+double series_change(const struct leak_series *series)
 {
     return series->points.count ? series_last(series) - series->points.items[0].value : 0;
 }
 
-const char *verdict_name(enum verdict verdict)
+const char *verdict_name(enum leak_verdict verdict)
 {
     static const char *const names[] = {"inconclusive", "no-leak", "managed-leak", "native-leak",
                                         "handle-leak"};

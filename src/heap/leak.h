@@ -5,7 +5,7 @@
 #include "heap/native.h"
 #include "heap/suspects.h"
 
-enum metric {
+enum leak_metric {
     METRIC_REACHABLE,
     METRIC_HEAP, // garbage included
     METRIC_LARGE_FREE,
@@ -22,20 +22,20 @@ enum metric {
     METRIC_COUNT,
 };
 
-struct metric_kind {
+struct leak_metric_kind {
     const char *name;  // in JSON
     const char *label; // for people
     bool in_bytes;
 };
 
-extern const struct metric_kind metric_kinds[METRIC_COUNT];
+extern const struct leak_metric_kind metric_kinds[METRIC_COUNT];
 
-struct series {
+struct leak_series {
     point_vec points;
     struct trend trend;
 };
 
-enum verdict {
+enum leak_verdict {
     VERDICT_INCONCLUSIVE,
     VERDICT_NO_LEAK,
     VERDICT_MANAGED_LEAK,
@@ -44,7 +44,7 @@ enum verdict {
 };
 
 // Why the verdict is what it is.
-enum cause {
+enum leak_cause {
     // Of a leak.
     CAUSE_OBJECTS,
     CAUSE_SURVIVORS, // counters show it, and cannot name the type
@@ -70,9 +70,9 @@ enum cause {
     CAUSE_COUNT,
 };
 
-struct reason {
-    enum cause cause;
-    enum metric metric; // that shows it
+struct leak_reason {
+    enum leak_cause cause;
+    enum leak_metric metric; // that shows it
 };
 
 // All zeroes is one with no evidence. Strings go in `arena`.
@@ -89,7 +89,7 @@ struct leak {
 
     // The evidence.
     struct history history;
-    struct series series[METRIC_COUNT];
+    struct leak_series series[METRIC_COUNT];
     const char *collector; // as in struct native_sample
     bool from_counters;
     double collections;      // that the counters saw; NAN if they do not say
@@ -97,10 +97,10 @@ struct leak {
     double fragmentation;    // of the heap at the end, by the counters
 
     // The result.
-    enum verdict verdict;
-    VEC(struct reason) reasons; // never empty; the first decides
-    suspect_vec suspects;       // for a leak, or what might be one
-    suspect_vec settled;        // for no leak: what stopped growing
+    enum leak_verdict verdict;
+    VEC(struct leak_reason) reasons; // never empty; the first decides
+    suspect_vec suspects;            // for a leak, or what might be one
+    suspect_vec settled;             // for no leak: what stopped growing
     size_t samples;
     double span;
     struct arena arena;
@@ -115,7 +115,7 @@ void leak_note(struct leak *leak, const char *format, ...) PRINTF_LIKE(2, 3); //
 void leak_judge(struct leak *leak, const struct dialect *dialect);
 void leak_deinit(struct leak *leak);
 
-static inline bool verdict_is_leak(enum verdict verdict)
+static inline bool verdict_is_leak(enum leak_verdict verdict)
 {
     return verdict >= VERDICT_MANAGED_LEAK;
 }
@@ -123,6 +123,6 @@ static inline bool verdict_is_leak(enum verdict verdict)
 // Growth per second, or per sample if the evidence is not timed.
 double leak_rate(const struct leak *leak, double growth);
 // From the first point to the last; 0 if there are none.
-double series_change(const struct series *series);
-double series_last(const struct series *series);
-const char *verdict_name(enum verdict verdict);
+double series_change(const struct leak_series *series);
+double series_last(const struct leak_series *series);
+const char *verdict_name(enum leak_verdict verdict);

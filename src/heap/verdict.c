@@ -17,17 +17,17 @@ enum {
 
 static const double kilobyte = 1024, megabyte = 1024 * 1024;
 
-static enum trend_shape shape_of(const struct leak *leak, enum metric metric)
+static enum trend_shape shape_of(const struct leak *leak, enum leak_metric metric)
 {
     return leak->series[metric].trend.shape;
 }
 
-static double growth_of(const struct leak *leak, enum metric metric)
+static double growth_of(const struct leak *leak, enum leak_metric metric)
 {
     return leak->series[metric].trend.growth;
 }
 
-static bool has(const struct leak *leak, enum metric metric)
+static bool has(const struct leak *leak, enum leak_metric metric)
 {
     return leak->series[metric].points.count;
 }
@@ -39,7 +39,7 @@ static bool is_managed(const struct leak *leak)
 
 // The least growth that is more than noise. A runtime's compiler and thread pool go on taking
 // native memory and threads for a while after the load begins.
-static double least_growth(const struct leak *leak, enum metric metric)
+static double least_growth(const struct leak *leak, enum leak_metric metric)
 {
     bool managed = is_managed(leak);
     switch (metric) {
@@ -62,8 +62,8 @@ static double least_growth(const struct leak *leak, enum metric metric)
 
 static void measure(struct leak *leak)
 {
-    for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
-        struct series *series = &leak->series[metric];
+    for (enum leak_metric metric = 0; metric < METRIC_COUNT; metric++) {
+        struct leak_series *series = &leak->series[metric];
         const point_vec *points = &series->points;
         series->trend = trend_of(points->items, points->count, least_growth(leak, metric));
         if (points->count > leak->samples) {
@@ -78,17 +78,17 @@ static void measure(struct leak *leak)
     }
 }
 
-static void give(struct leak *leak, enum cause cause, enum metric metric)
+static void give(struct leak *leak, enum leak_cause cause, enum leak_metric metric)
 {
-    vec_push(&leak->reasons, (struct reason){cause, metric});
+    vec_push(&leak->reasons, (struct leak_reason){cause, metric});
 }
 
-static void lead_with(struct leak *leak, enum cause cause)
+static void lead_with(struct leak *leak, enum leak_cause cause)
 {
     vec_each (reason, &leak->reasons) {
         if (reason->cause != cause)
             continue;
-        struct reason first = leak->reasons.items[0];
+        struct leak_reason first = leak->reasons.items[0];
         leak->reasons.items[0] = *reason;
         *reason = first;
         return;
@@ -112,7 +112,7 @@ static bool may_be_collected(const struct leak *leak, enum native_kind kind)
 
 // Whether little of the growth is left once each interval is allowed what its new code explains.
 // The compiler takes the memory before it writes the code, so the next interval's counts too.
-static bool comes_of_compiling(const struct leak *leak, enum metric metric)
+static bool comes_of_compiling(const struct leak *leak, enum leak_metric metric)
 {
     const point_vec *points = &leak->series[metric].points;
     const point_vec *code = &leak->series[METRIC_COMPILED].points;
@@ -130,12 +130,12 @@ static bool comes_of_compiling(const struct leak *leak, enum metric metric)
     return growth_of(leak, metric) - explained < least_growth(leak, metric);
 }
 
-static bool grows_natively(const struct leak *leak, enum metric metric)
+static bool grows_natively(const struct leak *leak, enum leak_metric metric)
 {
     return shape_of(leak, metric) == TREND_GROWING && !comes_of_compiling(leak, metric);
 }
 
-static void find_native_memory(struct leak *leak, enum native_kind kind, enum cause cause)
+static void find_native_memory(struct leak *leak, enum native_kind kind, enum leak_cause cause)
 {
     if (may_be_collected(leak, kind))
         return;
@@ -146,7 +146,7 @@ static void find_native_memory(struct leak *leak, enum native_kind kind, enum ca
 }
 
 // The series of a counter log that best shows what survives collections.
-static enum metric survivors(const struct leak *leak)
+static enum leak_metric survivors(const struct leak *leak)
 {
     bool enough = leak->series[METRIC_REACHABLE].points.count >= LEAST_SAMPLES;
     return enough || !has(leak, METRIC_HEAP) ? METRIC_REACHABLE : METRIC_HEAP;
@@ -182,9 +182,9 @@ static void find_leaks(struct leak *leak)
 }
 
 // Whether `reason` explains the growth better than the one that now leads.
-static bool outweighs(const struct leak *leak, const struct reason *reason)
+static bool outweighs(const struct leak *leak, const struct leak_reason *reason)
 {
-    const struct reason *lead = leak->reasons.items;
+    const struct leak_reason *lead = leak->reasons.items;
     const struct suspect *suspect = lead->cause == CAUSE_OBJECTS ? leak->suspects.items : NULL;
     if (reason->cause == CAUSE_THREAD_STACKS && suspect)
         return (suspect->pattern && suspect->pattern->is_thread) ||
@@ -199,23 +199,23 @@ static bool outweighs(const struct leak *leak, const struct reason *reason)
     return growth_of(leak, reason->metric) > bytes * (suspect ? DWARFS : 1);
 }
 
-static enum verdict name_leak(struct leak *leak)
+static enum leak_verdict name_leak(struct leak *leak)
 {
     for (size_t i = 1; i < leak->reasons.count; i++)
         if (outweighs(leak, &leak->reasons.items[i]))
             lead_with(leak, leak->reasons.items[i].cause);
-    enum cause cause = leak->reasons.items[0].cause;
+    enum leak_cause cause = leak->reasons.items[0].cause;
     if (cause == CAUSE_OBJECTS || cause == CAUSE_SURVIVORS)
         return VERDICT_MANAGED_LEAK;
     return cause == CAUSE_DESCRIPTORS ? VERDICT_HANDLE_LEAK : VERDICT_NATIVE_LEAK;
 }
 
-static bool rises(const struct leak *leak, enum metric metric)
+static bool rises(const struct leak *leak, enum leak_metric metric)
 {
     return shape_of(leak, metric) >= TREND_UNCLEAR;
 }
 
-static void doubt_if_much(struct leak *leak, enum metric metric, double times_the_least)
+static void doubt_if_much(struct leak *leak, enum leak_metric metric, double times_the_least)
 {
     if (rises(leak, metric) &&
         growth_of(leak, metric) >= times_the_least * least_growth(leak, metric))
@@ -225,7 +225,8 @@ static void doubt_if_much(struct leak *leak, enum metric metric, double times_th
 static void find_native_doubts(struct leak *leak)
 {
     for (enum native_kind kind = 0; kind < NATIVE_KINDS; kind++) {
-        enum metric metric = (has(leak, METRIC_USED + kind) ? METRIC_USED : METRIC_MAPPED) + kind;
+        enum leak_metric metric =
+            (has(leak, METRIC_USED + kind) ? METRIC_USED : METRIC_MAPPED) + kind;
         if (may_be_collected(leak, kind) && rises(leak, metric))
             give(leak, CAUSE_UNREAD_HEAP, metric);
         else if (kind == NATIVE_RUNTIME || comes_of_compiling(leak, metric))
@@ -243,7 +244,7 @@ static void find_native_doubts(struct leak *leak)
 
 static void find_counter_doubts(struct leak *leak)
 {
-    enum metric metric = survivors(leak);
+    enum leak_metric metric = survivors(leak);
     bool collected = was_collected(leak);
     if (rises(leak, metric))
         give(leak, collected ? CAUSE_UNEVEN : CAUSE_NO_COLLECTION, metric);
@@ -255,7 +256,7 @@ static void find_counter_doubts(struct leak *leak)
 
 static void find_doubts(struct leak *leak, const struct dialect *dialect)
 {
-    enum metric managed = has(leak, METRIC_REACHABLE) ? METRIC_REACHABLE : METRIC_HEAP;
+    enum leak_metric managed = has(leak, METRIC_REACHABLE) ? METRIC_REACHABLE : METRIC_HEAP;
     if (leak->history.samples.count)
         suspects_find(&leak->history, dialect, TREND_UNCLEAR, &leak->arena, &leak->suspects);
     if (leak->from_counters)
@@ -267,7 +268,7 @@ static void find_doubts(struct leak *leak, const struct dialect *dialect)
     find_native_doubts(leak);
 }
 
-static bool ever_falls(const struct series *series, double by)
+static bool ever_falls(const struct leak_series *series, double by)
 {
     for (size_t i = 1; i < series->points.count; i++)
         if (series->points.items[i].value < series->points.items[i - 1].value - by)
@@ -289,7 +290,7 @@ static void explain_managed(struct leak *leak, const struct dialect *dialect)
         suspects_find_bounded(history, dialect, &leak->arena, &leak->settled))
         give(leak, CAUSE_BOUNDED, METRIC_REACHABLE);
 
-    const struct series *heap = &leak->series[METRIC_HEAP];
+    const struct leak_series *heap = &leak->series[METRIC_HEAP];
     double garbage = (double)(last->all.bytes - last->live.bytes);
     bool collects = ever_falls(heap, 256 * kilobyte);
     if (collects)
@@ -311,8 +312,8 @@ static void explain(struct leak *leak, const struct dialect *dialect)
         if (leak->collections > 0 || ever_falls(&leak->series[METRIC_HEAP], megabyte))
             give(leak, CAUSE_CHURN, METRIC_HEAP);
     }
-    const enum metric others[] = {METRIC_USED + NATIVE_MALLOC, METRIC_USED + NATIVE_MAPPINGS,
-                                  METRIC_OUTSIDE, METRIC_THREADS, METRIC_DESCRIPTORS};
+    const enum leak_metric others[] = {METRIC_USED + NATIVE_MALLOC, METRIC_USED + NATIVE_MAPPINGS,
+                                       METRIC_OUTSIDE, METRIC_THREADS, METRIC_DESCRIPTORS};
     for (size_t i = 0; i < COUNT_OF(others) && !leak->reasons.count; i++)
         if (shape_of(leak, others[i]) == TREND_LEVELLED)
             give(leak, CAUSE_LEVELLED, others[i]);
@@ -342,7 +343,8 @@ void leak_judge(struct leak *leak, const struct dialect *dialect)
                                           leak->from_counters || leak->verdict != VERDICT_NO_LEAK);
     bool brief = (leak->watched || leak->from_counters) && leak->span < LEAST_SECONDS - 0.5;
     if (few || brief) {
-        enum metric metric = leak->reasons.count ? leak->reasons.items[0].metric : METRIC_COUNT;
+        enum leak_metric metric =
+            leak->reasons.count ? leak->reasons.items[0].metric : METRIC_COUNT;
         leak->reasons.count = 0;
         give(leak, few ? CAUSE_TOO_FEW : CAUSE_TOO_SHORT, metric);
         leak->verdict = VERDICT_INCONCLUSIVE;

@@ -4,4 +4,5 @@
 #include "origin/sleuth.h"
 
 struct error *explain_crash(struct sleuth *sleuth);
+struct error *explain_unhandled(struct sleuth *sleuth, const struct triage *triage);
 struct error *explain_waits(struct sleuth *sleuth, const struct triage *triage);

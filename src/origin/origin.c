@@ -9,7 +9,9 @@ struct error *origin_explain(const struct triage *triage, struct origin **out)
 {
     DEFER(sleuth_deinit) struct sleuth sleuth = {0};
     TRY(sleuth_init(&sleuth, triage));
-    TRY(triage->target->crash.happened ? explain_crash(&sleuth) : explain_waits(&sleuth, triage));
+    TRY(triage->runtime_gave_up          ? explain_unhandled(&sleuth, triage)
+        : triage->target->crash.happened ? explain_crash(&sleuth)
+                                         : explain_waits(&sleuth, triage));
     if (sleuth.origin->steps.count || sleuth.origin->waits.count)
         *out = TAKE(sleuth.origin);
     return NULL;

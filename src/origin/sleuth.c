@@ -4,9 +4,11 @@
 #include <string.h>
 
 #include "base/strings.h"
+#include "dotnet/clr.h"
 #include "origin/library.h"
 #include "symbols/source_text.h"
 #include "symbols/variables.h"
+#include "threads/phrase.h"
 
 enum {
     MOST_FRAMES = 64,
@@ -181,20 +183,31 @@ static struct stack keep_stack(struct arena *arena, struct stack stack)
     return (struct stack){frames, count, count < stack.count ? STACK_END_TOO_DEEP : stack.end};
 }
 
+// With managed frames, which are of no use for following a value.
+static struct stack shown_stack(struct sleuth *sleuth, bool *is_managed)
+{
+    *is_managed = dotnet_present(sleuth->target);
+    vec_each (thread, &sleuth->target->threads)
+        if (*is_managed && thread->id == sleuth->thread_id)
+            return unwind_thread(sleuth->unwinder, thread);
+    return sleuth_stack(sleuth);
+}
+
 struct origin_step sleuth_step(struct sleuth *sleuth, const char *format, ...)
 {
     struct arena *arena = &sleuth->origin->arena;
     const struct trace_history *history = sleuth->history;
     DEFER(buffer_deinit) struct buffer text = {0};
     BUFFER_FORMAT_ARGUMENTS(&text, format);
+    bool is_managed;
     struct origin_step step = {
         .position = sleuth->timeline->position,
         .time_ns = history_time_at(history, sleuth->timeline->position.sequence),
         .thread_id = sleuth->thread_id,
         .summary = arena_strdup(arena, buffer_text(&text)),
-        .stack = keep_stack(arena, sleuth_stack(sleuth)),
+        .stack = keep_stack(arena, shown_stack(sleuth, &is_managed)),
     };
-    step.own_frame = library_own_frame(step.stack);
+    step.own_frame = is_managed ? first_own_frame(&step.stack, 0) : library_own_frame(step.stack);
     const struct frame *own = step.stack.count ? &step.stack.frames[step.own_frame] : NULL;
     buffer_truncate(&text, 0);
     if (own && source_line_read(own->file, own->line,

@@ -7,6 +7,8 @@
 
 void leak_text(struct text *text, const struct leak *leak, const struct baseline *baseline);
 void leak_json(struct json *json, const struct leak *leak, const struct baseline *baseline);
+// Groups the reports of one leak; docs/json.md states what goes into it. NULL if there is none.
+const char *leak_signature(const struct leak *leak, struct arena *arena);
 
 // The sentences that both forms carry. All zeroes can be deinitialised.
 struct leak_words {
@@ -18,5 +20,5 @@ struct leak_words {
 
 void leak_words_compose(const struct leak *leak, struct leak_words *out);
 void leak_words_deinit(struct leak_words *words);
-const char *leak_cause_name(enum cause cause);
-const char *leak_metric_label(const struct leak *leak, enum metric metric);
+const char *leak_cause_name(enum leak_cause cause);
+const char *leak_metric_label(const struct leak *leak, enum leak_metric metric);

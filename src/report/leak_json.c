@@ -30,8 +30,8 @@ static void write_suspects(struct json *json, const struct leak *leak)
 static void write_observations(struct json *json, const struct leak *leak)
 {
     json_begin_array(json, "observations");
-    for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
-        const struct series *series = &leak->series[metric];
+    for (enum leak_metric metric = 0; metric < METRIC_COUNT; metric++) {
+        const struct leak_series *series = &leak->series[metric];
         if (!series->points.count)
             continue;
         bool leaks = false;
@@ -75,6 +75,7 @@ void leak_json(struct json *json, const struct leak *leak, const struct baseline
     DEFER(leak_words_deinit) struct leak_words words = {0};
     leak_words_compose(leak, &words);
     json_string(json, "verdict", verdict_name(leak->verdict));
+    json_string(json, "signature", leak_signature(leak, &words.arena));
     json_string(json, "reason", words.reason);
     json_begin_array(json, "reason_codes");
     vec_each (reason, &leak->reasons)

@@ -53,9 +53,9 @@ static void write_conditions(struct text *text, const struct leak *leak)
         text_print(text, "  note: %s\n", *note);
 }
 
-static bool is_worth_a_row(const struct leak *leak, enum metric metric)
+static bool is_worth_a_row(const struct leak *leak, enum leak_metric metric)
 {
-    const struct series *series = &leak->series[metric];
+    const struct leak_series *series = &leak->series[metric];
     vec_each (reason, &leak->reasons)
         if (reason->metric == metric)
             return series->points.count;
@@ -69,10 +69,10 @@ static void write_observations(struct text *text, const struct leak *leak)
     heading(text, "Observations");
     text_styled(text, TEXT_FAINT, "  %-32s %10s %10s %10s  %s\n", "", "first", "last", "change",
                 "trend");
-    for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
+    for (enum leak_metric metric = 0; metric < METRIC_COUNT; metric++) {
         if (!is_worth_a_row(leak, metric))
             continue;
-        const struct series *series = &leak->series[metric];
+        const struct leak_series *series = &leak->series[metric];
         bool in_bytes = metric_kinds[metric].in_bytes;
         text_print(text, "  %-32s %10s %10s %10s  %s\n", leak_metric_label(leak, metric),
                    heap_amount(series->points.items[0].value, in_bytes, false).string,

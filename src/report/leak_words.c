@@ -62,12 +62,12 @@ static const struct wording wordings[CAUSE_COUNT] = {
                            "tools or counters."},
 };
 
-const char *leak_cause_name(enum cause cause)
+const char *leak_cause_name(enum leak_cause cause)
 {
     return wordings[cause].name;
 }
 
-const char *leak_metric_label(const struct leak *leak, enum metric metric)
+const char *leak_metric_label(const struct leak *leak, enum leak_metric metric)
 {
     bool estimated = leak->from_counters && metric == METRIC_REACHABLE;
     return estimated ? "what survives collections" : metric_kinds[metric].label;
@@ -111,16 +111,17 @@ static void say_suspect(struct buffer *out, const struct leak *leak, const struc
                   suspect->pattern ? suspect->pattern->title : "");
 }
 
-static void say_change(struct buffer *out, const struct leak *leak, enum metric metric)
+static void say_change(struct buffer *out, const struct leak *leak, enum leak_metric metric)
 {
-    const struct series *series = &leak->series[metric];
+    const struct leak_series *series = &leak->series[metric];
     bool in_bytes = metric_kinds[metric].in_bytes;
     buffer_printf(out, "%s went from %s to %s", leak_metric_label(leak, metric),
                   heap_amount(series_last(series) - series_change(series), in_bytes, false).string,
                   heap_amount(series_last(series), in_bytes, false).string);
 }
 
-static void say_growth(struct buffer *out, const struct leak *leak, const struct reason *reason)
+static void say_growth(struct buffer *out, const struct leak *leak,
+                       const struct leak_reason *reason)
 {
     double change = series_change(&leak->series[reason->metric]);
     buffer_puts(out, "Steady growth: ");
@@ -156,7 +157,8 @@ static void say_fragmentation(struct buffer *out, const struct leak *leak)
                       text_bytes(last->free).string, text_bytes(last->all.bytes).string);
 }
 
-static void say_health(struct buffer *out, const struct leak *leak, const struct reason *reason)
+static void say_health(struct buffer *out, const struct leak *leak,
+                       const struct leak_reason *reason)
 {
     const struct suspect *settled = leak->settled.count ? leak->settled.items : NULL;
     if (reason->cause == CAUSE_FRAGMENTATION) {
@@ -183,7 +185,7 @@ static void say_health(struct buffer *out, const struct leak *leak, const struct
     }
 }
 
-static void say_doubt(struct buffer *out, const struct leak *leak, const struct reason *reason)
+static void say_doubt(struct buffer *out, const struct leak *leak, const struct leak_reason *reason)
 {
     if (reason->cause == CAUSE_TOO_SHORT)
         buffer_printf(out, "A window of %.1f s is too short to tell. ", leak->span);
@@ -219,7 +221,7 @@ static void say_doubt(struct buffer *out, const struct leak *leak, const struct 
 // What someone who watches the process from outside would have seen.
 static const char *say_symptom(const struct leak *leak, struct arena *arena)
 {
-    const enum metric outermost[] = {METRIC_WORKING_SET, METRIC_HEAP, METRIC_REACHABLE};
+    const enum leak_metric outermost[] = {METRIC_WORKING_SET, METRIC_HEAP, METRIC_REACHABLE};
     for (size_t i = 0; i < COUNT_OF(outermost); i++) {
         if (leak->series[outermost[i]].points.count < 2)
             continue;
@@ -272,7 +274,7 @@ void leak_words_compose(const struct leak *leak, struct leak_words *out)
         else
             say_doubt(&text, leak, reason);
     }
-    enum cause cause = leak->reasons.items[0].cause;
+    enum leak_cause cause = leak->reasons.items[0].cause;
     const struct pattern *pattern = cause == CAUSE_OBJECTS ? leak->suspects.items->pattern : NULL;
     out->reason = arena_strdup(&out->arena, buffer_text(&text));
     out->symptom = say_symptom(leak, &out->arena);

@@ -93,8 +93,22 @@ static void write_target(struct json *json, const struct target *target)
     json_end_object(json);
 }
 
-static void write_crash(struct json *json, const struct crash *crash)
+static void write_exceptions(struct json *json, const struct managed_exception *exception)
 {
+    json_begin_array(json, "exceptions");
+    for (; exception; exception = exception->inner) {
+        json_begin_object(json, NULL);
+        json_string(json, "type", exception->type);
+        json_string(json, "message", exception->message);
+        json_frames(json, "frames", exception->stack.frames, exception->stack.count);
+        json_end_object(json);
+    }
+    json_end_array(json);
+}
+
+static void write_crash(struct json *json, const struct triage *triage)
+{
+    const struct crash *crash = &triage->target->crash;
     if (!crash->happened) {
         json_null(json, "crash");
         return;
@@ -107,6 +121,8 @@ static void write_crash(struct json *json, const struct crash *crash)
         json_address(json, "address", crash->address);
     else
         json_null(json, "address");
+    if (triage->unhandled)
+        write_exceptions(json, triage->unhandled);
     json_end_object(json);
 }
 
@@ -114,7 +130,7 @@ void threads_json(struct json *json, const struct triage *triage,
                   const struct thread_json_extra *extra)
 {
     write_target(json, triage->target);
-    write_crash(json, &triage->target->crash);
+    write_crash(json, triage);
     write_findings(json, "findings", triage, &triage->findings);
     write_findings(json, "observations", triage, &triage->observations);
     json_strings(json, "notes", &triage->target->notes);

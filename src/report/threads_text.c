@@ -228,7 +228,8 @@ static void write_heading(struct page *page)
     if (target->command)
         buffer_printf(&line, " (%.*s%s)", COMMAND_WIDTH, target->command,
                       strlen(target->command) > COMMAND_WIDTH ? "..." : "");
-    buffer_printf(&line, ": %s", phrase_count(&page->arena, triage->threads.count, "thread"));
+    if (triage->threads.count)
+        buffer_printf(&line, ": %s", phrase_count(&page->arena, triage->threads.count, "thread"));
     for (size_t i = 0; i < COUNT_OF(order); i++)
         if (triage->class_counts[order[i]])
             buffer_printf(&line, ", %s %s", text_count(triage->class_counts[order[i]]).string,
@@ -252,7 +253,8 @@ void threads_text_findings(struct text *text, const struct threads_layout *layou
     write_omission(&page, triage->findings.count, page.detail->findings, "more finding");
     if (!triage->findings.count)
         text_styled(text, triage->observations.count ? TEXT_STRONG : TEXT_GOOD, "\n%s\n",
-                    triage->class_counts[CLASS_IDLE] == triage->threads.count
+                    triage->threads.count &&
+                            triage->class_counts[CLASS_IDLE] == triage->threads.count
                         ? "No findings: every thread is idle."
                         : "No findings: nothing here proves a problem.");
     for (size_t i = 0; i < MIN(triage->observations.count, page.detail->notes); i++) {
@@ -334,7 +336,7 @@ void threads_text_rest(struct text *text, const struct threads_layout *layout)
     text_print(text, "\n");
     write_idle(&page);
     write_notes(&page);
-    if (!page.all)
+    if (!page.all && page.triage->threads.count)
         text_styled(text, TEXT_FAINT,
                     "Idle threads and library frames are folded; --all shows everything.\n");
 }

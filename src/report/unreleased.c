@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "query/process.h"
+#include "threads/signature.h"
 
 enum {
     GROUPS_SHOWN = 10, // of each kind
@@ -107,10 +108,27 @@ static void write_group(struct json *json, const struct unreleased_group *group)
     json_end_object(json);
 }
 
+static void write_signature(struct json *json, const struct unreleased *unreleased,
+                            const char *verdict)
+{
+    enum holding guilty =
+        unreleased->verdict == RELEASE_MEMORY_LEAK ? HOLDING_LOST : HOLDING_DESCRIPTOR;
+    vec_each (group, &unreleased->groups) {
+        if (unreleased->verdict >= RELEASE_MEMORY_LEAK && group->holding == guilty) {
+            DEFER(buffer_deinit) struct buffer words = {0};
+            signature_append_place(&words, &group->stack);
+            json_string(json, "signature", signature_of(verdict, &words).text);
+            return;
+        }
+    }
+    json_null(json, "signature");
+}
+
 void unreleased_json(struct json *json, const struct unreleased *unreleased)
 {
     static const char *const verdicts[] = {"inconclusive", "no-leak", "native-leak", "handle-leak"};
     json_string(json, "verdict", verdicts[unreleased->verdict]);
+    write_signature(json, unreleased, verdicts[unreleased->verdict]);
     json_string(json, "reason", unreleased->reason);
     json_begin_array(json, "suspects");
     vec_each (group, &unreleased->groups)

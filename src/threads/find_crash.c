@@ -4,6 +4,7 @@
 
 #include "base/buffer.h"
 #include "base/strings.h"
+#include "threads/dotnet_crash.h"
 #include "threads/extend.h"
 #include "threads/phrase.h"
 
@@ -114,6 +115,12 @@ static void detect(struct triage *triage)
         return;
     struct finding *finding = triage_add_finding(triage, "crash", RANK_CRASH);
     DEFER(buffer_deinit) struct buffer text = {0};
+    if (crash->thread < triage->threads.count &&
+        dotnet_explain_crash(triage, &triage->threads.items[crash->thread], &text)) {
+        vec_push(&finding->threads, crash->thread);
+        finding->summary = arena_strdup(&triage->arena, buffer_text(&text));
+        return;
+    }
     buffer_puts(&text, crash->name ? crash->name : "A fault");
     if (crash->reason)
         buffer_printf(&text, " (%s)", crash->reason);

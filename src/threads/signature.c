@@ -115,8 +115,41 @@ static void append_places(struct buffer *words, const hash_vec *sorted, bool all
     buffer_printf(words, " %" PRIx64, commonest);
 }
 
-struct signature finding_signature(const struct triage *triage, const struct finding *finding)
+struct problem_signature signature_of(const char *kind, const struct buffer *words)
 {
+    struct problem_signature signature;
+    snprintf(signature.text, sizeof signature.text, "%s-%016" PRIx64, kind, hash_of(words));
+    return signature;
+}
+
+void signature_append_place(struct buffer *words, const struct stack *stack)
+{
+    struct triaged_thread parked = {.stack = *stack, .class = CLASS_WAITING};
+    if (!append_frames(words, &parked, 0, true))
+        append_frames(words, &parked, 0, false);
+}
+
+// The thread that ends the program may only have awaited the one that threw.
+static struct problem_signature exception_signature(const struct managed_exception *exception)
+{
+    DEFER(buffer_deinit) struct buffer words = {0};
+    for (; exception; exception = exception->inner) {
+        buffer_printf(&words, "%s\n", exception->type);
+        signature_append_place(&words, &exception->stack);
+    }
+    return signature_of("crash", &words);
+}
+
+struct problem_signature finding_signature(const struct triage *triage,
+                                           const struct finding *finding)
+{
+    if (finding->signature) {
+        struct problem_signature given;
+        snprintf(given.text, sizeof given.text, "%s", finding->signature);
+        return given;
+    }
+    if (triage->unhandled && string_equal(finding->kind, "crash"))
+        return exception_signature(triage->unhandled);
     bool skips_holder = string_equal(finding->kind, "convoy") && finding->threads.count > 1;
     DEFER(vec_deinit) hash_vec places = {0};
     for (size_t i = skips_holder; i < finding->threads.count; i++)
@@ -128,8 +161,5 @@ struct signature finding_signature(const struct triage *triage, const struct fin
     if (string_equal(finding->kind, "crash") && triage->target->crash.name)
         buffer_printf(&words, " %s", triage->target->crash.name);
     append_places(&words, &places, string_equal(finding->kind, "deadlock"));
-    struct signature signature;
-    snprintf(signature.text, sizeof signature.text, "%s-%016" PRIx64, finding->kind,
-             hash_of(&words));
-    return signature;
+    return signature_of(finding->kind, &words);
 }

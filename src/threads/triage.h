@@ -93,14 +93,21 @@ enum finding_rank {
 struct finding {
     const char *kind; // "deadlock"
     enum finding_rank rank;
-    const char *summary; // whole sentences
-    index_vec threads;   // those that it is about
-    index_vec behind;    // others that cannot go on because of it
-    size_t site;         // of a crash: the frame beneath the code that reported it
-    size_t order;        // of discovery, which settles ties
+    const char *summary;   // whole sentences
+    index_vec threads;     // those that it is about
+    index_vec behind;      // others that cannot go on because of it
+    size_t site;           // of a crash: the frame beneath the code that reported it
+    size_t order;          // of discovery, which settles ties
+    const char *signature; // of one that is about no thread; else NULL
 };
 
 typedef VEC(struct finding) finding_vec;
+
+struct managed_exception {
+    const char *type, *message;            // the latter may be NULL
+    struct stack stack;                    // from where it was first thrown
+    const struct managed_exception *inner; // that it wraps, or NULL
+};
 
 struct triage {
     struct target *target;
@@ -113,7 +120,9 @@ struct triage {
     size_t class_counts[CLASS_COUNT];
     finding_vec findings;     // problems, the likeliest cause first
     finding_vec observations; // facts worth knowing that prove no problem
-    uint64_t watched_ns;      // how long threads were watched; 0 if the evidence is one moment
+    bool runtime_gave_up;     // the crash is a managed runtime's own way of ending the program
+    const struct managed_exception *unhandled; // which made it do so; or NULL
+    uint64_t watched_ns; // how long threads were watched; 0 if the evidence is one moment
     struct arena arena;
 };
 

@@ -249,6 +249,11 @@ def test_saved_stacks_open_again_as_a_listing(deadlock, tmp_path):
     assert debug(tmp_path / "stacks.txt", f"~~[0n{tid}]kc") == debug(core, f"~~[0n{tid}]kc")
 
 
+def test_memory_cannot_be_edited(spawn):
+    result = hindcast("debug", spawn("cat").pid, "-c", "eb @rsp 0", status=1)
+    assert "memory is read-only" in result.stderr
+
+
 def test_help(deadlock):
     assert "dps [RANGE]" in debug(deadlock[0], "help")
     assert "Lcount" in debug(deadlock[0], "help dq")

@@ -42,6 +42,15 @@ def test_three_files(rounds, kind):
     assert_verdict(hindcast_json("leak", *rounds(kind, 0, 1)), "inconclusive", "too-few-samples")
 
 
+def test_a_leak_has_one_signature_in_any_kind_of_file(rounds, tmp_path):
+    def signature(*files):
+        return hindcast_json("leak", *files)["signature"]
+
+    [only] = {signature(*rounds(kind, 0, 1, 2)) for kind in ("core", "gcdump", "txt")}
+    other = signature(counter_logs.write(tmp_path / "log.csv", "perfmon", "managed"))
+    assert only.startswith("managed-leak-") and other.startswith("managed-leak-") and only != other
+
+
 def test_the_report_s_sections(rounds):
     text = hindcast("leak", *rounds("core", 0, 1, 2), "--fail-on-finding", status=3).stdout
     titles = [line.split(" of ")[0] for line in text.splitlines() if line[:1].isupper()]

@@ -177,6 +177,8 @@ def test_heap(trace):
         ("Alloc", 1004),
         ("Free", None),
     ]
+    assert all(row["Flags"] == 8 * (row["Function"] == "calloc") for row in rows)
+    assert {row["Heap"] for row in rows} == {"0x0"}
     addresses = [row["Address"] for row in rows]
     assert addresses[1::2] == addresses[2::2] and rows[1]["PreviousAddress"] == addresses[0]
 

@@ -73,5 +73,14 @@ def test_crashes_under_one_handler_differ(tmp_path):
     assert crash(program, "read") == crash(program, "read") != crash(program, "write")
 
 
+@needs_recorder
+def test_a_recorded_leak_is_known_by_its_stack(tmp_path):
+    def leak(kinds):
+        trace = record(tmp_path / "t.hct", compile_program("query/leaky.c"), kinds).trace
+        return hindcast_json("leak", trace)["signature"]
+
+    assert leak("m") == leak("mdc") != leak("d")
+
+
 def test_stored_signatures_stay_valid():
     assert signature(read(sample("jstack21_deadlock"))) == "deadlock-2477a3ae6dc0c6ba"

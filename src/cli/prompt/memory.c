@@ -176,3 +176,19 @@ static const struct prompt_command strings_command = {
     .run = run_dump,
 };
 REGISTER(prompt_commands, strings_command);
+
+static struct error *refuse_edit(struct session *session, const struct prompt_call *call)
+{
+    return error_remedy(error_new("%s: memory is read-only, since Hindcast never changes a %s",
+                                  call->name, session->evidence->target->kind),
+                        "`db` shows it; to change a running process, use gdb");
+}
+
+static const struct prompt_command edit_command = {
+    .names = "eb ew ed eq ep ea eu eza ezu",
+    .group = PROMPT_MEMORY,
+    .usage = "eb, ew, ed, eq",
+    .summary = "are refused: memory is read-only",
+    .run = refuse_edit,
+};
+REGISTER(prompt_commands, edit_command);

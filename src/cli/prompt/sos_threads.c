@@ -40,7 +40,15 @@ static struct error *not_managed(const struct session *session)
                         "`!threads` lists those that are");
 }
 
-static void print_stack(struct session *session, const struct listed_stack *stack)
+static void print_line(struct text *out, struct clr *clr, const struct clr_frame *frame)
+{
+    struct frame named = frame->method ? clr_named_frame(clr, frame) : (struct frame){0};
+    if (named.line)
+        text_print(out, " [%s @ %" PRIu32 "]", named.file, named.line);
+}
+
+static void print_stack(struct session *session, struct clr *clr, bool with_lines,
+                        const struct listed_stack *stack)
 {
     struct text *out = session->out;
     text_print(out, "OS Thread Id: 0x%" PRIx64 " (%zu)\n%16s %16s Call Site\n",
@@ -52,6 +60,8 @@ static void print_stack(struct session *session, const struct listed_stack *stac
             text_print(out, " [%s: %016" PRIx64 "]", frame->transition, frame->sp);
         if (frame->method || !frame->transition)
             text_print(out, " %s", frame->method ? frame->method->signature : "<unknown>");
+        if (with_lines)
+            print_line(out, clr, frame);
         text_print(out, "\n");
     }
     if (!stack->is_whole)
@@ -60,8 +70,8 @@ static void print_stack(struct session *session, const struct listed_stack *stac
 
 static struct error *run_clrstack(struct session *session, const struct prompt_call *call)
 {
-    bool all = false;
-    const struct sos_option options[] = {{"-all", .on = &all}, {.name = "-n"}, {0}};
+    bool all = false, without_lines = false;
+    const struct sos_option options[] = {{"-all", .on = &all}, {"-n", .on = &without_lines}, {0}};
     TRY(sos_parse(session, call->arguments, options, NULL, 0));
     DEFER(vec_deinit) clr_thread_vec threads = {0};
     DEFER(stacks_deinit) stack_vec stacks = {0};
@@ -81,15 +91,16 @@ static struct error *run_clrstack(struct session *session, const struct prompt_c
     clr_resume(clr);
     TRY(clr_check(clr));
     vec_each (stack, &stacks)
-        print_stack(session, stack);
+        print_stack(session, clr, !without_lines, stack);
     return stacks.count ? NULL : not_managed(session);
 }
 
 static const struct prompt_command clrstack_command = {
     .names = "!clrstack",
     .group = PROMPT_DOTNET,
-    .usage = "!clrstack [-all]",
+    .usage = "!clrstack [-all] [-n]",
     .summary = "show the managed stack of this thread, or of all",
+    .details = "  -n  leave out source lines\n",
     .run = run_clrstack,
 };
 REGISTER(prompt_commands, clrstack_command);
@@ -199,7 +210,7 @@ static void print_text_field(struct text *out, struct clr *clr, uint64_t object,
     text_print(out, "%s%s\n", label, has_text ? buffer_text(&text) : "<none>");
 }
 
-static void print_trace(struct text *out, struct clr *clr, uint64_t exception)
+static void print_trace(struct text *out, struct clr *clr, uint64_t exception, bool with_lines)
 {
     DEFER(vec_deinit) clr_frame_vec frames = {0};
     clr_exception_frames(clr, exception, &frames);
@@ -207,14 +218,17 @@ static void print_trace(struct text *out, struct clr *clr, uint64_t exception)
                frames.count ? "    SP               IP               Function" : "<none>");
     vec_each (frame, &frames) {
         const struct clr_method *method = frame->method;
-        text_print(out, "    %016" PRIX64 " %016" PRIX64 " %s!%s\n", frame->sp, frame->pc,
+        text_print(out, "    %016" PRIX64 " %016" PRIX64 " %s!%s", frame->sp, frame->pc,
                    method && method->module ? method->module : "UNKNOWN",
                    method ? method->signature : "<unknown>");
+        if (with_lines)
+            print_line(out, clr, frame);
+        text_print(out, "\n");
     }
 }
 
 // Returns the inner exception, or 0.
-static uint64_t print_exception(struct text *out, struct clr *clr, uint64_t object)
+static uint64_t print_exception(struct text *out, struct clr *clr, uint64_t object, bool with_lines)
 {
     const struct clr_type *type = clr_type_of(clr, object);
     uint64_t inner = reference_in(clr, object, "_innerException");
@@ -227,7 +241,7 @@ static uint64_t print_exception(struct text *out, struct clr *clr, uint64_t obje
                    inner_type->name, inner);
     else
         text_print(out, "InnerException:   <none>\n");
-    print_trace(out, clr, object);
+    print_trace(out, clr, object, with_lines);
     text_print(out, "\n");
     print_text_field(out, clr, object, "StackTraceString: ", "_stackTraceString");
     text_print(out, "HResult: %" PRIx64 "\n",
@@ -250,9 +264,10 @@ static struct error *find_thrown(struct session *session, struct clr *clr, uint6
 
 static struct error *run_pe(struct session *session, const struct prompt_call *call)
 {
-    bool nested = false;
+    bool nested = false, with_lines = false;
     uint64_t object = 0;
-    const struct sos_option options[] = {{"-nested", .on = &nested}, {.name = "/d"}, {0}};
+    const struct sos_option options[] = {
+        {"-nested", .on = &nested}, {"-lines", .on = &with_lines}, {.name = "/d"}, {0}};
     TRY(sos_parse(session, call->arguments, options, &object, 1));
     struct clr *clr = NULL;
     TRY(sos_runtime(session, &clr));
@@ -269,8 +284,9 @@ static struct error *run_pe(struct session *session, const struct prompt_call *c
     if (!clr_type_derives(clr, type, "System.Exception"))
         return error_remedy(error_new("%" PRIx64 " is a %s, not an exception", object, type->name),
                             "`dumpheap -type Exception` lists exceptions");
-    for (int i = 0;
-         (object = print_exception(session->out, clr, object)) && nested && i < INNER_LIMIT; i++)
+    for (int i = 0; (object = print_exception(session->out, clr, object, with_lines)) && nested &&
+                    i < INNER_LIMIT;
+         i++)
         text_print(session->out, "\n");
     return clr_check(clr);
 }
@@ -278,9 +294,10 @@ static struct error *run_pe(struct session *session, const struct prompt_call *c
 static const struct prompt_command pe_command = {
     .names = "!pe !printexception",
     .group = PROMPT_DOTNET,
-    .usage = "!pe [-nested] [OBJECT]",
+    .usage = "!pe [-nested] [-lines] [OBJECT]",
     .summary = "show an exception, by default this thread's last",
-    .details = "  -nested  also show the inner exceptions\n",
+    .details = "  -nested  also show the inner exceptions\n"
+               "  -lines   add source lines\n",
     .run = run_pe,
 };
 REGISTER(prompt_commands, pe_command);

@@ -8,6 +8,10 @@
 static const char *const actions[] = {"Alloc", "ReAlloc", "Free"};
 
 enum {
+    ZERO_MEMORY = 8 // as Windows numbers it
+};
+
+enum {
     HEAP_ACTION,
     HEAP_ADDRESS,
     HEAP_PREVIOUS,
@@ -16,6 +20,8 @@ enum {
     HEAP_RESULT,
     HEAP_RETURN_ADDRESS,
     HEAP_PARAMETERS,
+    HEAP_HEAP,
+    HEAP_FLAGS,
     HEAP_ROW,
 };
 
@@ -41,6 +47,11 @@ static struct value *heap_get(struct query *query, struct value *self, unsigned 
                                        (call->address || !call->size));
     case HEAP_RETURN_ADDRESS:
         return value_address(query, call->return_address);
+    case HEAP_HEAP: // malloc takes no handle
+        return value_address(query, 0);
+    case HEAP_FLAGS:
+        return value_unsigned(query, string_equal(call->function, "calloc") ? ZERO_MEMORY : 0,
+                              INTEGER_HEX);
     case HEAP_PARAMETERS:
         value = value_list(query);
         for (size_t i = 0; i < COUNT_OF(call->arguments); i++)
@@ -66,9 +77,10 @@ static void heap_summarise(struct query *query, struct value *self, struct buffe
 static const struct value_class heap_call_class = {
     .name = "a heap operation",
     .members = NAMES("Action", "Address", "PreviousAddress", "Size", "Function", "Result",
-                     "ReturnAddress", "Parameters", ROW_NAMES),
+                     "ReturnAddress", "Parameters", "Heap", "Flags", ROW_NAMES),
     .get = heap_get,
-    .minor = 1 << HEAP_RESULT | 1 << HEAP_PARAMETERS | ROW_MINOR << HEAP_ROW,
+    .minor = 1 << HEAP_RESULT | 1 << HEAP_PARAMETERS | 1 << HEAP_HEAP | 1 << HEAP_FLAGS |
+             ROW_MINOR << HEAP_ROW,
     .costly = ROW_COSTLY << HEAP_ROW,
     .summarise = heap_summarise,
 };

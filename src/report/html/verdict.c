@@ -146,6 +146,7 @@ static void of_leak(struct html_verdict *out, const cJSON *report)
     add(out, "p", "", "%s", string_of(report, "reason"));
     add(out, "p", "", "%s", string_of(report, "cause"));
     add(out, "p", "", "%s", string_of(report, "remedy"));
+    add(out, "p", "signature", "%s", string_of(report, "signature"));
     const char *outcome = string_of(member(report, "baseline"), "outcome");
     if (*outcome)
         add(out, "p", "", "Against the baseline: %s.", outcome);

@@ -2,7 +2,7 @@
 using System;
 using System.Collections.Generic;
 using System.Runtime.CompilerServices;
-using System.Runtime.ExceptionServices;
+using System.Runtime.InteropServices;
 using System.Threading;
 using System.Threading.Tasks;
 
@@ -83,9 +83,19 @@ static class Throws
 
     static void OnThread(ThreadStart work)
     {
-        var thread = new Thread(work);
+        var thread = new Thread(work, maxStackSize: 256 << 10);
         thread.Start();
         thread.Join();
+    }
+
+    [DllImport("libc")]
+    static extern void abort();
+
+    [MethodImpl(Kept)]
+    static void AbortInHandler()
+    {
+        try { throw new TimeoutException(); }
+        catch (TimeoutException) { abort(); }
     }
 
     static int Descend(int depth) => Descend(depth + 1) + Orders.Count;
@@ -108,7 +118,8 @@ static class Throws
             case "wrap": OnThread(Wrap); break;
             case "async": Later().GetAwaiter().GetResult(); break;
             case "failfast": Environment.FailFast("the ledger is corrupt"); break;
-            case "overflow": Descend(0); break;
+            case "abort": AbortInHandler(); break;
+            case "overflow": OnThread(() => Descend(0)); break;
         }
     }
 }
