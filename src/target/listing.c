@@ -75,7 +75,7 @@ static struct error *listing_open(struct target_source *source,
 }
 
 static const struct target_opener listing_opener = {
-    .what = "a stack listing (gdb, pstack, eu-stack, lldb, WinDbg, jstack, dotnet-stack)",
+    .what = "a stack listing (gdb, pstack, eu-stack, lldb, WinDbg, jstack, dotnet-stack, Go)",
     .rank = OPENER_TEXT,
     .open = listing_open,
 };

@@ -93,3 +93,35 @@ def test_java(spawn):
             ids["monitor first"]: ("synchronizer", ids["lock first"]),
             ids["lock first"]: ("monitor", ids["monitor first"]),
         }
+
+
+@pytest.fixture(scope="module")
+def tellers(tmp_path_factory):
+    program = tmp_path_factory.mktemp("go") / "tellers"
+    subprocess.run([require("go"), "build", "-o", program, PROGRAMS / "tellers.go"], check=True)
+    return program
+
+
+@pytest.mark.full
+def test_goroutines_of_sigquit(spawn, tellers):
+    process = spawn(tellers, stderr=subprocess.PIPE)
+    read_until(process, "ready")
+    process.send_signal(signal.SIGQUIT)
+    text = "fatal error: an old line of the log\n" + process.communicate()[1]
+    report = read(text)
+    blocked = [thread for thread in report["threads"] if thread["waits_for"]]
+    assert len(blocked) == 3 and len({thread["waits_for"]["address"] for thread in blocked}) == 1
+    assert all("main.(*Till).count" in functions(thread) for thread in blocked)
+    assert {"Go listener", "Go runtime goroutine"} <= {t["role"] for t in report["threads"]}
+    assert not report["findings"]
+    for case in quirks.CASES:
+        assert read(quirks.apply(case, text))["threads"] == report["threads"], case
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("detail", ["single", "system"])
+def test_goroutines_of_a_panic(tellers, detail):
+    run = subprocess.run([tellers, "nil"], env={"GOTRACEBACK": detail}, capture_output=True)
+    (finding,) = read(run.stderr)["findings"]
+    assert "nil pointer dereference" in finding["summary"]
+    assert "main.(*Till).count (tellers.go:" in finding["summary"]

@@ -15,6 +15,7 @@ enum tool {
     TOOL_WINDBG,
     TOOL_CLRSTACK,
     TOOL_DOTNET_STACK,
+    TOOL_GO,
 };
 
 // How the text refers to a thread or a lock within one process.
@@ -89,6 +90,7 @@ struct reader {
     bool muted;               // what looks like a frame now is not part of a stack
     uint64_t lock;            // that the last lines were about
     bool past_java_start;     // so Java frames with no header are an exception's
+    const char *go_failure;   // the line that may have begun a panic
     struct key crashed;       // the thread
     unsigned crashed_process;
     size_t crashed_at; // the number of entries then
@@ -146,5 +148,5 @@ void eu_stack_read_frame(struct reader *reader, struct record *record);
 void windbg_read_source(struct reader *reader, struct frame *frame, const char *text);
 bool windbg_site_continues(const char *text, const char *next);
 
-extern const struct rule dotnet_rules[], eu_stack_rules[], gdb_rules[], jstack_rules[],
+extern const struct rule dotnet_rules[], eu_stack_rules[], gdb_rules[], goroutine_rules[], jstack_rules[],
     lldb_rules[], pstack_rules[], windbg_rules[], windbg_fact_rules[];

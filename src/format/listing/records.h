@@ -22,6 +22,7 @@ enum mode {
     MODE_SYNCBLK,
     MODE_CLR_THREADS,
     MODE_DOTNET_STACK,
+    MODE_GO,
 };
 
 struct record {
