@@ -8,7 +8,6 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
-#include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -75,6 +74,11 @@ static void name_other_end(struct awaited_reader *reader, int64_t pid,
     DEFER(vec_deinit) u64_vec holders = {0};
     bool complete =
         relatives_holding(&reader->relatives, pipe->device, pipe->inode, !writes, &holders);
+    if (!holders.count && *pipe->path != '/')
+        out->words =
+            arena_printf(reader->arena,
+                         "%s, whose other end is in no process near it; /proc/*/fd shows it as %s",
+                         out->words, pipe->path);
     if (holders.count != 1)
         return;
     int64_t holder = (int64_t)holders.items[0];
@@ -105,14 +109,31 @@ static bool on_transfer(struct awaited_reader *reader, int64_t pid, uint64_t fd,
     return true;
 }
 
+// Up to the first byte that cannot be read.
+static ssize_t read_memory(int64_t pid, uint64_t address, void *out, size_t size)
+{
+    SCOPED(close) int dir = proc_open(pid);
+    SCOPED(close) int memory = dir < 0 ? -1 : proc_open_file(dir, 0, "mem", O_RDONLY);
+    return memory < 0 ? -1 : pread(memory, out, size, (off_t)address);
+}
+
+// A named pipe that nobody else has open, or a file system that does not answer.
+static bool on_open(struct awaited_reader *reader, int64_t pid, uint64_t address,
+                    struct awaited *out)
+{
+    char path[PATH_MAX] = {0};
+    if (read_memory(pid, address, path, sizeof path - 1) <= 0)
+        return false;
+    out->words = arena_printf(reader->arena, "to open %s", path);
+    return true;
+}
+
 // Client libraries wait for their one socket like this.
 static bool on_poll(struct awaited_reader *reader, int64_t pid, const struct system_call *call,
                     struct awaited *out)
 {
     struct pollfd entry;
-    struct iovec here = {&entry, sizeof entry};
-    struct iovec there = {(void *)(uintptr_t)call->args[0], sizeof entry}; // NOLINT(*-int-to-ptr)
-    if (call->args[1] != 1 || process_vm_readv((pid_t)pid, &here, 1, &there, 1, 0) != sizeof entry)
+    if (call->args[1] != 1 || read_memory(pid, call->args[0], &entry, sizeof entry) != sizeof entry)
         return false;
     bool found = on_transfer(reader, pid, (uint64_t)entry.fd, entry.events & POLLOUT, out);
     out->only = false;
@@ -198,6 +219,8 @@ static bool describe(struct awaited_reader *reader, int64_t pid, const struct sy
 #endif
     case SYS_ppoll:
         return on_poll(reader, pid, call, out);
+    case SYS_openat:
+        return on_open(reader, pid, args[1], out);
     case SYS_accept:
     case SYS_accept4:
         return on_descriptor(reader, pid, args[0], "for a client of", &file, out);

@@ -120,7 +120,8 @@ bool frame_is_library(const struct frame *frame)
     static const char *const functions[] = {
         "std::",      "__gthread_",        "__gnu_cxx::", "core::",           "alloc::",
         "<std::",     "<core::",           "<alloc::",    "<usize as core::", "panic_abort::",
-        "rust_panic", "rust_begin_unwind", "__rust_",     "__rustc::",        "runtime.", "sync.", "internal/"};
+        "rust_panic", "rust_begin_unwind", "__rust_",     "__rustc::",        "runtime.",
+        "sync.",      "internal/"};
     for (size_t i = 0; frame->module && i < COUNT_OF(modules); i++)
         if (string_starts(frame->module, modules[i]))
             return true;

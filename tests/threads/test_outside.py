@@ -89,6 +89,11 @@ def test_listening_socket_is_named_by_its_path(spawn, tmp_path):
     once_it_waits(server.pid, "for a client of the Unix socket door (fd 3)")
 
 
+def test_named_pipe_that_nobody_writes(spawn, tmp_path):
+    code = "os.mkfifo('slot')\nprint('ready', flush=True)\nopen('slot')"
+    once_it_waits(python(spawn, code, cwd=tmp_path).pid, "to open slot")
+
+
 @pytest.mark.parametrize("call", ["flock", "lockf"])
 def test_file_lock_names_its_taker(spawn, tmp_path, call):
     lock = f"f = open('lock', 'a')\nfcntl.{call}(f, fcntl.LOCK_EX)\n"

@@ -166,7 +166,7 @@ static void describe(struct reader *reader, enum tool tool)
         [TOOL_EU_STACK] = "eu-stack", [TOOL_LLDB] = "lldb",
         [TOOL_JSTACK] = "jstack",     [TOOL_WINDBG] = "WinDbg",
         [TOOL_CLRSTACK] = "clrstack", [TOOL_DOTNET_STACK] = "dotnet-stack",
-[TOOL_GO] = "goroutine",
+        [TOOL_GO] = "goroutine",
     };
     struct listing *out = reader->out;
     out->tool = names[tool];

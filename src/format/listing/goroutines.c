@@ -36,7 +36,8 @@ static void read_header(struct reader *reader, struct record *record)
     if (who.name && number)
         entry->thread.state = string_starts(who.name, "runn") ? LISTING_RUNNING : LISTING_SLEEPING;
     if (reader->go_failure)
-        reader_crash(reader, (struct listing_crash){.name = "A fatal error", .reason = reader->go_failure},
+        reader_crash(reader,
+                     (struct listing_crash){.name = "A fatal error", .reason = reader->go_failure},
                      who.number);
 }
 
@@ -80,7 +81,8 @@ static void read_frame(struct reader *reader, struct record *record)
         reader_set_source(reader, &frame, span_of(record->more[0]));
     // A ? after an argument means that it may be out of date.
     uint64_t address;
-    if (string_ends(frame.function, "sync.(*Mutex).lockSlow") && scan(arguments, "(%x)", &address)) {
+    if (string_ends(frame.function, "sync.(*Mutex).lockSlow") &&
+        scan(arguments, "(%x)", &address)) {
         reader->current.thread.wait.kind = WAIT_MUTEX;
         reader->current.thread.wait.address = address;
     }

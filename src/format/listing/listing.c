@@ -9,8 +9,8 @@ void listing_parse(const void *data, size_t size, listing_demangler *demangler, 
 {
     // SOS prints its frames in WinDbg's columns, so it is asked first.
     static const struct rule *const tables[] = {
-        goroutine_rules, gdb_rules,    eu_stack_rules,    lldb_rules,   jstack_rules,
-        dotnet_rules, windbg_fact_rules, windbg_rules, pstack_rules,
+        goroutine_rules, gdb_rules,         eu_stack_rules, lldb_rules,   jstack_rules,
+        dotnet_rules,    windbg_fact_rules, windbg_rules,   pstack_rules,
     };
     *out = (struct listing){0};
     if (!size || !decode_is_text(data, size))

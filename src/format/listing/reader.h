@@ -148,5 +148,5 @@ void eu_stack_read_frame(struct reader *reader, struct record *record);
 void windbg_read_source(struct reader *reader, struct frame *frame, const char *text);
 bool windbg_site_continues(const char *text, const char *next);
 
-extern const struct rule dotnet_rules[], eu_stack_rules[], gdb_rules[], goroutine_rules[], jstack_rules[],
-    lldb_rules[], pstack_rules[], windbg_rules[], windbg_fact_rules[];
+extern const struct rule dotnet_rules[], eu_stack_rules[], gdb_rules[], goroutine_rules[],
+    jstack_rules[], lldb_rules[], pstack_rules[], windbg_rules[], windbg_fact_rules[];
