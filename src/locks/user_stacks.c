@@ -35,6 +35,7 @@ struct user_stacks {
     VEC(struct user_stack) stacks; // the first has number 1
     struct map numbers;            // hash of image and addresses -> number
     struct map strays;             // addresses that fresh mappings did not explain either
+    struct map checked;            // addresses whose library was looked for in its place
     struct numbered_sample *recent;
     struct string_map strings;
     struct arena arena;
@@ -62,6 +63,7 @@ void user_stacks_destroy(struct user_stacks *stacks)
     vec_deinit(&stacks->stacks);
     map_deinit(&stacks->numbers);
     map_deinit(&stacks->strays);
+    map_deinit(&stacks->checked);
     free(stacks->recent);
     string_map_deinit(&stacks->strings);
     arena_deinit(&stacks->arena);
@@ -82,35 +84,35 @@ static void unwind_sample(const struct stack_sample *sample, struct image *image
     out->count = image ? image_unwind(image, &copy, out->frames, USER_FRAME_LIMIT) : 1;
 }
 
-// `checked` is the module that was last found in its place.
-static bool explains(const struct image *image, uint32_t pid, uint64_t pc,
-                     const struct module **checked)
+static bool is_first_time(struct map *seen, uint32_t pid, uint64_t pc)
 {
-    if (!image || !image_has_code_at(image, pc))
-        return false;
-    const struct module *module = image_module_at(image, pc);
-    if (module != *checked && !image_is_current_at(image, pid, pc))
-        return false;
-    *checked = module;
-    return true;
+    if (seen->count >= STACK_LIMIT) {
+        map_deinit(seen);
+        *seen = (struct map){0};
+    }
+    return !map_slot(seen, stack_hash(pid, pc))->number++;
 }
 
 // Whether the stack runs through code that the image lacks, as after dlopen or exec, or through a
-// library that has taken another's place.
+// library that has taken another's place. Asking about that waits for the process's mmap_lock, so
+// it is done for new addresses only, and not for the program or for its C library.
 static bool is_outdated(struct user_stacks *stacks, uint32_t pid, const struct walk *walk)
 {
-    if (stacks->strays.count >= STACK_LIMIT) {
-        map_deinit(&stacks->strays);
-        stacks->strays = (struct map){0};
-    }
-    const struct module *checked = NULL;
+    const struct image *image = walk->image;
+    const struct module *libc = image ? image_module_at(image, walk->frames[0].pc) : NULL;
+    const struct module *asked = NULL;
     bool outdated = false;
     for (size_t i = 0; i < walk->count; i++) {
         uint64_t pc = walk->frames[i].pc;
-        uint64_t key = stack_hash(pid, pc);
-        if (!map_find(&stacks->strays, key) && !explains(walk->image, pid, pc, &checked)) {
-            map_slot(&stacks->strays, key);
-            outdated = true;
+        if (!image || !image_has_code_at(image, pc)) {
+            outdated |= is_first_time(&stacks->strays, pid, pc);
+            continue;
+        }
+        const struct module *module = image_module_at(image, pc);
+        if (module && !module->is_main && module != libc &&
+            is_first_time(&stacks->checked, pid, pc) && module != asked) {
+            outdated = outdated || !image_is_current_at(image, pid, pc);
+            asked = module;
         }
     }
     return outdated;
