@@ -13,30 +13,17 @@ void cursor_align(struct cursor *c, size_t alignment)
     cursor_seek(c, ALIGN_UP(c->pos, alignment));
 }
 
-static uint64_t read_leb(struct cursor *c, bool is_signed)
+uint64_t cursor_uleb(struct cursor *c)
 {
     uint64_t value = 0;
     for (unsigned shift = 0; shift < 64; shift += 7) {
         uint8_t byte = cursor_u8(c);
         value |= (uint64_t)(byte & 0x7f) << shift;
-        if (byte & 0x80)
-            continue;
-        if (is_signed && byte & 0x40 && shift + 7 < 64)
-            value |= UINT64_MAX << (shift + 7);
-        return c->failed ? 0 : value;
+        if (!(byte & 0x80))
+            return c->failed ? 0 : value;
     }
     c->failed = true;
     return 0;
-}
-
-uint64_t cursor_uleb(struct cursor *c)
-{
-    return read_leb(c, false);
-}
-
-int64_t cursor_sleb(struct cursor *c)
-{
-    return (int64_t)read_leb(c, true);
 }
 
 const char *cursor_string(struct cursor *c)

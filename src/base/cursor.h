@@ -74,7 +74,6 @@ static inline uint64_t cursor_le64(struct cursor *c)
 void cursor_seek(struct cursor *c, uint64_t pos);
 void cursor_align(struct cursor *c, size_t alignment);
 uint64_t cursor_uleb(struct cursor *c);
-int64_t cursor_sleb(struct cursor *c);
 const char *cursor_string(struct cursor *c); // NUL-terminated in the data; "" on failure
 // A cursor over part of c's data, counted from its start. It has failed if that lies outside.
 struct cursor cursor_slice(const struct cursor *c, uint64_t offset, uint64_t size);

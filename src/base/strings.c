@@ -65,6 +65,14 @@ bool wildcard_match(const char *pattern, const char *text, bool ignore_case)
     return !pattern[strspn(pattern, "*")];
 }
 
+bool wildcard_match_any(const char *text, const char *const *patterns)
+{
+    for (; text && *patterns; patterns++)
+        if (wildcard_match(*patterns, text, false))
+            return true;
+    return false;
+}
+
 enum {
     LONGEST_WORD = 127
 };

@@ -14,6 +14,8 @@ bool string_to_u64(const char *text, uint64_t *out);
 // `*` matches any run and `?` any one byte. Unlike fnmatch, brackets and backslashes are plain,
 // because function names contain them.
 bool wildcard_match(const char *pattern, const char *text, bool ignore_case);
+// Whether one of the patterns, which end with NULL, matches. A NULL text matches none.
+bool wildcard_match_any(const char *text, const char *const *patterns);
 
 // Finds the likeliest meaning of a mistyped word: offer each candidate, then read `best`,
 // which stays NULL if none is close.

@@ -1,5 +1,6 @@
 #include "dotnet/clr_gc.h"
 
+#include "base/order.h"
 #include "base/strings.h"
 #include "dotnet/clr_types.h"
 
@@ -111,11 +112,6 @@ static int compare_segments(const void *left, const void *right)
     return a->start != b->start ? COMPARE(a->start, b->start) : COMPARE(a->end, b->end);
 }
 
-static int compare_ranges(const void *a, const void *b)
-{
-    return COMPARE(((const struct range *)a)->start, ((const struct range *)b)->start);
-}
-
 static bool read_heaps(struct clr *clr, struct clr_gc *gc)
 {
     struct dacp_gc state;
@@ -147,7 +143,7 @@ struct error *clr_read_gc(struct clr *clr, struct clr_gc *out)
     uint64_t next, limit; // shared by all threads on a machine with one processor
     DAC_CALL(clr->dac, clr->sos12, SOS12_ALLOCATION_CONTEXT, DAC_OUT(&next), DAC_OUT(&limit));
     add_unused(out, next, limit);
-    vec_sort(&out->unused, compare_ranges);
+    vec_sort(&out->unused, compare_u64);
     return NULL;
 }
 

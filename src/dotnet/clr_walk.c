@@ -168,7 +168,6 @@ static uint64_t step_over_fault(struct walker *walker, uint64_t at, uint64_t pre
     if (walker->allocating_threads && generation != GENERATION_1 && generation != GENERATION_2 &&
         !word) {
         walker->allocating_threads--;
-        walk->unfinished_bytes += next - at;
         return next;
     }
     if (!walk->damaged_bytes) {

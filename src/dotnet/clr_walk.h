@@ -19,8 +19,7 @@ struct clr_walk {
 
     // What came of it.
     VEC(uint16_t) masks;
-    uint64_t missing_bytes;    // that are not in the evidence
-    uint64_t unfinished_bytes; // that threads were just turning into objects
+    uint64_t missing_bytes; // that are not in the evidence
     uint64_t damaged_bytes, first_damage, before_damage;
 };
 

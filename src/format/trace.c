@@ -88,7 +88,7 @@ static struct error *add_file(struct trace *trace, const struct chunk *chunk)
     if (c.failed || chunk->key != trace->files.count || size >> 48)
         return damaged(chunk->offset - CHUNK_HEADER_SIZE, "a file's description makes no sense");
     vec_push(&trace->files,
-             (struct trace_file){arena_strdup(&trace->arena, data.data + c.pos), size, false});
+             (struct trace_file){arena_strdup(&trace->arena, data.data + c.pos), size});
     return NULL;
 }
 
@@ -114,7 +114,6 @@ static struct error *add_chunk(struct trace *trace, const struct chunk *chunk)
     case CHUNK_FILE_PART:
         if (file >= trace->files.count || chunk->size > FILE_BLOCK_SIZE)
             return damaged(chunk->offset - CHUNK_HEADER_SIZE, "a block belongs to no file");
-        trace->files.items[file].has_content = true;
         map_slot(&trace->blocks, chunk->key)->pointer =
             arena_copy(&trace->arena, chunk, sizeof *chunk);
         return NULL;

@@ -47,7 +47,6 @@ struct chunk {
 struct trace_file {
     const char *path;
     uint64_t size;
-    bool has_content;
 };
 
 struct trace {

@@ -15,14 +15,6 @@ struct choice {
     size_t tip, live;
 };
 
-static bool matches_any(const char *name, const char *const *patterns)
-{
-    for (; name && *patterns; patterns++)
-        if (wildcard_match(*patterns, name, false))
-            return true;
-    return false;
-}
-
 bool function_schedules(const char *name)
 {
     static const char *const patterns[] = {"__schedule",
@@ -36,7 +28,7 @@ bool function_schedules(const char *name)
                                            "*cond_resched",
                                            "__switch_to",
                                            NULL};
-    return matches_any(name, patterns);
+    return wildcard_match_any(name, patterns);
 }
 
 bool function_takes_interrupt(const char *name)
@@ -44,13 +36,13 @@ bool function_takes_interrupt(const char *name)
     static const char *const patterns[] = {
         "el?_irq", "el??_??_irq*", "el??_??_fiq*", "el?_interrupt", "__irq_svc", "gic_handle_irq",
         NULL};
-    return matches_any(name, patterns);
+    return wildcard_match_any(name, patterns);
 }
 
 bool function_runs_softirqs(const char *name)
 {
     static const char *const patterns[] = {"__do_softirq", "handle_softirqs*", NULL};
-    return matches_any(name, patterns);
+    return wildcard_match_any(name, patterns);
 }
 
 // The path that holds the most weight not yet `taken`; of equal ones, the longest.

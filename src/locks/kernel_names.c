@@ -51,14 +51,6 @@ void kernel_names_destroy(struct kernel_names *names)
     free(names);
 }
 
-static bool matches_any(const char *name, const char *const *patterns)
-{
-    for (; *patterns; patterns++)
-        if (wildcard_match(*patterns, name, false))
-            return true;
-    return false;
-}
-
 // The linker's section boundaries, which name no object.
 static bool is_marker(const char *name)
 {
@@ -66,7 +58,7 @@ static bool is_marker(const char *name)
         "__start*", "__stop*", "__end*", "_*_start", "_*_end", "_*_begin", "_*_stop",
         "_text",    "_?text",  "_?data", "_?init*",  "_end",   "__pfx_*",  NULL,
     };
-    return name[0] == '_' && matches_any(name, markers);
+    return name[0] == '_' && wildcard_match_any(name, markers);
 }
 
 // "ffffffffc0a01000 t ext4_sync_file\t[ext4]"
@@ -224,7 +216,7 @@ bool kernel_name_is_tracing(const char *function)
         "bpf_get_stack*", "__bpf_trace_*",    "__traceiter_*",
         "trace_conten*",  "__trace_conten*",  NULL,
     };
-    return matches_any(function, patterns);
+    return wildcard_match_any(function, patterns);
 }
 
 bool kernel_name_is_locking(const char *function)
@@ -257,5 +249,5 @@ bool kernel_name_is_locking(const char *function)
         NULL,
     };
     const char *bare = function + strspn(function, "_");
-    return !string_starts(bare, "raw_spin_rq_") && matches_any(bare, patterns);
+    return !string_starts(bare, "raw_spin_rq_") && wildcard_match_any(bare, patterns);
 }

@@ -9,19 +9,11 @@ enum {
     LIBRARY_DEPTH = 5 // no more frames than this lie between a pthread function and its futex call
 };
 
-static bool matches_any(const char *name, const char *const *patterns)
-{
-    for (; name && *patterns; patterns++)
-        if (wildcard_match(*patterns, name, false))
-            return true;
-    return false;
-}
-
 static bool is_glibc(const struct module *module)
 {
     static const char *const names[] = {"libc.so*",  "libc-2.*", "libpthread*",
                                         "ld-linux*", "ld-2.*",   NULL};
-    return module && matches_any(module->name, names);
+    return module && wildcard_match_any(module->name, names);
 }
 
 static bool is_linked_statically(const struct target *target)
@@ -62,9 +54,9 @@ bool lock_frames_wait_for_lock(struct symbols *symbols, const struct machine_fra
         if (in_glibc && !is_in_glibc(symbols, &frames[i]))
             break;
         const char *function = function_of(symbols, &frames[i]);
-        if (matches_any(function, locks))
+        if (wildcard_match_any(function, locks))
             return true;
-        if (matches_any(function, others))
+        if (wildcard_match_any(function, others))
             return false;
         // On its way out it takes the mutex again, and that is contention.
         if (function && wildcard_match("*pthread_cond_*wait*", function, false))
@@ -99,7 +91,7 @@ bool lock_frames_is_wrapper(const char *function)
     if (!function)
         return false;
     function += string_starts(function, "__GI_") ? strlen("__GI_") : 0;
-    return matches_any(function + strspn(function, "_"), patterns);
+    return wildcard_match_any(function + strspn(function, "_"), patterns);
 }
 
 size_t lock_frames_in_library(struct symbols *symbols, const struct machine_frame *frames,

@@ -1,5 +1,6 @@
 #include "replay/written.h"
 
+#include "base/order.h"
 #include "replay/keyframe.h"
 #include "target/pagemap.h"
 #include "target/proc.h"
@@ -8,15 +9,10 @@ enum {
     SORTED_EVERY = 1 << 16
 };
 
-static int compare_ranges(const void *a, const void *b)
-{
-    return COMPARE(((const struct range *)a)->start, ((const struct range *)b)->start);
-}
-
 void written_sort(range_vec *written)
 {
     size_t count = 0;
-    vec_sort(written, compare_ranges);
+    vec_sort(written, compare_u64);
     vec_each (range, written) {
         if (count && range->start <= written->items[count - 1].end)
             written->items[count - 1].end = MAX(written->items[count - 1].end, range->end);

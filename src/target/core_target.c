@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "base/order.h"
 #include "base/strings.h"
 #include "format/core_notes.h"
 #include "target/elf_image.h"
@@ -145,11 +146,6 @@ static unsigned region_flags(uint32_t segment_flags)
            (segment_flags & PF_X ? REGION_EXECUTE : 0);
 }
 
-static int compare_starts(const void *a, const void *b)
-{
-    return COMPARE(((const struct region *)a)->start, ((const struct region *)b)->start);
-}
-
 // Adds the part of `whole` from `start` to `end`, unless it is empty.
 static void add_region(struct target *target, struct region whole, uint64_t start, uint64_t end)
 {
@@ -170,7 +166,7 @@ static void add_region(struct target *target, struct region whole, uint64_t star
 // loses their permissions; they count as code until their module's headers have been read.
 static void build_regions(struct core_target *core)
 {
-    vec_sort(&core->mappings, compare_starts);
+    vec_sort(&core->mappings, compare_u64);
     size_t next_segment = 0, next_mapping = 0;
     for (uint64_t at = 0, end; at < UINT64_MAX; at = end) {
         const struct core_segment *segment = NULL;

@@ -161,14 +161,9 @@ static void fit_pool(struct live *live)
     }
 }
 
-static int compare_copies(const void *a, const void *b)
-{
-    return COMPARE(((const struct copy *)a)->start, ((const struct copy *)b)->start);
-}
-
 static void merge_copies(struct live *live)
 {
-    vec_sort(&live->copies, compare_copies);
+    vec_sort(&live->copies, compare_u64);
     struct copy *kept = live->copies.items;
     vec_each (copy, &live->copies) {
         if (copy->start <= kept->end)

@@ -2,6 +2,7 @@
 
 #include "base/buffer.h"
 #include "base/cursor.h"
+#include "base/order.h"
 
 void target_destroy(struct target *target)
 {
@@ -24,15 +25,10 @@ static int compare_modules(const void *a, const void *b)
     return COMPARE(((const struct module *)a)->start, ((const struct module *)b)->start);
 }
 
-static int compare_regions(const void *a, const void *b)
-{
-    return COMPARE(((const struct region *)a)->start, ((const struct region *)b)->start);
-}
-
 void target_sort(struct target *target)
 {
     vec_sort(&target->modules, compare_modules);
-    vec_sort(&target->regions, compare_regions);
+    vec_sort(&target->regions, compare_u64);
 }
 
 void target_note(struct target *target, const char *format, ...)

@@ -73,6 +73,9 @@ bool instruction_skim(struct shape_memo *memo, uint64_t pc, const uint8_t *bytes
                       struct instruction *out);
 const struct instruction *instruction_in_full(const struct instruction *instruction,
                                               struct instruction *storage);
+// Of one that is not skimmed. They cost as much to decode as the rest, and few are needed.
+unsigned instruction_operands(const struct instruction *instruction,
+                              ZydisDecodedOperand out[ZYDIS_MAX_OPERAND_COUNT]);
 
 // The software clock ticks on backward jumps and branches, taken or not, and on every indirect
 // jump, call and return. A direct call ticks only if it goes a short way back, as in a loop that
@@ -81,6 +84,7 @@ const struct instruction *instruction_in_full(const struct instruction *instruct
 bool instruction_ticks(const struct instruction *instruction);
 bool instruction_falls_through(const struct instruction *instruction); // calls count
 
+// operands.c
 // The address that a rip-relative operand names.
 bool instruction_rip_operand(const struct instruction *instruction, uint64_t *address);
 // The memory that it reads or writes, the stack included, in terms of the registers before it.

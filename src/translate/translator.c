@@ -298,7 +298,6 @@ static struct error *serve_translation(struct translator *translator)
     struct translate_request request = control->translate;
     request.table = MIN(request.table, TABLE_COUNT);
     uint64_t address = 0;
-    translator->requests++;
     if (request.stale)
         cache_invalidate(cache, request.pc, request.pc + 1);
     cache_make_room(cache);

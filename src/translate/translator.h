@@ -24,7 +24,6 @@ struct translator {
     struct map pages;               // page → a copy, for code that cannot change unannounced
     feature_set features;           // of every instruction translated
     struct map crowded;             // regions of ZONE_SIZE that have no room for a zone nearby
-    uint64_t requests;
 };
 
 struct translator *translator_create(struct home *home, struct guest *guest, bool replay);

@@ -25,9 +25,8 @@ TEST(a_cursor_stays_inside_its_data)
 
 TEST(variable_length_numbers)
 {
-    struct cursor c = cursor_over("\xe5\x8e\x26\xc0\xbb\x78\x80", 7);
+    struct cursor c = cursor_over("\xe5\x8e\x26\x80", 4);
     assert_int_equal(cursor_uleb(&c), 624485);
-    assert_true(cursor_sleb(&c) == -123456);
     assert_int_equal(cursor_uleb(&c), 0);
     assert_true(c.failed);
 }

@@ -7,6 +7,8 @@
 #include "replay/gdb/registers.h"
 #include "replay/gdb/server.h"
 
+#define GDB_READ_ONLY "a recording is read-only: gdb cannot change it or call its functions"
+
 // No packet says which thread a step backwards is for. While gdb works by itself, it is the one
 // that it last looked at. After a prompt, which gdb precedes by listing the threads, it is the one
 // that stopped or one that was chosen, which gdb precedes by checking that thread and no other.
@@ -44,6 +46,20 @@ struct connection {
 
 // The handlers get what follows the packet's name, and append to `reply`.
 struct error *gdb_malformed(void);
+struct error *gdb_agree(struct connection *connection, const char *rest);
+
+// resume.c
+struct error *gdb_resume_threads(struct connection *connection, const char *rest);
+struct error *gdb_run(struct connection *connection, const char *rest);
+struct error *gdb_step(struct connection *connection, const char *rest);
+struct error *gdb_run_with_signal(struct connection *connection, const char *rest);
+struct error *gdb_step_with_signal(struct connection *connection, const char *rest);
+struct error *gdb_go_back(struct connection *connection, const char *rest);
+int64_t gdb_current_thread(const struct connection *connection);
+
+// thread_locals.c
+struct error *gdb_take_symbol(struct connection *connection, const char *rest);
+struct error *gdb_find_thread_local(struct connection *connection, const char *rest);
 
 // breakpoints.c, with watchpoints
 struct error *gdb_insert_breakpoint(struct connection *connection, const char *rest);

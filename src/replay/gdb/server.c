@@ -1,24 +1,19 @@
 // Answers gdb's packets: see "Packets" and "General Query Packets" in the GDB manual.
 #include <ctype.h>
-#include <inttypes.h>
 #include <string.h>
 
 #include "base/inert.h"
 #include "base/strings.h"
 #include "replay/gdb/connection.h"
 
-#define READ_ONLY "a recording is read-only: gdb cannot change it or call its functions"
 #define NUMBERED_ERROR "E0e" // EFAULT
-// glibc describes its structures to debuggers in these.
-#define MODULE_ID_SYMBOL "_thread_db_link_map_l_tls_modid"
-#define STATIC_OFFSET_SYMBOL "_thread_db_link_map_l_tls_offset"
 
 struct error *gdb_malformed(void)
 {
     return error_new("malformed packet");
 }
 
-static struct error *agree(struct connection *connection, const char *rest)
+struct error *gdb_agree(struct connection *connection, const char *rest)
 {
     (void)rest;
     buffer_puts(&connection->reply, "OK");
@@ -28,7 +23,7 @@ static struct error *agree(struct connection *connection, const char *rest)
 static struct error *leave(struct connection *connection, const char *rest)
 {
     connection->is_over = true;
-    return agree(connection, rest);
+    return gdb_agree(connection, rest);
 }
 
 static struct error *negotiate(struct connection *connection, const char *rest)
@@ -50,7 +45,7 @@ static struct error *negotiate(struct connection *connection, const char *rest)
 static struct error *stop_acks(struct connection *connection, const char *rest)
 {
     connection->wire->without_acks = true;
-    return agree(connection, rest);
+    return gdb_agree(connection, rest);
 }
 
 static struct error *name_thread(struct connection *connection, const char *rest)
@@ -71,7 +66,7 @@ static struct error *choose_thread(struct connection *connection, const char *re
         connection->resumed_thread = id;
     else if (id)
         connection->thread = id;
-    return agree(connection, rest);
+    return gdb_agree(connection, rest);
 }
 
 static struct error *check_thread(struct connection *connection, const char *rest)
@@ -83,7 +78,7 @@ static struct error *check_thread(struct connection *connection, const char *res
     TRY(gdb_thread_registers(connection, id, &cpu, NULL));
     struct focus *focus = &connection->focus;
     focus->thread = focus->checks++ ? focus->at_listing : id;
-    return agree(connection, rest);
+    return gdb_agree(connection, rest);
 }
 
 // gdb may still ask about a thread that time has left behind, and cannot go on after an error.
@@ -116,136 +111,18 @@ static struct error *read_memory(struct connection *connection, const char *rest
 static struct error *refuse_register(struct connection *connection, const char *rest)
 {
     (void)connection, (void)rest;
-    return error_new(READ_ONLY);
+    return error_new(GDB_READ_ONLY);
 }
 
 static struct error *refuse_memory(struct connection *connection, const char *rest)
 {
-    connection->host->say(READ_ONLY);
+    connection->host->say(GDB_READ_ONLY);
     return refuse_register(connection, rest);
-}
-
-// The signals that gdb would deliver are ignored: the recording has decided them.
-static struct error *resume_threads(struct connection *connection, const char *rest)
-{
-    struct resumption how = {0};
-    size_t actions = 0;
-    bool covers_all = false; // a thread takes the leftmost action that matches it
-    for (; wire_take(&rest, ";"); actions++) {
-        struct resumption action = {0};
-        uint64_t signal;
-        bool valid = true;
-        action.steps = *rest != 'c' && *rest != 'C';
-        if (wire_take(&rest, "r"))
-            valid = wire_take_pair(&rest, &action.range_start, &action.range_end);
-        else if (wire_take(&rest, "C") || wire_take(&rest, "S"))
-            valid = wire_take_number(&rest, &signal);
-        else
-            valid = wire_take(&rest, "c") || wire_take(&rest, "s");
-        if (!valid || (wire_take(&rest, ":") && !wire_take_thread(&rest, &action.thread)))
-            return gdb_malformed();
-        bool is_overruled = covers_all || (action.thread && action.thread == how.thread);
-        if (!actions || (action.steps && !how.steps && !is_overruled))
-            how = action;
-        covers_all |= !action.thread;
-    }
-    if (*rest || !actions)
-        return gdb_malformed();
-    how.alone = actions == 1 && how.thread;
-    if (how.steps && !how.thread)
-        how.thread = connection->thread;
-    return gdb_resume(connection, &how);
-}
-
-static int64_t current_thread(const struct connection *connection)
-{
-    return connection->focus.prompted ? connection->focus.thread : connection->thread;
-}
-
-static struct error *resume_plainly(struct connection *connection, bool backwards, bool steps)
-{
-    int64_t alone = connection->resumed_thread;
-    return gdb_resume(
-        connection,
-        &(struct resumption){.backwards = backwards,
-                             .steps = steps,
-                             .alone = alone != 0,
-                             .thread = alone || !steps ? alone : current_thread(connection)});
-}
-
-static struct error *run(struct connection *connection, const char *rest)
-{
-    return *rest ? error_new(READ_ONLY) : resume_plainly(connection, false, false);
-}
-
-static struct error *step(struct connection *connection, const char *rest)
-{
-    return *rest ? error_new(READ_ONLY) : resume_plainly(connection, false, true);
-}
-
-static struct error *run_with_signal(struct connection *connection, const char *rest)
-{
-    uint64_t signal;
-    return wire_take_number(&rest, &signal) ? run(connection, rest) : gdb_malformed();
-}
-
-static struct error *step_with_signal(struct connection *connection, const char *rest)
-{
-    uint64_t signal;
-    return wire_take_number(&rest, &signal) ? step(connection, rest) : gdb_malformed();
-}
-
-static struct error *go_back(struct connection *connection, const char *rest)
-{
-    bool steps = string_equal(rest, "s");
-    return steps || string_equal(rest, "c") ? resume_plainly(connection, true, steps) : NULL;
 }
 
 static struct error *use_file(struct connection *connection, const char *rest)
 {
     gdb_files_answer(&connection->files, connection->timeline, rest, &connection->reply);
-    return NULL;
-}
-
-// gdb offers to look symbols up whenever it has loaded some.
-static struct error *take_symbol(struct connection *connection, const char *rest)
-{
-    DEFER(buffer_deinit) struct buffer name = {0};
-    uint64_t address;
-    uint32_t description[3] = {0}; // bits, count, offset
-    if (wire_take_number(&rest, &address))
-        timeline_read(connection->timeline, address, description, sizeof description);
-    if (!wire_take(&rest, ":"))
-        return gdb_malformed();
-    wire_take_hex(&rest, &name);
-    const char *wanted = name.size || connection->tls.module_id ? NULL : MODULE_ID_SYMBOL;
-    if (string_equal(name.data, MODULE_ID_SYMBOL)) {
-        connection->tls.module_id = description[2];
-        wanted = STATIC_OFFSET_SYMBOL;
-    } else if (string_equal(name.data, STATIC_OFFSET_SYMBOL)) {
-        connection->tls.static_offset = description[2];
-    }
-    if (!wanted)
-        return agree(connection, rest);
-    buffer_puts(&connection->reply, "qSymbol:");
-    wire_put_hex(&connection->reply, wanted, strlen(wanted));
-    return NULL;
-}
-
-static struct error *find_thread_local(struct connection *connection, const char *rest)
-{
-    int64_t id;
-    uint64_t offset, link_map;
-    struct cpu_state cpu = {0};
-    if (!wire_take_thread(&rest, &id) || !wire_take(&rest, ",") ||
-        !wire_take_pair(&rest, &offset, &link_map))
-        return gdb_malformed();
-    TRY(gdb_thread_registers(connection, id, &cpu, NULL));
-    uint64_t block =
-        loader_tls_block(connection->timeline, &connection->tls, cpu.fs_base, link_map);
-    if (!block)
-        return error_new("the thread has no storage for that module yet");
-    buffer_printf(&connection->reply, "%" PRIx64, block + offset);
     return NULL;
 }
 
@@ -259,14 +136,14 @@ static struct error *monitor(struct connection *connection, const char *rest)
     const struct gdb_host *host = connection->host;
     struct position before = connection->timeline->position;
     connection->wire->interrupted = false;
-    host->monitor(host->context, line.size ? line.data : "help", current_thread(connection));
+    host->monitor(host->context, line.size ? line.data : "help", gdb_current_thread(connection));
     connection->wire->interrupted = false;
     TRY(motion_stay_inside(&connection->motion));
     if (position_compare(before, connection->timeline->position)) {
         gdb_hold_new_position(connection, before);
         wire_console(connection->wire, hint, sizeof hint - 1);
     }
-    return agree(connection, rest);
+    return gdb_agree(connection, rest);
 }
 
 // A name that ends in $ is a whole packet, and any other is how one starts.
@@ -276,9 +153,9 @@ static const struct {
     const char *fixed_reply;
 } packets[] = {
     {"?$", gdb_report_halt, NULL},
-    {"b", go_back, NULL},
-    {"C", run_with_signal, NULL},
-    {"c", run, NULL},
+    {"b", gdb_go_back, NULL},
+    {"C", gdb_run_with_signal, NULL},
+    {"c", gdb_run, NULL},
     {"D", leave, NULL},
     {"G", refuse_register, NULL},
     {"g$", read_registers, NULL},
@@ -289,18 +166,18 @@ static const struct {
     {"P", refuse_register, NULL},
     {"qAttached", NULL, "1"},
     {"qC$", name_thread, NULL},
-    {"qGetTLSAddr:", find_thread_local, NULL},
+    {"qGetTLSAddr:", gdb_find_thread_local, NULL},
     {"QPassSignals:", gdb_pass_signals, NULL},
     {"qRcmd,", monitor, NULL},
     {"QStartNoAckMode$", stop_acks, NULL},
     {"qSupported", negotiate, NULL},
-    {"qSymbol:", take_symbol, NULL},
+    {"qSymbol:", gdb_take_symbol, NULL},
     {"qXfer:", gdb_transfer, NULL},
-    {"S", step_with_signal, NULL},
-    {"s", step, NULL},
+    {"S", gdb_step_with_signal, NULL},
+    {"s", gdb_step, NULL},
     {"T", check_thread, NULL},
     {"vCont?$", NULL, "vCont;c;C;s;S;r"},
-    {"vCont", resume_threads, NULL},
+    {"vCont", gdb_resume_threads, NULL},
     {"vFile:", use_file, NULL},
     {"vKill;", leave, NULL},
     {"Z", gdb_insert_breakpoint, NULL},
