@@ -16,6 +16,7 @@ foreach(source ${bpf_sources})
     COMMAND ${BPF_CLANG} -target bpf -mcpu=v3 -std=gnu17 -O2 -g -Wall -Wextra
             "$<$<BOOL:${HINDCAST_WERROR}>:-Werror>" -DHOST_${CMAKE_SYSTEM_PROCESSOR}
             -I${CMAKE_SOURCE_DIR}/src ${bpf_includes} -ffile-prefix-map=${CMAKE_SOURCE_DIR}=.
+            -idirafter ${CMAKE_SYSROOT}/usr/include/${CMAKE_LIBRARY_ARCHITECTURE}
             -idirafter /usr/include/${CMAKE_LIBRARY_ARCHITECTURE}
             -MD -MF ${object}.d -c ${source} -o ${object}
     COMMAND_EXPAND_LISTS)

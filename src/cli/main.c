@@ -58,6 +58,14 @@ static bool looks_like_target(const char *word)
 
 static int reject_unknown(const char *name)
 {
+#ifndef __x86_64__
+    static const char *const absent[] = {"gdbserver", "index",  "info", "interval",
+                                         "record",    "replay", "save", "stop"};
+    for (size_t i = 0; i < COUNT_OF(absent); i++)
+        if (strcmp(name, absent[i]) == 0)
+            return command_finish(error_remedy(error_new("`%s` needs an x86-64 machine", name),
+                                               "`dump` and `why` work here too"));
+#endif
     struct suggestion near = {.typed = name};
     registry_each (command, commands)
         suggestion_offer(&near, command->name);

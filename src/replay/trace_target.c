@@ -18,8 +18,7 @@ struct trace_target {
     struct target target;
     struct timeline *timeline;
     bool owns_timeline;
-    uint64_t only_file; // of a module's target
-    size_t running;
+    uint64_t only_file;         // of a module's target
     size_t image, code_changes; // how many of each there had been when the modules were found
     struct arena present;       // lasts until the next refresh
 };
@@ -38,7 +37,7 @@ struct timeline *target_timeline(struct target *target)
 
 size_t trace_target_running(const struct target *target)
 {
-    return trace_target_of(target)->running;
+    return target->running;
 }
 
 static size_t read_memory(struct target *target, uint64_t address, void *out, size_t size)
@@ -167,11 +166,11 @@ static struct error *find_threads(struct trace_target *self, const struct proces
         if (thread->live)
             vec_push(&live, thread);
     vec_sort(&live, compare_ages);
-    self->target.threads.count = self->running = 0;
+    self->target.threads.count = self->target.running = 0;
     vec_each (thread, &live) {
         size_t slot = *thread - state->threads.items;
         if (slot == state->running)
-            self->running = self->target.threads.count;
+            self->target.running = self->target.threads.count;
         TRY(add_thread(self, slot, *thread));
     }
     return NULL;
@@ -191,7 +190,7 @@ static struct error *find_broken_wait(struct trace_target *self)
     struct position now = self->timeline->position;
     if (!last || !last->is_fatal || now.sequence < last->sequence || !self->target.threads.count)
         return NULL;
-    struct thread *thread = &self->target.threads.items[self->running];
+    struct thread *thread = &self->target.threads.items[self->target.running];
     if ((int64_t)thread->registers.value[X64_RAX] != -EINTR)
         return NULL;
     struct search step = {.stepped_thread = thread->id, .with_state = true, .accept = has_run};
@@ -213,11 +212,11 @@ static void find_crash(struct trace_target *self)
     if (!last || !last->is_fatal || !signal_dumps_core(last->signal.number) ||
         sequence < last->sequence || !target->threads.count)
         return;
-    struct thread *thread = &target->threads.items[self->running];
+    struct thread *thread = &target->threads.items[self->target.running];
     if (sequence == last->sequence && thread->registers.value[X64_RIP] != last->pc)
         return;
     // A trace does not name a signal's sender, but tgkill is how raise() and abort() do it.
-    target_set_crash(target, self->running, last->signal.number, last->signal.code,
+    target_set_crash(target, self->target.running, last->signal.number, last->signal.code,
                      last->signal.code == SI_TKILL ? (uint64_t)target->pid : last->signal.address);
 }
 

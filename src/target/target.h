@@ -159,6 +159,7 @@ struct target {
     const struct windows_process *windows; // see target/windows.h; or NULL
     struct crash crash;
     VEC(struct thread) threads;
+    size_t running;             // the index of the thread that runs next in a recording; else 0
     VEC(struct module) modules; // by address
     VEC(struct region) regions; // by address; may be empty
     string_vec notes;           // what was lost or doubtful, for the report

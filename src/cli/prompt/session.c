@@ -5,16 +5,13 @@
 #include <string.h>
 
 #include "cli/prompt/words.h"
-#include "replay/trace_target.h"
 
 static volatile sig_atomic_t interrupt_pending;
 
 static size_t first_thread(struct target *target)
 {
     bool crashed = target->crash.happened && target->crash.thread < target->threads.count;
-    if (crashed)
-        return target->crash.thread;
-    return target_timeline(target) ? trace_target_running(target) : 0;
+    return crashed ? target->crash.thread : target->running;
 }
 
 void session_init(struct session *session, struct evidence *evidence, const char *name)
