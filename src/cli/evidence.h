@@ -17,13 +17,15 @@ struct evidence {
 };
 
 // clang-format off
-#define EVIDENCE_FLAGS(evidence)                                                                   \
+#define SYMBOL_FLAGS(evidence)                                                                     \
     {"--symbols", .value = "DIR", .help = "look for binaries and debug files in DIR too",          \
      .list = &(evidence)->symbol_options.folders},                                                 \
-    {"--symbol-server", .value = "URL", .help = "download a minidump's symbols from URL",          \
-     .text = &(evidence)->symbol_options.server},                                                  \
     {"--sysroot", .value = "DIR", .help = "read the target's files under DIR",                     \
      .text = &(evidence)->target_options.sysroot}
+#define EVIDENCE_FLAGS(evidence)                                                                   \
+    {"--symbol-server", .value = "URL", .help = "download a minidump's symbols from URL",          \
+     .text = &(evidence)->symbol_options.server},                                                  \
+    SYMBOL_FLAGS(evidence)
 #define DAC_FLAG(evidence)                                                                         \
     {"--dac", .value = "FILE", .help = "read .NET with FILE, the runtime's libmscordaccore.so",    \
      .text = &(evidence)->symbol_options.dac}

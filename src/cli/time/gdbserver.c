@@ -121,7 +121,7 @@ static int run(const struct command *command, int argc, char **argv)
     const struct flag flags[] = {
         {"--port", .value = "N", .help = "listen on 127.0.0.1:N; 0 picks a free port",
          .text = &port_text},
-        EVIDENCE_FLAGS(&evidence),
+        SYMBOL_FLAGS(&evidence),
         {0},
     };
     struct operands trace = {.least = 1, .most = 1};

@@ -80,7 +80,8 @@ static const struct command index_command = {
     .group = GROUP_TIME_TRAVEL,
     .summary = "Build or check the index that makes a recording quick to move through",
     .usage = "TRACE [OPTIONS]",
-    .examples = "hindcast index app.hct\n  hindcast index app.hct --max-rate 2\n",
+    .examples = "hindcast index app.hct\n"
+                "hindcast index app.hct --max-rate 2\n",
     .run = run,
 };
 REGISTER(commands, index_command);

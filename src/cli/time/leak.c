@@ -26,6 +26,7 @@ static struct error *run(struct leak_request *request, bool *found_leak)
         return error_remedy(error_new("--baseline compares rates of growth, which a trace lacks"),
                             "run `hindcast leak` on each trace");
     DEFER(evidence_close) struct evidence evidence = {.target_options.starts_at_beginning = true};
+    evidence.target_options.sysroot = request->source.target.sysroot;
     vec_each (folder, &request->symbol_folders)
         vec_push(&evidence.symbol_options.folders, *folder);
     TRY(evidence_open(&evidence, request->targets[0]));
