@@ -325,3 +325,15 @@ def test_a_closed_pipe_ends_the_run(spawn):
 )
 def test_wrong_usage(args):
     assert "usage:" in hindcast("dtrace", *args, status=2).stderr
+
+
+def test_flags_that_choose_and_describe_probes():
+    def listed(*flags):
+        return hindcast("dtrace", "-l", *flags).stdout
+
+    assert listed("-m", "vmlinux") == listed("-P", "lockstat")
+    assert "Argument Types" in listed("-v", "-m", "vmlinux")
+    script = "lockstat:::absent { trace(1); } BEGIN { trace(2); exit(0); }"
+    assert "does not match" in run(script, status=1).stderr
+    assert run(script, "-Z").stdout.split() == ["2"]
+    assert hindcast("dtrace", "-V").stdout == f"dtrace: {hindcast('--version').stdout}"

@@ -339,3 +339,15 @@ def test_without_privilege_nothing_is_run(tmp_path):
 )
 def test_bad_input(words, status, message):
     assert message in locks(*words, status=status).stderr
+
+
+@pytest.mark.full
+def test_all_stacks_with_names_from_a_folder_replace_a_file(contended, tmp_path):
+    stripped, report = tmp_path / "contended", tmp_path / "report.txt"
+    subprocess.run([require("strip"), contended, "-o", stripped], check=True)
+    locks("-o", report, "--", stripped, "mutex", 30)
+    assert "hold_long" not in report.read_text()
+    flags = ["--all", "--symbols", contended.parent, "--force", "-o", report]
+    locks(*flags, "--", stripped, "mutex", 30)
+    text = report.read_text()
+    assert "hold_long" in text and "Hold times" in text and "see --all" not in text

@@ -12,7 +12,7 @@ import threading
 
 import pytest
 
-from support import PROGRAMS, hindcast_json, require, windows
+from support import PROGRAMS, hindcast, hindcast_json, require, windows
 
 
 def dump_at(image, addresses, folder, **options):
@@ -277,3 +277,13 @@ def test_a_name_in_the_dump_cannot_leave_the_store(image, server, tmp_path):
     dump = dump_at(odd, [image.functions()["leaf"]], tmp_path, full=True)
     hindcast_json("threads", dump, "--symbol-server", server.url, env=server.env)
     assert not server.requests
+
+
+@pytest.mark.parametrize(
+    "words", [["why"], ["debug", "-c", "k"], ["query", "@$curthread.Stack.Frames"]], ids=str
+)
+def test_other_commands_ask_the_server_too(image, server, tmp_path, words):
+    place(image.pdb, tmp_path / "served" / "shapes.pdb" / image.key / "shapes.pdb")
+    command = [words[0], dump_at(image, [image.functions()["large_frame"]], tmp_path), *words[1:]]
+    assert "large_frame" not in hindcast(*command, env=server.env).stdout
+    assert "large_frame" in hindcast(*command, "--symbol-server", server.url, env=server.env).stdout

@@ -35,10 +35,15 @@ def _inline(node, home, closed):
     return own
 
 
+def inlined_schema(name, closed=False):
+    """With every reference replaced by what it names."""
+    schema = load_schema(name)
+    return _inline(schema, schema, closed)
+
+
 def assert_conforms(document, name, closed=False):
     """With `closed`, a field that the schema does not describe is a fault too."""
-    schema = load_schema(name)
-    jsonschema.Draft202012Validator(_inline(schema, schema, closed)).validate(document)
+    jsonschema.Draft202012Validator(inlined_schema(name, closed)).validate(document)
 
 
 class Page(HTMLParser):
