@@ -13,6 +13,9 @@ enum {
     BREAK_IN_STACK_SIZE = 4096,
     UNLOADED_MODULE_SIZE = 24,
     LONGEST_TYPE_NAME = 1024,
+    MACH_SOFTWARE = 5,
+    MACH_CRASH = 10,
+    MACH_BREAKPAD_ABORT = 0x10002,
 };
 
 static const uint32_t NONCONTINUABLE = 0xc0000025;
@@ -24,6 +27,18 @@ struct exception {
     uint32_t parameter_count;
     uint64_t parameters[MOST_PARAMETERS];
 };
+
+// The signal that ended a macOS process with no fault behind it, as from abort(); else 0.
+// Crashpad then leaves the code zero, and gives the kernel's EXC_CRASH as the parameters.
+static int mach_signal(enum os os, const struct exception *exception)
+{
+    if (os != OS_MACOS)
+        return 0;
+    if (exception->code == MACH_SOFTWARE && exception->flags == MACH_BREAKPAD_ABORT)
+        return SIGABRT;
+    bool is_wrapped = !exception->code && exception->parameters[0] == MACH_CRASH;
+    return is_wrapped ? (int)(exception->parameters[1] >> 24 & 0xff) : 0;
+}
 
 // Codes that stand for "somebody asked for a dump".
 static bool is_request(enum os os, const struct exception *exception)
@@ -38,7 +53,7 @@ static bool is_request(enum os os, const struct exception *exception)
     };
     for (size_t i = 0; i < COUNT_OF(codes); i++)
         if (exception->code == codes[i])
-            return true;
+            return !mach_signal(os, exception);
     // Breakpad makes this one up on Windows. A real one has an address.
     if (os == OS_WINDOWS && exception->code == NONCONTINUABLE)
         return !exception->address && !exception->parameter_count;
@@ -148,6 +163,15 @@ static void set_mach_crash(struct target *target, const struct exception *except
                                         "EXC_CRASH",
                                         "EXC_RESOURCE",
                                         "EXC_GUARD"};
+    int signal = mach_signal(target->os, exception);
+    if (signal == SIGABRT) { // the others' numbers need not be Linux's
+        target_set_crash_signal(target, exception->thread, signal);
+        return;
+    }
+    if (signal) {
+        target->crash.name = arena_printf(&target->arena, "signal %d", signal);
+        return;
+    }
     bool known = target->os == OS_MACOS && exception->code < COUNT_OF(names);
     target->crash.name = known ? names[exception->code]
                                : arena_printf(&target->arena, "0x%08" PRIx32, exception->code);

@@ -9,7 +9,7 @@ import pytest
 
 from support import hindcast, hindcast_json, windows
 
-LINUX = 0x8201  # as a platform
+LINUX, MACOS = 0x8201, 0x8101  # as platforms
 
 
 @pytest.fixture
@@ -81,8 +81,8 @@ def test_a_requested_dump_is_no_crash(dump, tmp_path):
     assert report_of(dump, tmp_path)["crash"] is None
 
 
-def raw_exception(code, flags=0, address=0, parameters=0):
-    return struct.pack("<I4xII8xQQ128x", 4, code, flags, address, parameters)
+def raw_exception(code, flags=0, address=0, count=0, first=0, second=0):
+    return struct.pack("<I4xII8x4Q112x", 4, code, flags, address, count, first, second)
 
 
 @pytest.mark.parametrize(
@@ -92,10 +92,14 @@ def raw_exception(code, flags=0, address=0, parameters=0):
         (2, [0xC0000025, 0, 0, 3], "pure virtual"),
         (2, [0xC0000025, 0, 0x1000], "was continued"),
         (LINUX, [signal.SIGSTOP], None),
-        (0x8101, [12], "EXC_GUARD"),
+        (MACOS, [12], "EXC_GUARD"),
+        (MACOS, [0], None),
+        (MACOS, [0, 0, 0x1000, 3, 10, 6 << 24], "SIGABRT"),
+        (MACOS, [0, 0, 0x1000, 3, 10, 12 << 24], "signal 12"),
+        (MACOS, [5, 0x10002], "SIGABRT"),
     ],
 )
-def test_records_that_breakpad_makes_up(dump, tmp_path, platform, record, words):
+def test_records_that_breakpad_and_crashpad_make_up(dump, tmp_path, platform, record, words):
     dump.platform, dump.streams[6] = platform, raw_exception(*record)
     report = report_of(dump, tmp_path)
     assert words in report["findings"][0]["summary"] if words else report["crash"] is None
