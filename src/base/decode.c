@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/file.h"
 #include "base/strings.h"
 #include "base/unicode.h"
 
@@ -123,11 +124,14 @@ static size_t clean_special(const uint8_t *text, size_t size, struct buffer *out
     size_t length = utf8_decode((const char *)text, size, &point);
     if (!length)
         point = from_windows_1252(text[0]);
+    // Persian words and emoji are spelled with joiners.
+    bool joins =
+        (point == 0x200c || point == 0x200d) && out->size && out->data[out->size - 1] & 0x80;
     if (point == 0x85 || point == 0x2028 || point == 0x2029)
         buffer_putc(out, '\n');
     else if (is_space(point))
         buffer_putc(out, ' ');
-    else if (!is_invisible(point))
+    else if (joins || !is_invisible(point))
         utf8_append(out, point);
     return length ? length : 1;
 }
@@ -154,6 +158,24 @@ void decode_text(const void *data, size_t size, struct buffer *out)
     DEFER(buffer_deinit) struct buffer utf8 = {0};
     utf16_to_utf8(data, size, encoding, &utf8);
     clean((const uint8_t *)utf8.data, utf8.size, out);
+}
+
+struct error *decode_too_large(void)
+{
+    return error_remedy(error_new("is text of over %d GB", DECODE_LARGEST >> 30),
+                        "cut out the part that matters, with `tail -c` or `grep`");
+}
+
+struct error *decode_file(const char *path, size_t most_mb, struct buffer *out)
+{
+    DEFER(mapped_file_close) struct mapped_file file = {0};
+    TRY(mapped_file_open(path, &file));
+    if (!decode_is_text(file.data, file.size))
+        return error_new("%s is not text", path);
+    if (file.size > most_mb << 20)
+        return error_new("%s is larger than the limit of %zu MB", path, most_mb);
+    decode_text(file.data, file.size, out);
+    return NULL;
 }
 
 char *decode_next_line(char **rest)

@@ -1,7 +1,12 @@
 // Text as people save and paste it, turned into plain UTF-8 lines.
 #pragma once
 
-#include "base/buffer.h"
+#include "base/error.h"
+
+enum {
+    DECODE_LARGEST = 1 << 30 // bytes of text, which is held in memory whole
+};
+MUST_USE struct error *decode_too_large(void);
 
 // Whether the data could be text. Looks at its first few kilobytes only.
 bool decode_is_text(const void *data, size_t size);
@@ -12,6 +17,9 @@ bool decode_is_text(const void *data, size_t size);
 // - CR LF, a lone CR and Unicode's line separators become a line feed, so line numbers hold.
 // - Terminal escape sequences and invisible characters go; every kind of space becomes ' '.
 void decode_text(const void *data, size_t size, struct buffer *out);
+
+// Reads and decodes a file, or "-". One that is not text or has over `most_mb` is refused.
+struct error *decode_file(const char *path, size_t most_mb, struct buffer *out);
 
 // Cuts the next line out of decoded text, in place, and advances *rest. NULL after the last.
 char *decode_next_line(char **rest);

@@ -9,6 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/decode.h"
+
 enum {
     COPY_SIZE = 64 * 1024
 };
@@ -83,9 +85,14 @@ struct error *scratch_file_create(int *fd)
 static struct error *copy_stream(int from, int to)
 {
     SCOPED(free) char *block = xmalloc(COPY_SIZE);
+    size_t text = 0; // bytes so far, while all could be text
+    bool is_text = true;
     for (ssize_t n; (n = read_some(from, block, COPY_SIZE));) {
         if (n < 0)
             return error_errno("cannot read");
+        is_text = is_text && decode_is_text(block, n);
+        if (is_text && (text += n) > DECODE_LARGEST) // such as a log that is still being followed
+            return decode_too_large();
         if (!fd_write_all(to, block, n))
             return error_remedy(error_errno("cannot keep a temporary copy"),
                                 "set TMPDIR to a folder with room");

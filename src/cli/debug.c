@@ -1,7 +1,6 @@
 // hindcast debug: feeds the prompt's commands from -c, a pipe or a terminal.
 #include <inttypes.h>
 #include <signal.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/decode.h"
@@ -10,6 +9,10 @@
 #include "cli/prompt/editor.h"
 #include "cli/prompt/table.h"
 #include "cli/prompt/words.h"
+
+enum {
+    LARGEST_PIECE = 16 << 20
+};
 
 struct console {
     struct session session;
@@ -49,23 +52,34 @@ static void run_saved_text(struct console *console, const void *data, size_t siz
         run_line(console, line);
 }
 
-// A file is decoded whole, since it may be UTF-16. A pipe's writer may wait for each answer.
+// A pipe's writer may wait for each answer, so a piece is a line. But UTF-16 is read to its end.
+static bool read_piece(struct buffer *piece)
+{
+    buffer_truncate(piece, 0);
+    bool is_wide = false;
+    for (int byte; piece->size <= LARGEST_PIECE && (byte = getchar()) != EOF;) {
+        buffer_putc(piece, (char)byte);
+        is_wide |= !byte || (piece->size == 1 && byte >= 0xfe);
+        if (byte == '\n' && !is_wide)
+            break;
+    }
+    return piece->size;
+}
+
 static struct error *run_standard_input(struct console *console)
 {
-    struct stat status;
-    if (fstat(STDIN_FILENO, &status) == 0 && S_ISREG(status.st_mode)) {
-        DEFER(mapped_file_close) struct mapped_file file = {0};
-        TRY(mapped_file_open("-", &file));
-        if (file.size && !decode_is_text(file.data, file.size))
+    DEFER(buffer_deinit) struct buffer piece = {0};
+    while (!console->session.quit && read_piece(&piece)) {
+        if (!decode_is_text(piece.data, piece.size))
             return error_remedy(error_new("standard input is not text"),
                                 "give it commands, one line at a time");
-        run_saved_text(console, file.data, file.size);
-        return NULL;
+        if (piece.size > LARGEST_PIECE)
+            return error_remedy(
+                error_new("standard input has a line, or UTF-16 text, of over %d MB",
+                          LARGEST_PIECE >> 20),
+                "give it commands in UTF-8, one line at a time");
+        run_saved_text(console, piece.data, piece.size);
     }
-    SCOPED(free) char *piece = NULL;
-    size_t capacity = 0;
-    for (ssize_t size; !console->session.quit && (size = getline(&piece, &capacity, stdin)) >= 0;)
-        run_saved_text(console, piece, (size_t)size);
     return NULL;
 }
 

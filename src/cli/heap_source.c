@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/decode.h"
 #include "dotnet/clr_graph.h"
 #include "dotnet/eventpipe_snapshot.h"
 #include "dotnet/process.h"
@@ -57,14 +58,19 @@ static bool is_gcdump(const struct heap_source *source)
     return source->file.data && gcdump_recognise(source->file.data, source->file.size);
 }
 
+static bool may_be_text(const struct heap_source *source)
+{
+    return source->file.data && source->file.size <= DECODE_LARGEST;
+}
+
 bool heap_source_is_tables(const struct heap_source *source)
 {
-    return source->file.data && type_tables_recognise(source->file.data, source->file.size);
+    return may_be_text(source) && type_tables_recognise(source->file.data, source->file.size);
 }
 
 bool heap_source_is_counters(const struct heap_source *source)
 {
-    return source->file.data && counter_csv_recognise(source->file.data, source->file.size);
+    return may_be_text(source) && counter_csv_recognise(source->file.data, source->file.size);
 }
 
 static struct error *open_as_target(struct heap_source *source, const char *name)

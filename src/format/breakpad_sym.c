@@ -17,7 +17,7 @@ static struct cursor next_line(struct cursor *text)
     const uint8_t *start = text->data + text->pos, *end = memchr(start, '\n', left);
     size_t size = end ? (size_t)(end - start) : left;
     text->pos += size + (end != NULL);
-    while (size && start[size - 1] == '\r')
+    while (size && isspace(start[size - 1]))
         size--;
     return cursor_over(start, size);
 }
@@ -62,7 +62,6 @@ static struct cursor word(struct cursor *line)
 bool sym_read_id(struct cursor text, char *id, size_t size)
 {
     struct cursor line = next_line(&text);
-    accept(&line, "\xef\xbb\xbf");
     if (!accept(&line, "MODULE "))
         return false;
     word(&line); // the system

@@ -223,6 +223,7 @@ struct error *counter_csv_read(const void *data, size_t size, const char *proces
     DEFER(buffer_deinit) struct buffer text = {0};
     DEFER(table_deinit) struct table table = {0};
     decode_text(data, size, &text);
+    bool is_ended = string_ends(buffer_text(&text), "\n");
     char *rest = text.data;
     take_lines_until_heading(&table, &rest);
     if (table.layout == LAYOUT_NONE)
@@ -240,6 +241,7 @@ struct error *counter_csv_read(const void *data, size_t size, const char *proces
         return error_remedy(error_new("it has no values of a memory counter"),
                             "collect System.Runtime with dotnet-counters, or Process and .NET CLR "
                             "Memory, under their English names, with Performance Monitor");
+    table.readings.ends_in_cell = !is_ended && vec_last(&table.readings.list)->line == table.line;
     return counter_series_build(&table.readings, process, out);
 }
 

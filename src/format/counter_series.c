@@ -46,6 +46,21 @@ static struct error *parse_values(struct counter_readings *readings, struct coun
     return NULL;
 }
 
+// A log that was copied while it grew can end within a number, which would pass for a sharp fall.
+static void drop_cut_value(struct counter_readings *readings, struct counter_log *log)
+{
+    const struct counter_reading *last = vec_last(&readings->list), *before = NULL;
+    for (const struct counter_reading *each = readings->list.items; each < last; each++)
+        before = each->source == last->source ? each : before;
+    if (!before || last->source->is_increment || last->value >= before->value / 5)
+        return;
+    vec_push(&log->notes,
+             arena_printf(&log->arena,
+                          "The log seems cut off in '%s' on line %zu, which was left out.",
+                          last->text, last->line));
+    readings->list.count--;
+}
+
 // Returns the first reading that this order cannot explain, or NULL.
 static const struct counter_reading *parse_times_as(struct counter_readings *readings,
                                                     enum date_order order, double *span)
@@ -268,6 +283,8 @@ struct error *counter_series_build(struct counter_readings *readings, const char
     const char *instance = NULL;
     const struct counter_source *owners[COUNTER_COUNT] = {0};
     TRY(parse_values(readings, log));
+    if (readings->ends_in_cell)
+        drop_cut_value(readings, log);
     TRY(parse_times(readings, log));
     vec_sort(&readings->list, compare_readings);
     TRY(choose_instance(readings, process, log, &instance));

@@ -22,6 +22,7 @@ struct counter_reading {
 struct counter_readings {
     VEC(struct counter_reading) list;
     char separator;
+    bool ends_in_cell;   // the last reading is on a line that has no end
     bool line_is_sample; // else a sample ends where a counter comes round again
 };
 

@@ -290,7 +290,7 @@ static void join_halves(struct trace32_text *text)
 void trace32_parse(const void *data, size_t size, struct arena *arena, struct trace32_text *out)
 {
     *out = (struct trace32_text){0};
-    if (!memchr(data, '|', size) || !decode_is_text(data, size))
+    if (size > DECODE_LARGEST || !decode_is_text(data, size) || !memchr(data, '|', size))
         return;
     DEFER(buffer_deinit) struct buffer text = {0};
     decode_text(data, size, &text);

@@ -16,6 +16,7 @@ enum {
     RECOGNISE_BYTES = 256 << 10, // from each end
     SHORTEST_METHOD_TABLE = 6,
     MOST_GROUPS = 12,
+    MOST_TABLES = 1000, // a verdict keeps a total for each type in each
     SMALLEST_OBJECT = 12,
     UNLISTED_NODES = 5000, // a gcdump's total counts its roots too
 };
@@ -395,6 +396,9 @@ struct error *type_tables_read(const void *data, size_t size, type_tables *out)
             *--end = '\0';
         parser.line++;
         TRY(take_line(&parser, line));
+        if (out->count > MOST_TABLES)
+            return error_remedy(error_new("it has more than %d tables", MOST_TABLES),
+                                "keep a few dozen, spread over the same time");
     }
     TRY(end_open_table(&parser));
     return out->count

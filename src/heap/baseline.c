@@ -4,8 +4,11 @@
 #include <math.h>
 
 #include "base/decode.h"
-#include "base/file.h"
 #include "base/strings.h"
+
+enum {
+    LARGEST_REPORT_MB = 256
+};
 
 DEFINE_SCOPED(cJSON_Delete, cJSON *)
 
@@ -42,11 +45,9 @@ static bool read_verdict(const cJSON *report, enum leak_verdict *out)
 struct error *baseline_read(const char *path, struct baseline *out)
 {
     static const char remedy[] = "make one with `hindcast leak TARGET --json -o FILE`";
-    DEFER(mapped_file_close) struct mapped_file file = {0};
-    TRY(error_remedy(error_wrap(mapped_file_open(path, &file), "--baseline"), remedy));
     DEFER(buffer_deinit) struct buffer text = {0};
-    if (decode_is_text(file.data, file.size))
-        decode_text(file.data, file.size, &text);
+    TRY(error_remedy(error_wrap(decode_file(path, LARGEST_REPORT_MB, &text), "--baseline"),
+                     remedy));
     SCOPED(cJSON_Delete) cJSON *report = cJSON_Parse(buffer_text(&text));
     if (!read_verdict(report, &out->verdict))
         return error_remedy(error_new("--baseline: %s is not a whole JSON report of a leak", path),

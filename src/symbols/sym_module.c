@@ -1,23 +1,46 @@
 #include "symbols/sym_module.h"
 
+#include "base/decode.h"
 #include "base/strings.h"
 #include "format/ordered.h"
 #include "symbols/msvc_names.h"
 #include "symbols/store.h"
 
+enum {
+    HEAD_SIZE = 4096
+};
+
 struct sym_module {
     struct symbols *symbols;
     const struct module *module;
     struct mapped_file file;
+    struct buffer decoded; // unless the file is plain
     struct sym_file sym;
     bool parsed;
 };
 
+// As dump_syms writes it, and so read in place. PowerShell's `>` makes UTF-16 of it.
+static bool is_plain(const struct mapped_file *file)
+{
+    size_t size = MIN(file->size, HEAD_SIZE);
+    if (size < strlen("MODULE ") || memcmp(file->data, "MODULE ", strlen("MODULE ")))
+        return false;
+    for (size_t i = 0; i + 1 < size; i++)
+        if (file->data[i] == '\r' && file->data[i + 1] != '\n')
+            return false;
+    return true;
+}
+
 static struct error *check_id(const struct mapped_file *file, void *key)
 {
     char id[STORE_KEY_SIZE];
-    if (!sym_read_id(cursor_over(file->data, file->size), id, sizeof id))
+    DEFER(buffer_deinit) struct buffer head = {0};
+    decode_text(file->data, MIN(file->size, HEAD_SIZE), &head);
+    const char *start = buffer_text(&head) + strspn(buffer_text(&head), " \n");
+    if (!sym_read_id(cursor_over(start, strlen(start)), id, sizeof id))
         return error_new("is not a Breakpad symbol file");
+    if (file->size > DECODE_LARGEST && !is_plain(file))
+        return error_new("is over %d GB, and not in plain UTF-8", DECODE_LARGEST >> 30);
     if (strcasecmp(id, key))
         return error_new("does not match the build in the dump (%s)", (const char *)key);
     return NULL;
@@ -48,6 +71,7 @@ void sym_module_close(void *state)
     if (!self)
         return;
     sym_deinit(&self->sym);
+    buffer_deinit(&self->decoded);
     mapped_file_close(&self->file);
     free(self);
 }
@@ -56,7 +80,12 @@ const struct sym_file *sym_module_file(struct sym_module *module)
 {
     if (module && !module->parsed) {
         module->parsed = true;
-        sym_parse(cursor_over(module->file.data, module->file.size), &module->sym);
+        struct cursor text = cursor_over(module->file.data, module->file.size);
+        if (!is_plain(&module->file)) {
+            decode_text(text.data, text.size, &module->decoded);
+            text = cursor_over(buffer_text(&module->decoded), module->decoded.size);
+        }
+        sym_parse(text, &module->sym);
         if (module->sym.bad_lines)
             target_note(symbols_target(module->symbols),
                         "%zu lines of the symbol file for %s are damaged and were skipped",

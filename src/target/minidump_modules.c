@@ -139,6 +139,9 @@ void minidump_load_modules(struct minidump_target *self)
 {
     struct target *target = &self->target;
     struct minidump_list list = minidump_counted_list(&self->dump, MINIDUMP_MODULES, MODULE_SIZE);
+    if (list.count > MOST_MODULES)
+        target_note(target, "only the first %d of its %zu modules were read", MOST_MODULES,
+                    list.count);
     for (size_t i = 0; i < MIN(list.count, MOST_MODULES); i++) {
         struct module module = {.is_main = i == 0};
         if (read_module(self, minidump_record(&list, i), &module))

@@ -172,6 +172,9 @@ void minidump_load_threads(struct minidump_target *self)
     struct target *target = &self->target;
     struct minidump_list list = minidump_thread_list(&self->dump);
     detect_wow64(self, &list);
+    if (list.count > MOST_THREADS)
+        target_note(&self->target, "only the first %d of its %zu threads were read", MOST_THREADS,
+                    list.count);
     size_t cut_off = 0;
     for (size_t i = 0; i < MIN(list.count, MOST_THREADS); i++) {
         struct cursor c = minidump_record(&list, i);

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/decode.h"
 #include "base/strings.h"
 #include "format/zstd_file.h"
 
@@ -21,8 +22,51 @@ bool target_names_process(const char *name, int64_t *pid)
     return true;
 }
 
-static struct error *unknown_kind(void)
+// What people pack or save evidence in. NULL for any other file.
+static struct error *name_wrapping(const struct mapped_file *file)
 {
+#define MAGIC(bytes) bytes, sizeof(bytes) - 1
+    static const struct {
+        const char *magic;
+        size_t size;
+        const char *what, *remedy;
+    } kinds[] = {
+        {MAGIC("\x1f\x8b"), "compressed with gzip", "unpack it, or pipe it in with `zcat`"},
+        {MAGIC("\xfd"
+               "7zXZ"),
+         "compressed with xz", "unpack it, or pipe it in with `xzcat`"},
+        {MAGIC("BZh"), "compressed with bzip2", "unpack it, or pipe it in with `bzcat`"},
+        {MAGIC("\x04\x22\x4d\x18"), "compressed with LZ4",
+         "unpack it, or pipe it in with `lz4cat`"},
+        {MAGIC("7z\xbc\xaf"), "a 7-Zip archive", "unpack it"},
+        {MAGIC("PK\3\4"), "a zip archive, or an Office document",
+         "unpack it, or save the document as plain text or CSV"},
+        {MAGIC("\xd0\xcf\x11\xe0"), "an Office document", "save it as plain text or CSV"},
+        {MAGIC("{\\rtf"), "rich text (RTF)", "save it as plain text"},
+        {MAGIC("%PDF-"), "a PDF document", "copy its text into a plain file"},
+        {MAGIC("\xff\xfe\0\0"), "text in UTF-32", "save it as UTF-8"},
+    };
+#undef MAGIC
+    for (size_t i = 0; i < COUNT_OF(kinds); i++)
+        if (file->size >= kinds[i].size && !memcmp(file->data, kinds[i].magic, kinds[i].size))
+            return error_remedy(error_new("is %s", kinds[i].what), "%s", kinds[i].remedy);
+    return NULL;
+}
+
+// A RAM image may begin with anything, so a large file is looked at in a second place too.
+static struct error *check_text(const struct mapped_file *file)
+{
+    if (!decode_is_text(file->data, file->size))
+        return NULL;
+    if (file->size <= DECODE_LARGEST)
+        return name_wrapping(file);
+    size_t half = DECODE_LARGEST / 2;
+    return decode_is_text(file->data + half, half) ? decode_too_large() : NULL;
+}
+
+static struct error *unknown_kind(const struct mapped_file *file)
+{
+    TRY(name_wrapping(file));
     DEFER(buffer_deinit) struct buffer kinds = {0};
     registry_each (opener, target_openers)
         if (opener->what)
@@ -35,6 +79,8 @@ static struct error *ask_openers(struct target_source *source, const struct targ
                                  struct target **out)
 {
     for (enum opener_rank rank = 0; rank < OPENER_RANKS; rank++) {
+        if (rank == OPENER_TEXT && source->file.size > DECODE_LARGEST)
+            continue;
         registry_each (opener, target_openers) {
             if (opener->rank != rank || !opener->what != !source->path ||
                 (source->suffix && !opener->takes_suffix))
@@ -47,7 +93,7 @@ static struct error *ask_openers(struct target_source *source, const struct targ
     if (source->suffix)
         return error_remedy(error_new("this kind of file takes no @%s", source->suffix),
                             "leave it out; only a recording has positions");
-    return unknown_kind();
+    return unknown_kind(&source->file);
 }
 
 static struct error *open_file(struct target_source *source, const struct target_options *options,
@@ -58,6 +104,7 @@ static struct error *open_file(struct target_source *source, const struct target
         TRY(zstd_file_expand(&source->file, &damaged));
     if (!source->file.size)
         return error_remedy(error_new("is empty"), "check the command that produced it");
+    TRY(check_text(&source->file));
     TRY(ask_openers(source, options, out));
     if (damaged)
         target_note(*out, "the compressed file is cut short or damaged; its first part was used");

@@ -10,7 +10,8 @@
 
 enum {
     FORMAT_VERSION = 1,
-    MAX_WORD = 1024
+    MAX_WORD = 1024,
+    MAX_SPELLINGS = 20000, // in one file; each distinct frame is compared with them all
 };
 
 struct parser {
@@ -19,6 +20,7 @@ struct parser {
     string_vec words;       // of the current line, the keyword first
     size_t line;            // that an error is about
     size_t rule_line;       // where the open rule began; 0 if none is open
+    size_t spellings;
     bool has_header, kernel_only;
 };
 
@@ -50,6 +52,9 @@ static struct error *split_words(struct parser *parser, char *line)
                                 "write between 1 and %d bytes", MAX_WORD);
         line += *line != '\0';
         *out = '\0';
+        if (string_starts(word, "\u201c") || string_starts(word, "\u201e"))
+            return error_remedy(error_new("%s begins with a typographic quote", word),
+                                "write a plain \" in its place");
         vec_push(&parser->words, word);
     }
     return NULL;
@@ -58,10 +63,14 @@ static struct error *split_words(struct parser *parser, char *line)
 static struct error *expand(struct parser *parser, const char *word, string_vec *spellings)
 {
     spellings->count = 0;
-    if (rule_pattern_expand(&parser->book->arena, word, spellings))
-        return NULL;
-    return error_remedy(error_new("`%s` has too many spellings", word),
-                        "use `*` in place of some {a,b} choices");
+    if (!rule_pattern_expand(&parser->book->arena, word, spellings))
+        return error_remedy(error_new("`%s` has too many spellings", word),
+                            "use `*` in place of some {a,b} choices");
+    parser->spellings += spellings->count;
+    if (parser->spellings > MAX_SPELLINGS)
+        return error_remedy(error_new("the file has more than %d patterns", MAX_SPELLINGS),
+                            "let `*` stand for names that are alike");
+    return NULL;
 }
 
 static struct error *add_patterns(struct parser *parser, size_t first, unsigned set, bool strict)

@@ -4,7 +4,6 @@
 
 #include "base/decode.h"
 #include "base/embedded.h"
-#include "base/file.h"
 #include "base/strings.h"
 #include "rule_files.h"
 #include "threads/rule_book.h"
@@ -12,6 +11,10 @@
 // Without symbols WinDbg names the nearest export. No real wait or lock function is this long.
 enum {
     DOUBTFUL_OFFSET = 0x400
+};
+
+enum {
+    LARGEST_FILE_MB = 4
 };
 
 // One bit for each set of the book.
@@ -296,10 +299,9 @@ struct error *rules_add_text(struct rules *rules, const char *origin, const char
 
 struct error *rules_add_file(struct rules *rules, const char *path)
 {
-    DEFER(buffer_deinit) struct buffer saved = {0};
-    TRY(error_remedy(file_read(path, &saved), "give the path of a readable rule file"));
     DEFER(buffer_deinit) struct buffer text = {0};
-    decode_text(buffer_text(&saved), saved.size, &text);
+    TRY(error_remedy(decode_file(path, LARGEST_FILE_MB, &text),
+                     "give the path of a readable rule file"));
     return rules_add_text(rules, path, buffer_text(&text));
 }
 

@@ -27,6 +27,7 @@ TEST(line_ends_colours_and_spaces_become_plain)
 {
     ASSERT_DECODES("1\r\n2\r3\r\r\n4\n\n5", "1\n2\n3\n4\n\n5");
     ASSERT_DECODES("\x1b[1;31mred\x1b(B\x1b[m \x1b]0;title\ax\x1b[", "red x");
+    ASSERT_DECODES("a\u200cb \u06cc\u200c\u0631", "ab \u06cc\u200c\u0631");
     ASSERT_DECODES("1\u00a02\u30003\u200b\t4", "1 2 3\t4");
 }
 

@@ -100,6 +100,18 @@ def test_counter_logs(tmp_path, tool, spelling):
         assert report["conditions"]["seconds"] == 590
 
 
+@pytest.mark.parametrize("tool", counter_logs.TOOLS)
+def test_a_log_that_is_cut_within_a_number_still_shows_its_leak(tmp_path, tool):
+    whole = counter_logs.write(tmp_path / "log.csv", tool, "managed").read_text()
+    cut = whole[: whole.rindex("137500000") + 3]
+    report = hindcast_json("leak", "-", input=cut)
+    assert_verdict(report, "managed-leak")
+    assert any("cut off in '137'" in note for note in report["notes"])
+    assert hindcast_json("leak", "-", input=whole.rstrip()) == hindcast_json(
+        "leak", "-", input=whole
+    )
+
+
 def test_our_own_counter_log(spawn, tmp_path):
     child = spawn("cat")
     log = tmp_path / "cat.csv"

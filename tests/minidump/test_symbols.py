@@ -12,7 +12,7 @@ import threading
 
 import pytest
 
-from support import PROGRAMS, hindcast, hindcast_json, require, windows
+from support import PROGRAMS, hindcast, hindcast_json, quirks, require, windows
 
 
 def dump_at(image, addresses, folder, **options):
@@ -191,8 +191,10 @@ STACK CFI INIT 1040 20 .cfa: $rsp 8 +
 """
 
 
-@pytest.mark.parametrize("system, newline", [("windows", "\r\n"), ("Linux", "\n")])
-def test_a_sym_file_gives_names_inlines_and_cfi(image, tmp_path, system, newline):
+@pytest.mark.parametrize(
+    "system, way", [("Linux", "trailing blanks"), *(("windows", way) for way in quirks.SAVED)]
+)
+def test_a_sym_file_gives_names_inlines_and_cfi(image, tmp_path, system, way):
     module, name, platform = windows.Image(image.path, "x64"), "shapes.pdb", 2
     path = tmp_path / name / module.key / "shapes.sym"
     if system == "Linux":
@@ -200,7 +202,7 @@ def test_a_sym_file_gives_names_inlines_and_cfi(image, tmp_path, system, newline
         module.key = "030201000504070608090A0B0C0D0E0F0"
         path = tmp_path / name / module.key / "shapes.exe.sym"
     path.parent.mkdir(parents=True)
-    path.write_text(SYM.format(system=system, key=module.key, name=name), newline=newline)
+    path.write_bytes(quirks.apply([way], SYM.format(system=system, key=module.key, name=name)))
     at = module.base + 0x1000
     stack = struct.pack("<7Q", at + 0x45, 0x10020, at + 0x2A, 0, 0, at + 0x4A, 0)
     thread = windows.Thread(4, {"pc": at + 9, "sp": 0x10000}, stack)

@@ -77,6 +77,7 @@ TEXT = {
     "no-break spaces": lambda text: text.replace(" ", "\u00a0"),
     "multiplication signs": lambda text: text.replace("0x", "0\u00d7"),
     "curly quotes": lambda text: re.sub(r'"(.*?)"', "\u201c\\1\u201d", text),
+    "trailing blanks": each_line(lambda n, line: line + "  "),
     "entities": html.escape,
     "entities twice": lambda text: html.escape(html.escape(text)),
     "colours": lambda text: re.sub(r"0x\w+", "\x1b[34m\\g<0>\x1b[m", text),

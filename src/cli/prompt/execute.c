@@ -1,9 +1,11 @@
 // Splits a line into commands and runs them.
+#include "base/strings.h"
 #include "cli/prompt/table.h"
 #include "cli/prompt/words.h"
 
 enum {
-    DEEPEST_NESTING = 16
+    DEEPEST_NESTING = 16,
+    LONGEST_LINE = 64 << 10,
 };
 
 // The first ; outside quotes and braces, or the end.
@@ -58,7 +60,10 @@ static struct error *run_line(struct session *session, const char *line)
         if (!*line || *line == '*') // WinDbg's comment
             break;
         TRY(session_check_interrupt(session));
-        TRY(run_next(session, &line));
+        if (string_starts(line, "$$")) // its other comment, which a ; ends
+            line = strchrnul(line, ';');
+        else
+            TRY(run_next(session, &line));
     }
     return NULL;
 }
@@ -67,6 +72,8 @@ struct error *session_execute(struct session *session, const char *line, struct 
 {
     if (session->depth == DEEPEST_NESTING)
         return session_error_at(session, NULL, "commands are nested too deeply");
+    if (strnlen(line, LONGEST_LINE + 1) > LONGEST_LINE)
+        return session_error_at(session, NULL, "the line is longer than %d KB", LONGEST_LINE >> 10);
     struct text *outer = session->out;
     session->out = out;
     session->depth++;

@@ -30,8 +30,10 @@ static const char *syslog_escape(const char *at, char *out)
 static const char *pager_prompt(const char *at)
 {
     const char *end = scan(at, "--More--", NULL);
-    if (end)
-        return *end == '(' ? skip_brackets(end, "()") : end;
+    if (end) {
+        const char *close = *end == '(' ? memchr(end, ')', strnlen(end, 120)) : NULL;
+        return close ? close + 1 : end;
+    }
     if (!scan(at, "--Type ", NULL) && !scan(at, "---Type ", NULL))
         return NULL;
     struct span line = {at, at + strnlen(at, 120)};

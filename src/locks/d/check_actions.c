@@ -5,7 +5,8 @@
 #include "locks/d/checker.h"
 
 enum {
-    MAX_LEVELS = 65535
+    MAX_LEVELS = 65535,
+    MAX_AGGREGATIONS = 256, // each takes a descriptor, and `aggsize` of the kernel's memory
 };
 
 static const struct {
@@ -73,6 +74,8 @@ static struct d_aggregation *use_aggregation(struct d_checker *checker, struct d
         if (string_equal((*aggregation)->name, node->text))
             found = *aggregation;
     if (!found) {
+        if (program->aggregations.count == MAX_AGGREGATIONS)
+            d_fail(program, node->place, "there are more than %d aggregations", MAX_AGGREGATIONS);
         found = ARENA_NEW(&program->arena, struct d_aggregation);
         *found = (struct d_aggregation){
             .name = node->text, .place = node->place, .index = program->aggregations.count};

@@ -144,6 +144,18 @@ static struct d_node *parse_word(struct d_parser *parser)
     return node;
 }
 
+static const char *join_strings(struct d_parser *parser, const char *first)
+{
+    DEFER(buffer_deinit) struct buffer joined = {0};
+    buffer_puts(&joined, first);
+    while (d_parser_peek(parser, 0).kind == D_TOKEN_STRING)
+        buffer_puts(&joined, d_lexer_token(&parser->lexer).text);
+    const char *text = arena_strdup(&parser->program->arena, buffer_text(&joined));
+    if (strchr(text, '\n'))
+        vec_push(&parser->program->own_lines, text);
+    return text;
+}
+
 static struct d_node *parse_primary(struct d_parser *parser)
 {
     if (d_parser_accept(parser, "(")) {
@@ -165,11 +177,8 @@ static struct d_node *parse_primary(struct d_parser *parser)
                  : token.kind == D_TOKEN_AGGREGATION ? D_AGGREGATION
                  : token.kind == D_TOKEN_KERNEL_NAME ? D_KERNEL_NAME
                                                      : D_NUMBER;
-    while (node->kind == D_TEXT && d_parser_peek(parser, 0).kind == D_TOKEN_STRING)
-        node->text = arena_printf(&parser->program->arena, "%s%s", node->text,
-                                  d_lexer_token(&parser->lexer).text);
-    if (node->kind == D_TEXT && strchr(node->text, '\n'))
-        vec_push(&parser->program->own_lines, node->text);
+    if (node->kind == D_TEXT)
+        node->text = join_strings(parser, node->text);
     return node;
 }
 

@@ -6,6 +6,11 @@
 #include "base/decode.h"
 #include "base/strings.h"
 
+enum {
+    LARGEST_SCRIPT = 256 << 10,
+    MOST_CLAUSES = 2000,
+};
+
 struct d_token d_parser_peek(const struct d_parser *parser, unsigned ahead)
 {
     struct d_lexer copy = parser->lexer;
@@ -199,6 +204,10 @@ struct error *d_parse(struct d_program *program, const char *source, const void 
 {
     if (size && !decode_is_text(data, size))
         return error_new("%s is not a D script: it is not text", source);
+    if (size > LARGEST_SCRIPT)
+        return error_remedy(
+            error_new("%s is larger than the limit of %d KB", source, LARGEST_SCRIPT >> 10),
+            "split it into scripts that run one at a time");
     DEFER(buffer_deinit) struct buffer text = {0};
     decode_text(data, size, &text);
     struct d_parser parser = {.program = program,
@@ -208,6 +217,9 @@ struct error *d_parse(struct d_program *program, const char *source, const void 
             parse_directive(&parser);
         else if (next != ';' || !d_parser_accept(&parser, ";"))
             parse_item(&parser);
+        if (program->clauses.count > MOST_CLAUSES)
+            d_fail(program, vec_last(&program->clauses)[0]->place, "there are more than %d clauses",
+                   MOST_CLAUSES);
     }
     return TAKE(program->error);
 }
