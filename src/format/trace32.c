@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/decode.h"
+#include "base/map.h"
 #include "base/strings.h"
 
 #define HEX_DIGITS "0123456789abcdefABCDEF"
@@ -28,6 +29,7 @@ enum {
 };
 
 struct parser {
+    struct map rows_by_task; // how many were seen
     struct arena *arena;
     struct trace32_text *out;
     size_t cells[COLUMNS]; // where each column is; MOST_CELLS if nowhere
@@ -196,9 +198,8 @@ static void read_task(struct parser *parser, char **cells, size_t count)
         !(task.state || string_ends(values[PID], ".")))
         return;
     parser->out->wide_addresses |= digits == 16;
-    vec_each (known, &parser->out->tasks)
-        if (known->address == task.address)
-            return;
+    if (map_slot(&parser->rows_by_task, task.address)->number++)
+        return;
     task.command = arena_strdup(parser->arena, values[COMMAND]);
     vec_push(&parser->out->tasks, task);
 }
@@ -299,6 +300,7 @@ void trace32_parse(const void *data, size_t size, struct arena *arena, struct tr
         parser.cells[column] = column;
     for (char *rest = text.data, *line; rest && (line = decode_next_line(&rest));)
         read_line(&parser, line);
+    map_deinit(&parser.rows_by_task);
     drop_repeats(out);
     if (out->words.count && vec_last(&out->words)->address >> 32)
         join_halves(out);

@@ -10,14 +10,15 @@
 
 struct code_blob {
     uint64_t start, size;
-    const char *name;
+    const char *name; // within the text, so a newer line's is further on
+    uint64_t reach;   // the furthest end of this blob and those before it
 };
 
 struct perf_map {
     struct symbols *symbols;
     bool loaded;
     char *text;
-    VEC(struct code_blob) blobs; // oldest first
+    VEC(struct code_blob) blobs; // by start
 };
 
 static int open_map(struct symbols *symbols)
@@ -42,7 +43,12 @@ static void parse_line(struct perf_map *map, char *line)
         return;
     name += strspn(name, " ");
     if (*name)
-        vec_push(&map->blobs, {start, size, name});
+        vec_push(&map->blobs, {start, size, name, 0});
+}
+
+static int compare_starts(const void *a, const void *b)
+{
+    return COMPARE(((const struct code_blob *)a)->start, ((const struct code_blob *)b)->start);
 }
 
 // Read rather than mapped: the runtime may rewrite the file meanwhile.
@@ -58,6 +64,10 @@ static void load(struct perf_map *map)
         return;
     for (char *rest = map->text, *line; (line = strsep(&rest, "\r\n"));)
         parse_line(map, line);
+    vec_sort(&map->blobs, compare_starts);
+    uint64_t reach = 0;
+    vec_each (blob, &map->blobs)
+        blob->reach = reach = MAX(reach, blob->start + blob->size);
 }
 
 static void *open_namer(struct symbols *symbols)
@@ -77,6 +87,25 @@ static void close_namer(void *state)
     free(map);
 }
 
+// Runtimes reuse addresses, so the newest line wins.
+static const struct code_blob *newest_at(const struct perf_map *map, uint64_t address)
+{
+    const struct code_blob *blobs = map->blobs.items, *newest = NULL;
+    size_t low = 0, high = map->blobs.count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (blobs[middle].start <= address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    while (low-- > 0 && blobs[low].reach > address)
+        if (address - blobs[low].start < blobs[low].size &&
+            (!newest || blobs[low].name > newest->name))
+            newest = &blobs[low];
+    return newest;
+}
+
 static bool covering(void *state, uint64_t address, struct symbol *out)
 {
     struct perf_map *map = state;
@@ -85,15 +114,10 @@ static bool covering(void *state, uint64_t address, struct symbol *out)
         return false;
     if (!map->loaded)
         load(map);
-    // Runtimes reuse addresses, so the newest line wins.
-    for (size_t i = map->blobs.count; i-- > 0;) {
-        const struct code_blob *blob = &map->blobs.items[i];
-        if (address - blob->start < blob->size) {
-            *out = (struct symbol){blob->name, NULL, blob->start, blob->size, .is_function = true};
-            return true;
-        }
-    }
-    return false;
+    const struct code_blob *blob = newest_at(map, address);
+    if (blob)
+        *out = (struct symbol){blob->name, NULL, blob->start, blob->size, .is_function = true};
+    return blob;
 }
 
 static const struct code_namer perf_map_namer = {open_namer, close_namer, covering};

@@ -218,6 +218,23 @@ def test_a_sym_file_gives_names_inlines_and_cfi(image, tmp_path, system, way):
     assert any("damaged" in note for note in report["notes"])
 
 
+def test_the_newest_line_of_a_perf_map_names_an_address(tmp_path):
+    lines = ["5040 10 old", "5000 100 wide", "5080 10 newer", "4000 10 before", "5020 8 short"]
+    (tmp_path / "perf-100.map").write_text("\r\n".join(lines))
+    names = {
+        0x5044: "wide",
+        0x5084: "newer",
+        0x5094: "wide",
+        0x5020: "short",
+        0x4010: None,
+        0x5100: None,
+    }
+    threads = [windows.Thread(pc, {"pc": pc, "sp": 0x10000}, bytes(64)) for pc in names]
+    dump = windows.Dump("x64", [], threads).write(tmp_path / "app.dmp")
+    report = hindcast_json("threads", dump, "--symbols", tmp_path)
+    assert [frame["function"] for frame in tops(report)] == list(names.values())
+
+
 def test_a_sym_file_of_another_build_is_refused(look, tmp_path):
     (tmp_path / "shapes.sym").write_text(SYM.format(system="windows", key="0" * 33, name="a.pdb"))
     name, notes = look("--symbols", tmp_path)

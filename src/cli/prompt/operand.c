@@ -143,8 +143,10 @@ static struct error *take_quoted(struct session *session, const char **cursor, u
 static const struct module *take_module(const struct target *target, const char **cursor)
 {
     const char *text = *cursor;
-    size_t longest = strcspn(text, " \t!()");
-    for (size_t length = MIN(longest, 255U); length; length--) {
+    size_t longest = 0;
+    while (longest < 255 && !strchr(" \t!()", text[longest]))
+        longest++;
+    for (size_t length = longest; length; length--) {
         const struct module *module =
             name_length(text + length) ? NULL : names_find_module(target, text, length);
         if (module) {

@@ -84,7 +84,7 @@ struct error *d_check(struct d_program *program)
         return error_remedy(error_new("no probes specified"),
                             "a script needs a clause, such as lockstat:::adaptive-block { ... }");
     vec_each (definition, &program->definitions)
-        if (!definition->clause)
+        if (!definition->clause && !program->error)
             d_check_declaration(&checker, definition);
     vec_each (clause, &program->clauses)
         check_clause(&checker, *clause);
