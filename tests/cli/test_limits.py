@@ -1,4 +1,4 @@
-"""docs/limits.md: input at a limit is read, and input past it is refused, in little memory and time."""
+"""Input at a limit is read, and input past it is refused, in little memory and CPU time."""
 
 import json
 import resource
