@@ -29,10 +29,12 @@ static bool stands_still(struct triage *triage)
     DEFER(vec_deinit) VEC(struct sleeper) sleepers = {0};
     if (!target->all_threads)
         return false;
+    vec_each (thread, &triage->threads)
+        if (thread->chain.end != CHAIN_FREE || thread->thread->state == THREAD_STOPPED)
+            return false;
     vec_each (thread, &triage->threads) {
         bool known = thread->blocked.wait.kind != WAIT_NONE;
-        if (thread->chain.end != CHAIN_FREE || thread->thread->state == THREAD_STOPPED ||
-            !(known ? waits_for_ever(thread) : is_parked(target, thread)))
+        if (!(known ? waits_for_ever(thread) : is_parked(target, thread)))
             return false;
         vec_push(&sleepers,
                  (struct sleeper){target->pid, thread->thread->id, thread->thread->call});

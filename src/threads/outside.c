@@ -42,9 +42,11 @@ static void follow(struct triage *triage, struct awaited_reader *reader,
         {triage->target->pid, thread->thread->id, thread->thread->call}};
     struct awaited link;
     struct activity activity;
-    if (!chain[0].call.known || !activity_settle(chain[0].pid, chain[0].tid, deadline, &activity) ||
-        !activity_may_be_in(chain[0].pid, chain[0].tid, &chain[0].call) ||
-        !awaited_read(reader, chain[0].pid, chain[0].tid, &chain[0].call, &link))
+    // A descriptor's number means the same only for as long as the thread stays in that call.
+    if (!chain[0].call.known ||
+        !awaited_read(reader, chain[0].pid, chain[0].tid, &chain[0].call, &link) ||
+        !activity_settle(chain[0].pid, chain[0].tid, deadline, &activity) ||
+        !activity_may_be_in(chain[0].pid, chain[0].tid, &chain[0].call))
         return;
     thread->awaits = link.words;
     bool proved = triage->threads.count == 1;
