@@ -1,4 +1,4 @@
-// Each file of /proc costs microseconds for each thread, so an idle thread gets only two.
+// Each file of /proc costs microseconds for each thread, so an idle thread gets only two or three.
 #include <time.h>
 #include <unistd.h>
 
