@@ -8,6 +8,7 @@
 #include "record/crew.h"
 #include "record/intervals.h"
 #include "record/leftovers.h"
+#include "record/living.h"
 #include "target/live.h"
 
 enum {
@@ -31,7 +32,7 @@ static struct error *uses_io_uring(void)
 
 static struct error *check_descriptors(int dir)
 {
-    int fd = proc_open_file(dir, 0, "fd", O_RDONLY | O_DIRECTORY);
+    int fd = proc_open_file(dir, living_thread(dir), "fd", O_RDONLY | O_DIRECTORY);
     DIR *folder = fd < 0 ? NULL : fdopendir(fd);
     bool found = false;
     for (struct dirent *entry; folder && !found && (entry = readdir(folder));) {
@@ -55,15 +56,14 @@ static struct error *check_mappings(int dir, pid_t pid)
     if (mappings_labelled(&mappings, "/[aio]") || mappings_labelled(&mappings, "/[aio] (deleted)"))
         return uses_ring("asynchronous I/O (io_setup)", "");
     if (!mappings.all.count)
-        return error_remedy(error_new("its main thread has exited"),
-                            "start it under `hindcast record`");
+        return live_ended(pid);
     return NULL;
 }
 
 static struct error *check_shadow_stack(int dir)
 {
     DEFER(buffer_deinit) struct buffer status = {0};
-    proc_read(dir, 0, "status", &status);
+    proc_read(dir, living_thread(dir), "status", &status);
     if (!strstr(buffer_text(&status), "\nx86_Thread_features:\tshstk"))
         return NULL;
     return error_remedy(error_new("it runs with a shadow stack"),
@@ -96,7 +96,7 @@ struct error *attach_check(pid_t pid)
         return error_remedy(
             error_new("%d is a thread, and only a whole process can be recorded", pid),
             "attach to %d", (int)status.pid);
-    SCOPED(close) int memory = proc_open_file(dir, 0, "mem", O_RDWR);
+    SCOPED(close) int memory = proc_open_file(dir, living_thread(dir), "mem", O_RDWR);
     if (memory < 0 && !status.is_zombie)
         return live_refusal(dir, pid, 0, errno);
     return error_wrap(check_program(dir, pid), "cannot record process %d", pid);

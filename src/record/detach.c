@@ -5,6 +5,7 @@
 
 #include "record/intervals.h"
 #include "record/leftovers.h"
+#include "record/living.h"
 #include "runtime/record/call_kinds.h"
 #include "target/proc.h"
 
@@ -26,7 +27,7 @@ static void escort_if_stopped(struct recorder *recorder)
 {
     struct proc_stat stat;
     if (!recorder->hold.threads.count &&
-        !(proc_read_stat(recorder->dir, 0, &stat) && stat.state == 'T'))
+        !(proc_read_stat(recorder->dir, living_thread(recorder->dir), &stat) && stat.state == 'T'))
         return;
     hold_escort(&recorder->hold);
 }

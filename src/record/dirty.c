@@ -10,6 +10,7 @@
 
 #include "base/file.h"
 #include "base/strings.h"
+#include "record/living.h"
 #include "record/page_hashes.h"
 #include "record/page_table.h"
 #include "target/pagemap.h"
@@ -53,8 +54,8 @@ struct dirty *dirty_create(int dir, pid_t pid, int memory, bool remembers)
     struct dirty *dirty = xcalloc(1, sizeof *dirty);
     dirty->pid = pid;
     dirty->memory = memory;
-    dirty->pagemap = proc_open_file(dir, 0, "pagemap", O_RDONLY);
-    dirty->smaps = proc_open_file(dir, 0, "smaps", O_RDONLY);
+    dirty->pagemap = proc_open_file(dir, living_thread(dir), "pagemap", O_RDONLY);
+    dirty->smaps = proc_open_file(dir, living_thread(dir), "smaps", O_RDONLY);
     dirty->userfault = -1;
     dirty->remembers = remembers;
     struct scan_request nothing = request_for((struct span){0}, 0);

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "record/living.h"
 #include "record/recorder.h"
 #include "target/proc.h"
 
@@ -28,7 +29,7 @@ static void add_each(struct buffer *facts, const struct recorder *recorder, cons
                      const char *name, const char *stop)
 {
     DEFER(buffer_deinit) struct buffer text = {0};
-    proc_read(recorder->dir, 0, file, &text);
+    proc_read(recorder->dir, living_thread(recorder->dir), file, &text);
     for (size_t at = 0; at < text.size; at += strlen(text.data + at) + 1)
         add(facts, "%s=%.*s", name, (int)strcspn(text.data + at, stop), text.data + at);
 }
@@ -40,7 +41,8 @@ void facts_write_start(struct recorder *recorder)
     char processor[49], folder[4096] = "";
     uname(&system);
     processor_name(processor);
-    (void)!readlinkat(recorder->dir, "cwd", folder, sizeof folder - 1);
+    SCOPED(close) int dir = living_dir(recorder->dir);
+    (void)!readlinkat(dir, "cwd", folder, sizeof folder - 1);
     add(&facts, "recorder=hindcast %s", HINDCAST_VERSION);
     add(&facts, "mode=%s%s%s", recorder->mode,
         recorder->options.manual          ? ", manual"
@@ -63,7 +65,8 @@ void facts_write_program(struct recorder *recorder)
 {
     struct buffer facts = {0};
     char program[4096] = "";
-    (void)!readlinkat(recorder->dir, "exe", program, sizeof program - 1);
+    SCOPED(close) int dir = living_dir(recorder->dir);
+    (void)!readlinkat(dir, "exe", program, sizeof program - 1);
     add(&facts, "program=%s", program);
     add_each(&facts, recorder, "environ", "variable", "=");
     writer_add(recorder->writer, CHUNK_FACTS, 0, &facts);

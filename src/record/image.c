@@ -5,6 +5,7 @@
 
 #include "base/strings.h"
 #include "record/image_writer.h"
+#include "record/living.h"
 #include "record/twin.h"
 #include "record/vdso.h"
 #include "target/proc.h"
@@ -38,7 +39,7 @@ struct error *image_create(struct recorder *recorder, struct image **out)
 {
     struct image *image = *out = xcalloc(1, sizeof *image);
     image->guest = (struct guest){mapping_at, read_memory, is_free};
-    image->memory = proc_open_file(recorder->dir, 0, "mem", O_RDWR);
+    image->memory = proc_open_file(recorder->dir, living_thread(recorder->dir), "mem", O_RDWR);
     if (image->memory < 0)
         return error_remedy(error_errno("cannot open its memory"),
                             "make the program readable, or record as root");
@@ -116,7 +117,7 @@ void image_write(struct recorder *recorder, struct image *image)
     struct image_writer out = {.writer = recorder->writer, .image = image, .type = CHUNK_IMAGE};
     out.may_repeat = recorder->intervals && !recorder->options.ring;
     DEFER(buffer_deinit) struct buffer auxv = {0};
-    proc_read(recorder->dir, 0, "auxv", &auxv);
+    proc_read(recorder->dir, living_thread(recorder->dir), "auxv", &auxv);
     image_put_start(&out, recorder->clock, recorder->pid, auxv.data, auxv.size);
     vec_each (mapping, &image->mappings.all)
         if (!string_equal(mapping->region.path, "[vsyscall]"))

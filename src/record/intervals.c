@@ -9,6 +9,7 @@
 #include "record/beacon.h"
 #include "record/crew.h"
 #include "record/leftovers.h"
+#include "record/living.h"
 #include "record/traps.h"
 #include "runtime/record/call_kinds.h"
 #include "target/proc.h"
@@ -117,7 +118,8 @@ static struct error *visit_begin(struct recorder *recorder, struct visit *visit)
     struct intervals *intervals = recorder->intervals;
     if (has_execed(intervals)) {
         intervals_note_exec(intervals);
-        intervals->memory = proc_open_file(recorder->dir, 0, "mem", O_RDWR);
+        intervals->memory =
+            proc_open_file(recorder->dir, living_thread(recorder->dir), "mem", O_RDWR);
     }
     TRY(mappings_init(&visit->mappings, recorder->dir, recorder->pid));
     const struct mapping *vdso = mappings_labelled(&visit->mappings, "[vdso]");

@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/strings.h"
 #include "record/beacon.h"
+#include "record/living.h"
 #include "target/proc.h"
 #include "translate/home.h"
 
@@ -25,7 +26,7 @@ static void search_deinit(struct search *search)
 
 static void search_init(struct search *search, int dir, pid_t pid)
 {
-    search->memory = proc_open_file(dir, 0, "mem", O_RDWR);
+    search->memory = proc_open_file(dir, living_thread(dir), "mem", O_RDWR);
     SCOPED(error_free) struct error *err = mappings_init(&search->mappings, dir, pid);
     if (!err)
         mappings_refresh(&search->mappings);
@@ -137,7 +138,8 @@ static bool remove_one(struct search *search, struct held_process *hold, uint64_
         remote_calls_begin(&calls, hold->threads.items, search->memory, vdso_end, "");
     if (err)
         return false;
-    err = unmap(&calls, search, hold->dir, remnant);
+    SCOPED(close) int dir = living_dir(hold->dir);
+    err = unmap(&calls, search, dir, remnant);
     remote_calls_end(&calls);
     return !err;
 }

@@ -1,5 +1,6 @@
 #include "record/mappings.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
@@ -8,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/strings.h"
+#include "record/living.h"
 #include "target/elf_image.h"
 #include "target/proc.h"
 
@@ -23,7 +25,8 @@ struct error *mappings_init(struct mappings *mappings, int dir, int64_t pid)
 {
     struct rlimit limit = {0};
     prlimit((pid_t)pid, RLIMIT_STACK, NULL, &limit);
-    *mappings = (struct mappings){.fd = proc_open_file(dir, 0, "maps", O_RDONLY)};
+    *mappings =
+        (struct mappings){dir, .fd = proc_open_file(dir, living_thread(dir), "maps", O_RDONLY)};
     mappings->stack_limit = ALIGN_UP(MIN(limit.rlim_cur, MOST_STACK_ROOM), STACK_GUARD);
     mappings->stack_limit = MAX(mappings->stack_limit, LEAST_STACK_ROOM - STACK_GUARD);
     return mappings->fd < 0 ? error_errno("cannot read the process's mappings") : NULL;
@@ -44,6 +47,40 @@ static uint64_t inode_of(const char *line)
     return line ? strtoull(line, NULL, 10) : 0;
 }
 
+// False if the thread through which it was opened has gone.
+static bool read_text(struct mappings *mappings)
+{
+    struct buffer *text = &mappings->text;
+    buffer_truncate(text, 0);
+    for (ssize_t size = 1; size > 0;) {
+        size_t offset = text->size;
+        size = pread(mappings->fd, buffer_extend(text, READ_SIZE), READ_SIZE, (off_t)offset);
+        buffer_truncate(text, offset + MAX(size, 0));
+        if (size < 0 && errno == ESRCH)
+            return false;
+    }
+    return true;
+}
+
+// False if the whole process has.
+static bool open_again(struct mappings *mappings)
+{
+    for (int64_t tid; (tid = living_thread(mappings->dir));) {
+        int fd = proc_open_file(mappings->dir, tid, "maps", O_RDONLY);
+        char byte;
+        if (fd >= 0 && pread(fd, &byte, 1, 0) == 1) {
+            close(mappings->fd);
+            mappings->fd = fd;
+            return true;
+        }
+        bool is_refused = fd < 0 && errno != ENOENT && errno != ESRCH;
+        close_scoped(&fd);
+        if (is_refused || living_thread(mappings->dir) == tid)
+            break;
+    }
+    return false;
+}
+
 void mappings_refresh(struct mappings *mappings)
 {
     struct buffer *text = &mappings->text;
@@ -51,12 +88,8 @@ void mappings_refresh(struct mappings *mappings)
         return;
     mappings->fresh = true;
     mappings->all.count = 0;
-    buffer_truncate(text, 0);
-    for (ssize_t size = 1; size > 0;) {
-        size_t offset = text->size;
-        size = pread(mappings->fd, buffer_extend(text, READ_SIZE), READ_SIZE, (off_t)offset);
-        buffer_truncate(text, offset + MAX(size, 0));
-    }
+    while (!read_text(mappings) && open_again(mappings))
+        continue;
     for (char *rest = text->data, *line; (line = strsep(&rest, "\n"));) {
         struct mapping mapping;
         if (!proc_parse_region(line, &mapping.region))
@@ -120,8 +153,10 @@ int mapping_open(int dir, const struct mapping *mapping)
     int fd = -1;
     if (fstatat(dir, name, &status, 0) == 0) // needs a capability; a device must not be opened
         return S_ISREG(status.st_mode) ? proc_open_file(dir, 0, name, O_RDONLY) : -1;
-    SCOPED(close) int root = proc_open_file(dir, 0, "root", O_PATH);
+    SCOPED(close) int root = proc_open_file(dir, living_thread(dir), "root", O_PATH);
     if (root >= 0 && region->path)
         fd = if_same_inode(file_open_in_root(root, region->path), mapping->inode);
-    return fd >= 0 ? fd : if_same_inode(proc_open_file(dir, 0, "exe", O_RDONLY), mapping->inode);
+    return fd >= 0 ? fd
+                   : if_same_inode(proc_open_file(dir, living_thread(dir), "exe", O_RDONLY),
+                                   mapping->inode);
 }

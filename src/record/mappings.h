@@ -10,7 +10,8 @@ struct mapping {
 };
 
 struct mappings {
-    int fd; // stays open: the process may later drop the privileges that let us open it
+    int dir; // the caller's
+    int fd;  // stays open: the process may later drop the privileges that let us open it
     struct buffer text;
     VEC(struct mapping) all;
     uint64_t stack_limit;

@@ -6,6 +6,7 @@
 
 #include "base/strings.h"
 #include "record/call_site.h"
+#include "record/living.h"
 #include "record/mappings.h"
 #include "target/elf_image.h"
 #include "target/proc.h"
@@ -51,14 +52,14 @@ struct target *process_view_create(int dir)
     struct target *target = &view->target;
     *target = (struct target){&ops, "process", .cpu = CPU_X86_64, .os = OS_LINUX};
     view->dir = dir;
-    view->memory = proc_open_file(dir, 0, "mem", O_RDONLY);
+    view->memory = proc_open_file(dir, living_thread(dir), "mem", O_RDONLY);
     error_free(mappings_init(&view->mappings, dir, 0));
     DEFER(buffer_deinit) struct buffer auxv = {0};
-    if (proc_read(dir, 0, "auxv", &auxv) && auxv.size) {
+    if (proc_read(dir, living_thread(dir), "auxv", &auxv) && auxv.size) {
         target->auxv = arena_copy(&target->arena, auxv.data, auxv.size);
         target->auxv_size = auxv.size;
     }
-    proc_read_regions(dir, 0, target);
+    proc_read_regions(dir, living_thread(dir), target);
     elf_modules_find(target);
     target_sort(target);
     return target;

@@ -12,6 +12,7 @@
 #include "base/strings.h"
 #include "format/trace_ring.h"
 #include "record/intervals.h"
+#include "record/living.h"
 #include "record/twin.h"
 #include "target/proc.h"
 
@@ -23,8 +24,9 @@ enum {
 
 static _Thread_local struct home *volatile served_home; // for recorder_wake
 
-static bool streams_are_one(int dir)
+static bool streams_are_one(int process)
 {
+    SCOPED(close) int dir = living_dir(process);
     struct stat out, err;
     return fstatat(dir, "fd/1", &out, 0) == 0 && fstatat(dir, "fd/2", &err, 0) == 0 &&
            out.st_dev == err.st_dev && out.st_ino == err.st_ino;

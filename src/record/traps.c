@@ -10,6 +10,7 @@
 #include "base/strings.h"
 #include "record/call_site.h"
 #include "record/entry_sites.h"
+#include "record/living.h"
 #include "record/process_view.h"
 #include "record/trap_code.h"
 #include "runtime/sys.h"
@@ -162,7 +163,7 @@ static struct error *add_loader(struct traps *traps, struct target *view,
 
 static bool has_own_pages(int dir, struct span text)
 {
-    SCOPED(close) int pagemap = proc_open_file(dir, 0, "pagemap", O_RDONLY);
+    SCOPED(close) int pagemap = proc_open_file(dir, living_thread(dir), "pagemap", O_RDONLY);
     DEFER(vec_deinit) range_vec own = {0};
     pagemap_find(pagemap, PAGES_OWN, text.start, text.end, &own);
     return own.count;

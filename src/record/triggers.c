@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "record/living.h"
 #include "record/recorder.h"
 #include "target/proc.h"
 
@@ -106,7 +107,7 @@ static uint64_t resident_size(const struct recorder *recorder)
     DEFER(buffer_deinit) struct buffer text = {0};
     struct stat home;
     const char *second;
-    if (!proc_read(recorder->dir, 0, "statm", &text) ||
+    if (!proc_read(recorder->dir, living_thread(recorder->dir), "statm", &text) ||
         !(second = strchr(buffer_text(&text), ' ')) || fstat(recorder->image->home->fd, &home))
         return 0;
     uint64_t all = strtoull(second, NULL, 10) * GUEST_PAGE;

@@ -12,6 +12,7 @@
 #include "base/strings.h"
 #include "record/crew.h"
 #include "record/image_writer.h"
+#include "record/living.h"
 #include "target/pagemap.h"
 #include "target/proc.h"
 
@@ -74,9 +75,10 @@ static uint64_t memory_to_spare(int dir)
 }
 
 // After unshare(CLONE_NEWPID), the twin would be the namespace's first process, and end it.
-static bool forks_into_own_namespace(int dir)
+static bool forks_into_own_namespace(int process)
 {
     char own[64] = "", next[64] = "";
+    SCOPED(close) int dir = living_dir(process);
     (void)!readlinkat(dir, "ns/pid", own, sizeof own - 1);
     (void)!readlinkat(dir, "ns/pid_for_children", next, sizeof next - 1);
     return string_equal(own, next);
@@ -86,11 +88,12 @@ static bool forks_into_own_namespace(int dir)
 bool twin_is_advisable(const struct recorder *recorder)
 {
     const struct filters *filters = &recorder->filters;
-    uint64_t size = number_in("status", recorder->dir, "\nRssAnon:") << 10;
+    SCOPED(close) int dir = living_dir(recorder->dir);
+    uint64_t size = number_in("status", dir, "\nRssAnon:") << 10;
     if (size < LEAST_PROCESS_SIZE)
         return false;
     const char *obstacle = NULL;
-    if (memory_to_spare(recorder->dir) < size)
+    if (memory_to_spare(dir) < size)
         obstacle = "there is not enough free memory";
     else if (!forks_into_own_namespace(recorder->dir))
         obstacle = "its children go to another PID namespace";

@@ -1,6 +1,7 @@
 // What every recorder answers on its control socket.
 #include <unistd.h>
 
+#include "record/living.h"
 #include "record/recorder.h"
 #include "target/proc.h"
 
@@ -10,8 +11,9 @@ static void names(struct recorder *recorder, struct control_request *request)
     char program[4096] = "";
     DEFER(buffer_deinit) struct buffer arguments = {0};
     proc_read_stat(recorder->dir, 0, &stat);
-    proc_read(recorder->dir, 0, "cmdline", &arguments);
-    (void)!readlinkat(recorder->dir, "exe", program, sizeof program - 1);
+    proc_read(recorder->dir, living_thread(recorder->dir), "cmdline", &arguments);
+    SCOPED(close) int dir = living_dir(recorder->dir);
+    (void)!readlinkat(dir, "exe", program, sizeof program - 1);
     control_reply(request, "%s\n%s\n%s", stat.name, program, buffer_text(&arguments));
 }
 static const struct control_verb names_verb = {"names", .run = names};

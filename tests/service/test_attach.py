@@ -65,6 +65,21 @@ def test_threads_that_come_and_go(spawn, trace):
         assert replayed(trace) == said
 
 
+@pytest.mark.parametrize("flags", [[], ["--ring", "--max-file", "200"]], ids=str)
+def test_a_process_whose_main_thread_exits(spawn, trace, flags):
+    process = start_resident(spawn, "heap=32")
+    for _ in range(2):
+        with attached(spawn, process.pid, trace, *flags):
+            said = "".join(ask(process, line) for line in ["hand-over", "describe"] * 2 + ["heap"])
+        for task in Path(f"/proc/{process.pid}/task").iterdir():
+            assert not own_mappings(f"{process.pid}/task/{task.name}")
+        assert replayed(trace) == said
+    recorder = start_recorder(spawn, trace, "--attach", process.pid, *flags)
+    said = ask(process, "exec")
+    process.communicate("")
+    assert process.returncode == recorder.wait() == 0 and replayed(trace) == said
+
+
 def test_a_stopped_process_stays_stopped(spawn, trace):
     process = start_resident(spawn, "workers=2")
     process.send_signal(signal.SIGSTOP)

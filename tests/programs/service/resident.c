@@ -180,6 +180,23 @@ static void run_child(int by_fork)
     waitpid(pid, NULL, 0);
 }
 
+static void serve(int unused);
+
+static void *take_over(void *predecessor)
+{
+    pthread_join((pthread_t)predecessor, NULL);
+    serve(0);
+    return NULL;
+}
+
+// The thread that serves exits, even if it is the main one.
+static void hand_over(void)
+{
+    pthread_t successor;
+    pthread_create(&successor, NULL, take_over, (void *)pthread_self());
+    pthread_exit(NULL);
+}
+
 static void serve(int unused)
 {
     (void)unused;
@@ -194,11 +211,13 @@ static void serve(int unused)
         else if (!strcmp(line, "children\n"))
             printf("%d\n", waitpid(-1, NULL, WNOHANG));
         else if (!strcmp(line, "exec\n"))
-            execv("/proc/self/exe", arguments);
+            execv("/proc/thread-self/exe", arguments);
         else if (!strcmp(line, "crash\n"))
             raise(SIGABRT);
         else if (!strcmp(line, "return\n"))
             return;
+        else if (!strcmp(line, "hand-over\n"))
+            hand_over();
         else
             printf("%ld %ld %ld\n", (long)rounds, (long)signals, shared ? (long)*shared : 0);
     }
