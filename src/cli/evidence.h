@@ -10,6 +10,7 @@ struct evidence {
     struct target_options target_options;
     struct symbol_options symbol_options;
     const char *value; // --value: the address or variable to follow back; or NULL
+    bool thorough;     // --thorough: searches in a recording have no time limit
     // Once open.
     struct target *target;
     struct symbols *symbols;

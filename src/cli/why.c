@@ -152,6 +152,10 @@ static int run(const struct command *command, int argc, char **argv, bool with_s
                      ? "in a recording, follow an address or a variable back to its origin"
                      : NULL,
          .text = &request.evidence.value},
+        {"--thorough",
+         .help =
+             with_sections ? "in a recording, search for the cause however long it takes" : NULL,
+         .on = &request.evidence.thorough},
         EVIDENCE_FLAGS(&request.evidence),
         DAC_FLAG(&request.evidence),
         KERNEL_FLAGS(&request.evidence),

@@ -5,10 +5,10 @@
 #include "origin/chain.h"
 #include "origin/explain.h"
 
-struct error *origin_explain(const struct triage *triage, struct origin **out)
+struct error *origin_explain(const struct triage *triage, bool thorough, struct origin **out)
 {
     DEFER(sleuth_deinit) struct sleuth sleuth = {0};
-    TRY(sleuth_init(&sleuth, triage));
+    TRY(sleuth_init(&sleuth, triage, thorough));
     TRY(triage->runtime_gave_up          ? explain_unhandled(&sleuth, triage)
         : triage->target->crash.happened ? explain_crash(&sleuth)
                                          : explain_waits(&sleuth, triage));
@@ -18,10 +18,10 @@ struct error *origin_explain(const struct triage *triage, struct origin **out)
 }
 
 struct error *origin_of_value(const struct triage *triage, const struct value_request *request,
-                              struct origin **out)
+                              bool thorough, struct origin **out)
 {
     DEFER(sleuth_deinit) struct sleuth sleuth = {0};
-    TRY(sleuth_init(&sleuth, triage));
+    TRY(sleuth_init(&sleuth, triage, thorough));
     TRY(sleuth_go(&sleuth, sleuth.home, request->thread_id));
     struct location location = {IN_MEMORY, 0, request->address, (unsigned)MIN(request->size, 8)};
     uint8_t byte;

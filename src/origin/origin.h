@@ -36,8 +36,8 @@ void origin_destroy(struct origin *origin);
 DEFINE_SCOPED(origin_destroy, struct origin *)
 
 // The triage's target is a recording, and stands where it stood afterwards. Leaves *out NULL if
-// there is neither a crash nor a hang.
-struct error *origin_explain(const struct triage *triage, struct origin **out);
+// there is neither a crash nor a hang. Unless `thorough`, long searches are given up.
+struct error *origin_explain(const struct triage *triage, bool thorough, struct origin **out);
 
 struct value_request {
     const char *name; // as the user called it
@@ -49,4 +49,4 @@ struct value_request {
 
 // The same for any value at the target's position.
 struct error *origin_of_value(const struct triage *triage, const struct value_request *request,
-                              struct origin **out);
+                              bool thorough, struct origin **out);

@@ -16,6 +16,9 @@ enum {
 };
 
 #define LEAST_TIME_FOR_PROOFS_NS ((uint64_t)6500 * 1000000)
+// A recording this short is searched quickly unless the machine is busy, and that must not change
+// the diagnosis.
+#define SHORT_RECORDING_NS ((uint64_t)200 * 1000000)
 #define LAST_CHANCE_NS ((uint64_t)1000 * 1000000)
 #define PATIENCE_NS ((uint64_t)120 * 1000000000)
 
@@ -30,7 +33,7 @@ void origin_destroy(struct origin *origin)
     free(origin);
 }
 
-struct error *sleuth_init(struct sleuth *sleuth, const struct triage *triage)
+struct error *sleuth_init(struct sleuth *sleuth, const struct triage *triage, bool thorough)
 {
     struct timeline *timeline = target_timeline(triage->target);
     *sleuth = (struct sleuth){.timeline = timeline,
@@ -38,13 +41,15 @@ struct error *sleuth_init(struct sleuth *sleuth, const struct triage *triage)
                               .home = timeline->position,
                               .symbol_options = symbols_options(triage->symbols),
                               .origin = xcalloc(1, sizeof *sleuth->origin),
-                              .deadline_ns = monotonic_ns() + PATIENCE_NS,
                               .machine.timeline = timeline};
     sleuth->origin->time_ns = history_time_at(sleuth->history, sleuth->home.sequence);
     uint64_t cost = history_cost_at(sleuth->history, sleuth->home.sequence) -
                     history_cost_at(sleuth->history, sleuth->history->first.sequence);
-    sleuth->proof_deadline_ns = monotonic_ns() + MAX(LEAST_TIME_FOR_PROOFS_NS, cost + cost / 8);
-    sleuth->deadline_ns += 4 * cost;
+    sleuth->deadline_ns = thorough ? UINT64_MAX : monotonic_ns() + PATIENCE_NS + 4 * cost;
+    sleuth->proof_deadline_ns =
+        thorough || cost < SHORT_RECORDING_NS
+            ? sleuth->deadline_ns
+            : monotonic_ns() + MAX(LEAST_TIME_FOR_PROOFS_NS, cost + cost / 8);
     TRY(trace_target_view(timeline, &sleuth->target));
     sleuth->symbols = symbols_create(sleuth->target, sleuth->symbol_options);
     return NULL;

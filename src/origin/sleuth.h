@@ -24,7 +24,7 @@ struct sleuth {
     struct stack stack; // empty until it is asked for
 };
 
-struct error *sleuth_init(struct sleuth *sleuth, const struct triage *triage);
+struct error *sleuth_init(struct sleuth *sleuth, const struct triage *triage, bool thorough);
 void sleuth_deinit(struct sleuth *sleuth); // takes the timeline home
 
 // A proof can take many searches of its own, so it is given up when time runs out. The second

@@ -146,3 +146,10 @@ def test_a_hang_has_its_chain_and_the_start_of_each_wait(spawn, tmp_path, ending
         deeds = [step["summary"].split()[0] for step in report["waits"] if step["thread"] == thread]
         assert deeds == ["takes", "begins"]
     assert "begins to wait for" in hindcast("why", trace).stdout
+
+
+def test_a_thorough_search_agrees_with_a_quick_one(crash):
+    quick, thorough = (
+        hindcast_json("why", crash("reused"), *flags) for flags in ([], ["--thorough"])
+    )
+    assert thorough["cause"]["kind"] == "use-after-free" and thorough["origin"] == quick["origin"]

@@ -61,12 +61,13 @@ static struct error *analyse(struct evidence *evidence, struct triage *triage, v
     if (evidence->value) {
         struct value_request request;
         TRY(locate(evidence, &request));
-        return origin_of_value(triage, &request, origin);
+        return origin_of_value(triage, &request, evidence->thorough, origin);
     }
-    TRY(origin_explain(triage, origin));
+    TRY(origin_explain(triage, evidence->thorough, origin));
     if (*origin && (*origin)->gave_up_proof && !(*origin)->kind)
         target_note(evidence->target, "the chain is whole, but tracing its pointers took too long, "
-                                      "so an overflow or a use after free is not ruled out");
+                                      "so an overflow or a use after free is not ruled out; "
+                                      "--thorough takes the time");
     struct finding *crash = triage->findings.items;
     if (*origin && (*origin)->cause && crash && crash->rank == RANK_CRASH) {
         crash->summary = arena_printf(&triage->arena, "%s %s", crash->summary, (*origin)->cause);
