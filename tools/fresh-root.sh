@@ -108,9 +108,9 @@ try_package() {
     inside installed 'hindcast doctor
         exec 3< <(exec /srv/bank) && read -r _ <&3 && bank=$!
         while grep -qs "^State:.R" /proc/$bank/task/*/status; do sleep 0.05; done
-        hindcast why --json $bank | grep -c "\"kind\": *\"deadlock\""
+        hindcast why $bank | grep -A3 ^DEADLOCK
         hindcast record -o orders.hct -- /srv/orders || (($? == 139))
-        hindcast why orders.hct | grep overflow'
+        hindcast why orders.hct | grep -A3 ^CRASH'
 }
 
 mirror=
