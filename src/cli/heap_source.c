@@ -80,7 +80,9 @@ static struct error *open_as_target(struct heap_source *source, const char *name
     if (err && strstr(err->message, "not a kind of file")) {
         free(TAKE(err->remedy));
         return error_remedy(err, "give a process id, a core, a .gcdump file, or saved `dumpheap "
-                                 "-stat` or gcdump report text; `leak` also takes counter CSVs");
+                                 "-stat` or gcdump report text; `leak` also takes counter CSVs, "
+                                 "if their heading is as dotnet-counters, Performance Monitor or "
+                                 "`hindcast counters` wrote it");
     }
     return err;
 }

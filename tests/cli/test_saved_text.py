@@ -74,6 +74,11 @@ def test_a_packed_file_is_named_for_what_it_is(name, pack):
         assert name.encode() in result.stderr.splitlines()[0]
 
 
+def test_a_counter_log_with_another_heading_is_told_so():
+    errors = hindcast("leak", "-", input="Time,Memory\n10:00,5\n10:01,6\n", status=1).stderr
+    assert "if their heading is as dotnet-counters" in errors
+
+
 def test_the_locale_changes_no_number(tmp_path):
     build = [require("localedef"), "-i", "de_DE", "-f", "ISO-8859-1", tmp_path / "de_DE"]
     subprocess.run(build, check=True)
