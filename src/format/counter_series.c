@@ -277,6 +277,44 @@ static void derive(double *values, const struct counter_source **owners)
             values[i] += values[i + 1];
 }
 
+// Says whether a total has begun again, and keeps the latest of each in `totals`.
+static bool starts_afresh(const struct counter_sample *sample, double *totals)
+{
+    bool fell = false;
+    for (size_t i = 0; i < COUNTER_COUNT; i++)
+        fell |= counter_kinds[i].is_total && sample->values[i] < totals[i] / 2;
+    for (size_t i = 0; i < COUNTER_COUNT; i++)
+        totals[i] = !isnan(sample->values[i]) ? sample->values[i] : fell ? 0 : totals[i];
+    return fell;
+}
+
+// A service that leaks gets restarted, and the fall in its memory would pass for a collection.
+static void keep_longest_life(struct counter_log *log)
+{
+    counter_sample_vec *samples = &log->samples;
+    double totals[COUNTER_COUNT] = {0};
+    size_t lives = 0, longest = 0, length = 0;
+    for (size_t first = 0, i = 0; i <= samples->count; i++) {
+        if (i < samples->count && !starts_afresh(&samples->items[i], totals))
+            continue;
+        if (i - first >= length) {
+            longest = first;
+            length = i - first;
+        }
+        first = i;
+        lives++;
+    }
+    if (lives == 1)
+        return;
+    vec_push(&log->notes,
+             arena_printf(&log->arena,
+                          "The process was restarted within the log. This is about the longest of "
+                          "its %zu runs, samples %zu to %zu.",
+                          lives, longest + 1, longest + length));
+    memmove(samples->items, samples->items + longest, length * sizeof *samples->items);
+    samples->count = length;
+}
+
 struct error *counter_series_build(struct counter_readings *readings, const char *process,
                                    struct counter_log *log)
 {
@@ -294,6 +332,7 @@ struct error *counter_series_build(struct counter_readings *readings, const char
     for (size_t i = 0; i < COUNTER_COUNT; i++)
         if (owners[i] && (owners[i]->is_increment || has_form(owners[i], COUNTER_PER_SECOND)))
             accumulate(&log->samples, owners[i]);
+    keep_longest_life(log);
     double origin = log->samples.items[0].seconds;
     vec_each (sample, &log->samples) {
         sample->seconds -= origin;

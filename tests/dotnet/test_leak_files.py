@@ -112,6 +112,14 @@ def test_a_log_that_is_cut_within_a_number_still_shows_its_leak(tmp_path, tool):
     )
 
 
+@pytest.mark.parametrize("kind, verdict", [("managed", "managed-leak"), ("none", "no-leak")])
+def test_a_restart_does_not_pass_for_a_collection(tmp_path, kind, verdict):
+    log = counter_logs.write(tmp_path / "log.csv", "perfmon", kind, count=95, restarts=(30, 90))
+    report = hindcast_json("leak", log)
+    assert_verdict(report, verdict)
+    assert any("3 runs, samples 31 to 90" in note for note in report["notes"])
+
+
 def test_our_own_counter_log(spawn, tmp_path):
     child = spawn("cat")
     log = tmp_path / "cat.csv"

@@ -7,17 +7,18 @@ MB = 1_000_000
 START = datetime(2026, 3, 14, 23, 58)
 
 
-def simulate(kind, count=60):
+def simulate(kind, count=60, restarts=()):
     """A sample every 10 s, with a full collection every eighth. `kind` is what leaks, if any.
-    With "garbage" the collections stop after the second."""
+    With "garbage" the collections stop after the second. It starts afresh at `restarts`."""
     noise = random.Random(1).random
-    for i in range(count):
+    for number in range(count):
+        i = number - max([0, *(at for at in restarts if at <= number)])
         since = i - 8 if kind == "garbage" and i >= 8 else i % 8
         old = (40 + 3 * since + (1.5 * i if kind == "managed" else 0)) * MB
         heap = old + (8 + 20 * noise()) * MB
         committed = (110 + {"managed": 1.5, "garbage": 3}.get(kind, 0) * i) * MB
         yield {
-            "time": START + timedelta(seconds=10 * i),
+            "time": START + timedelta(seconds=10 * number),
             "gen2": int(old),
             "heap": int(heap),
             "committed": int(committed),
@@ -76,12 +77,16 @@ TOOLS = {
 }
 
 
-def write(path, tool, kind, separator=",", mark=".", date="%m/%d/%Y %H:%M:%S", encoding="utf-8"):
+def write(
+    path, tool, kind, separator=",", mark=".", date="%m/%d/%Y %H:%M:%S", encoding="utf-8", **course
+):
     def spell(cell):
         text = cell.strftime(date) if isinstance(cell, datetime) else str(cell)
         text = text.replace(".", mark) if isinstance(cell, float) else text
         return f'"{text}"' if tool == "perfmon" else text
 
-    lines = (separator.join(map(spell, row)) + "\r\n" for row in TOOLS[tool](simulate(kind)))
+    lines = (
+        separator.join(map(spell, row)) + "\r\n" for row in TOOLS[tool](simulate(kind, **course))
+    )
     path.write_bytes("".join(lines).encode(encoding))
     return path
