@@ -67,9 +67,10 @@ static void clr_destroy(void *state)
 
 static struct error *too_early(const char *state)
 {
-    struct error *err = error_remedy(
-        error_new("the .NET runtime (libcoreclr.so) %s at this position", state),
-        "if this is a .NET program, go to a later one: TRACE@50%%, or `!tt 50` at the prompt");
+    struct error *err =
+        error_remedy(error_new("the .NET runtime (libcoreclr.so) %s at this position", state),
+                     "if this is a .NET program, and not a single-file one, go to a later "
+                     "position: TRACE@50%%, or `!tt 50` at the prompt");
     err->number = ENODATA;
     return err;
 }
@@ -128,9 +129,10 @@ static struct error *start(struct clr *clr, const char *dac_path)
     struct error *err =
         dac_start(clr->file.fd, &source, clr->module->start,
                   target->cpu == CPU_AARCH64 ? PE_ARM64 : PE_AMD64, &clr->dac, &clr->process);
-    if (err && target->moment && clr->lacked_memory) {
+    if (err && target->moment && (clr->lacked_memory || err->number == ENODATA)) {
         error_free(err);
-        return lacks_memory("the runtime's data");
+        return clr->lacked_memory ? lacks_memory("the runtime's data")
+                                  : too_early("is still starting");
     }
     if (err)
         return error_remedy(error_wrap(err, "cannot use the DAC %s", clr->file.path), "%s",

@@ -82,7 +82,8 @@ static void find_on_stack(struct clr *clr, const struct clr_thread *thread, stru
     bool was_sound = !dac_failure(clr->dac), whole = clr_read_references(clr, thread, &references);
     // .NET 10.0.0's DAC crashes on a thread that is in the middle of a throw.
     if (!whole && was_sound && dac_survive_crash(clr->dac)) {
-        roots->scanned_threads++;
+        target_note(clr->target, "where the DAC cannot tell what a thread holds, all that its "
+                                 "stack points to counts as held");
         scan_thread(clr, thread, true, roots);
         return;
     }
@@ -191,11 +192,6 @@ void clr_roots_add(struct clr *clr, const struct clr_roots *roots, struct graph 
                    "The stacks of %zu threads could not be read in full, so objects that only "
                    "they hold look unreachable.",
                    roots->doubtful_threads);
-    if (roots->scanned_threads)
-        graph_warn(graph,
-                   "The DAC cannot tell what %zu thread%s, so all that the stack points to "
-                   "counts as held.",
-                   roots->scanned_threads, roots->scanned_threads == 1 ? " holds" : "s hold");
 }
 
 void clr_roots_deinit(struct clr_roots *roots)

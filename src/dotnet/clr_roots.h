@@ -16,7 +16,7 @@ struct clr_roots {
     struct map static_slots;
     VEC(struct clr_root) found;
     clr_handle_vec handles;
-    size_t doubtful_threads, scanned_threads; // whose stacks the DAC could not walk to the end
+    size_t doubtful_threads; // whose stacks the DAC could not walk to the end
 };
 
 void clr_roots_prepare(struct clr *clr, struct clr_roots *roots); // before the pause

@@ -26,6 +26,8 @@ enum {
     LIVES = 255,
 };
 
+#define E_UNSUPPORTED_RUNTIME 0x80131c4eU
+
 // An interface of the process object, which every child has.
 struct lasting {
     const struct guid *id; // NULL for the process object itself
@@ -282,7 +284,11 @@ static struct error *begin_life(struct dac *dac, uint64_t *process)
         perform(dac, (struct dac_order){.kind = DAC_ORDER_CREATE}, arguments, COUNT_OF(arguments));
     if (dac->failure)
         return error_new("%s", dac->failure);
-    return *process ? NULL : error_new("it does not recognise the runtime (error 0x%08x)", result);
+    if (*process)
+        return NULL;
+    struct error *err = error_new("it does not recognise the runtime (error 0x%08x)", result);
+    err->number = result == E_UNSUPPORTED_RUNTIME ? ENODATA : 0;
+    return err;
 }
 
 // Otherwise the failure stands.

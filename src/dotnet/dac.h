@@ -20,6 +20,7 @@ struct dac;
 
 // `library` stays the caller's, and open. `*process` becomes the DAC's IXCLRDataProcess. That and
 // the interfaces queried from it outlast a restart; calls on any other object then fail.
+// The error's number is ENODATA if the runtime has not filled in its table for the DAC.
 struct error *dac_start(int library, const struct dac_source *source, uint64_t runtime_base,
                         uint16_t pe_machine, struct dac **out, uint64_t *process);
 void dac_destroy(struct dac *dac);

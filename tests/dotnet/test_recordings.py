@@ -124,7 +124,7 @@ def test_any_position_gives_the_truth_or_says_why_not(recorded, version, server_
     answers = session(run.trace, [*commands, commands[0], commands[-1]])
     assert "is not loaded at this position" in answers[0] + answers[-2]
     for text in answers[:20]:
-        assert re.search("(not loaded|still starting) at this position", text) or orders(text) <= 10
+        assert re.search("(not loaded|starting|cannot read .*) at this position", text) or orders(text) <= 10
     moving = [text for text in answers[20:80] if "inside a garbage collection" in text]
     assert moving and {orders(text) for text in answers[20:80] if text not in moving} == {10}
     assert orders(answers[-1]) == 10

@@ -46,6 +46,7 @@ def test_no_input_does_harm(name, mutations, tmp_path):
         ("minidump/seed-x86", "shapes.c:36"),
         ("nettrace/seed-plain", "stack (Shop.Cart.Add)"),
         ("pdb/seed-inlines", "bank::transfer"),
+        ("portable/seed-lines", "/src/A.cs:300 /src/A.cs:300 /src/A.cs:297 src/B.cs:299"),
         ("prompt/seed-7", "14515200"),
         ("tables/seed-series", "Shop.Order"),
         ("trace/seed-threads", "index: ready"),

@@ -1,4 +1,4 @@
-"""An event stream with a collection, a heap walk and a rundown; and logs of counters."""
+"""An event stream with a collection, a heap walk and a rundown; a PDB; and logs of counters."""
 
 import struct
 
@@ -70,7 +70,25 @@ def stream(compressed):
     return data + b"\1"
 
 
+def portable_pdb():
+    """One method: line 300, hidden code, 3 lines back, and then 2 on in another file."""
+    points = [0, 1, 0, 0, 5, 0x81, 0x2C, 9, 10, 0, 0, 10, 1, 0, 0x7B, 0, 0, 2, 10, 0, 5, 4, 0]
+    blobs = [b"", b"src", b"A.cs", b"B.cs", b"/\0\1\5", b"/\1\x0a", bytes(points)]
+    tables = struct.pack("<6xBB2Q2I", 0, 1, 3 << 0x30, 0, 2, 1)
+    streams = {
+        b"#Pdb": bytes(32),
+        b"#~": tables + struct.pack("<H6xH6x2H", 15, 20, 0, 24),
+        b"#Blob": b"".join(bytes([len(blob)]) + blob for blob in blobs),
+    }
+    data, offset = struct.pack("<4s8xI12s2H", b"BSJB", 12, b"PDB v1.0", 0, 3), 80
+    for name, content in streams.items():
+        data += struct.pack("<2I", offset, len(content)) + name + bytes(4 - len(name) % 4)
+        offset += len(content)
+    return data.ljust(80, b"\0") + b"".join(streams.values())
+
+
 def seeds(folder):
+    yield "portable", "lines", portable_pdb()
     yield "nettrace", "compressed", stream(True)
     yield "nettrace", "plain", stream(False)
     for tool, lines, options in [
