@@ -69,6 +69,14 @@ static bool is_volatile(const struct recorder *recorder, const struct mapping *m
     return fd < 0 || file_is_volatile(fd, mapping->region.path, mapping->region.flags);
 }
 
+// .NET keeps its types, methods and compiled code in a file that it maps twice. Without all of
+// that, a debugger could name only what the program has happened to look at.
+static bool describes_managed_code(const struct region *region)
+{
+    return region->flags & REGION_READ && region->path &&
+           string_starts(region->path, "/memfd:doublemapper");
+}
+
 // `mappings` is as it was before the runtime went in, and stays so until the image is written.
 void image_survey(struct recorder *recorder, struct image *image)
 {
@@ -89,7 +97,8 @@ void image_survey(struct recorder *recorder, struct image *image)
         if (!is_volatile(recorder, mapping) || shared->volatile_count == MAX_VOLATILE_RANGES)
             continue;
         shared->volatile_ranges[shared->volatile_count++] = (struct volatile_start){
-            mapping->region.start, mapping->region.end, mapping->region.flags & MAP_FLAG_ACCESS, 0};
+            mapping->region.start, mapping->region.end, mapping->region.flags & MAP_FLAG_ACCESS,
+            .log_whole = describes_managed_code(&mapping->region)};
         mapping->region.flags |= MAP_FLAG_VOLATILE;
     }
 }

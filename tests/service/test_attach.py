@@ -345,6 +345,14 @@ def test_a_launched_program_may_inherit_a_filter(spawn, trace):
     assert said == ["started 1\n", "stopped\n", "started 1\n"]
 
 
+def test_an_instruction_across_two_shared_mappings(spawn, trace):
+    process = start_resident(spawn, binary=compile_program("service/growing_code.c"))
+    with attached(spawn, process.pid, trace):
+        assert ask(process) == "42\n"
+    assert ask(process) == "42\n"
+    assert replayed(trace) == "42\n"
+
+
 @pytest.mark.parametrize("killed", [False, True], ids=["stopped", "killed"])
 def test_a_loop_of_calls_is_let_go(spawn, trace, killed):
     process = start_resident(spawn, "calls")

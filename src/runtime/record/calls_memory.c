@@ -250,7 +250,8 @@ static void record_shmdt(struct thread *t, const struct call *call)
 {
     uint64_t start = call->args[0], end = start;
     const struct volatile_range *first = volatile_at(start), *range;
-    while ((range = volatile_at(end)) && range->alias == first->alias)
+    while ((range = volatile_at(end)) && range->alias == first->alias &&
+           (range == first || !range->starts_mapping))
         end = range->end;
     if (!prepare_change(t, start, end - start) ||
         call_record(t, call, RULE(QUICK)) != 0) // on the alias

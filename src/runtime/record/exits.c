@@ -9,6 +9,8 @@ enum {
     POLL_TIME_CYCLES = 16000000,
     PROMOTION_PAUSE_CYCLES = 4000, // for each one so far
     VOLATILE_CODE_AHEAD = 256,
+    METHOD_BEHIND = 64,
+    METHOD_AHEAD = 16384,
 };
 
 static uint64_t random_state;
@@ -127,7 +129,8 @@ static void exit_step(struct thread *t, const struct exit_record *record)
     thread_continue(t);
 }
 
-// Code in volatile memory is an input like any other read from there.
+// Code in volatile memory is an input like any other read from there. A JIT puts a method's header
+// before it and its unwind table after it: only a debugger may ever read those, so they come along.
 static bool prepare_volatile_code(struct thread *t, const struct volatile_range *range)
 {
     uint64_t pc = t->cpu.pc, end = MIN(pc + VOLATILE_CODE_AHEAD, page_up(pc + 16));
@@ -138,7 +141,9 @@ static bool prepare_volatile_code(struct thread *t, const struct volatile_range 
         raise_fault(t, SIGSEGV, SEGV_ACCERR, pc);
         return false;
     }
-    if (!volatile_refresh(t, pc, end, false)) {
+    uint64_t from = MAX(page_down(pc - METHOD_BEHIND), range->start);
+    uint64_t to = MAX(MIN(page_up(pc + METHOD_AHEAD), range->end), end);
+    if (!volatile_refresh(t, from, to, false) && !volatile_refresh(t, pc, end, false)) {
         raise_fault(t, SIGBUS, BUS_ADRERR, pc);
         return false;
     }

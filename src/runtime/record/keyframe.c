@@ -18,8 +18,8 @@ static void publish_shadows(void)
     const struct volatile_range *range;
     uint32_t count = 0;
     for (uint64_t at = 0; (range = volatile_next(at, UINT64_MAX)); at = range->end)
-        SHARED->volatile_ranges[count++] =
-            (struct volatile_start){range->start, range->end, range->access, range->shadow};
+        SHARED->volatile_ranges[count++] = (struct volatile_start){
+            range->start, range->end, range->access, .shadow = range->shadow};
     SHARED->volatile_count = count;
 }
 

@@ -125,12 +125,23 @@ static bool await_arrivals(void)
 
 static bool cover_first_ranges(void)
 {
-    for (unsigned i = 0; i < SHARED->volatile_count; i++) {
-        const struct volatile_start *range = &SHARED->volatile_ranges[i];
-        if (!volatile_cover(range->start, range->end, (int)range->access))
+    const struct volatile_start *first = SHARED->volatile_ranges;
+    for (size_t left = SHARED->volatile_count, count; left; first += count, left -= count) {
+        for (count = 1; count < left && first[count].start == first[count - 1].end;)
+            count++;
+        if (!volatile_cover_neighbours(first, count))
             return false;
     }
     return true;
+}
+
+static void log_first_ranges(void)
+{
+    for (unsigned i = 0; i < SHARED->volatile_count && !ending; i++) {
+        const struct volatile_start *range = &SHARED->volatile_ranges[i];
+        if (range->log_whole)
+            volatile_refresh(NULL, range->start, range->end, true);
+    }
 }
 
 void log_all_threads(void)
@@ -170,6 +181,7 @@ static void take_over_process(bool prepared)
     if (!ending && !ask(REQUEST_START))
         ending = END_RECORDER_GONE;
     log_all_threads();
+    log_first_ranges();
     set_phase(PHASE_RECORDING);
 }
 

@@ -217,12 +217,15 @@ struct volatile_range {
     uint64_t start, end;
     int64_t alias, shadow; // distances from the program's address
     int access;
+    bool starts_mapping; // the kernel may be unable to move it in one piece with the one before
 };
 extern size_t volatile_count;
 struct volatile_range *volatile_at(uint64_t address);
 struct volatile_range *volatile_next(uint64_t address, uint64_t end); // the first that overlaps
 bool volatile_has_room(void); // for the splits and additions of one call
 bool volatile_cover(uint64_t start, uint64_t end, int access);
+// Mappings that touch keep their distances, since one instruction can lie in two of them.
+bool volatile_cover_neighbours(const struct volatile_start *first, size_t count);
 void volatile_uncover(uint64_t start, uint64_t end); // opens the guards there too
 void volatile_forget(uint64_t start, uint64_t end);  // the program has unmapped or replaced it
 long volatile_protect(uint64_t start, uint64_t end, int access);

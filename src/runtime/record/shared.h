@@ -100,6 +100,7 @@ enum end_reason {
 struct volatile_start {
     uint64_t start, end;
     unsigned access; // PROT_*
+    bool log_whole;  // at the start, and not only as the program reads it
     int64_t shadow;  // at a keyframe: how far away the content is that a replay would have
 };
 

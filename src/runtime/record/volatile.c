@@ -52,6 +52,7 @@ static void split_at(uint64_t address)
     if (!range || range->start == address)
         return;
     struct volatile_range upper = *range;
+    upper.starts_mapping = false;
     upper.start = range->end = address;
     insert(range - ranges + 1, upper);
 }
@@ -66,25 +67,41 @@ static bool move_mapping(uint64_t from, uint64_t to, uint64_t size)
     return !sys_failed(SYS(mremap, from, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, to));
 }
 
+static bool cover_one(const struct volatile_start *one, int64_t alias, int64_t shadow)
+{
+    uint64_t start = one->start, size = one->end - start;
+    if (!volatile_has_room() || !move_mapping(start, start + alias, size))
+        return false;
+    if (sys_failed(SYS(mmap, start, size, PROT_NONE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1))) {
+        move_mapping(start + alias, start, size);
+        return false;
+    }
+    insert(index_after(start),
+           (struct volatile_range){start, one->end, alias, shadow, (int)one->access, true});
+    return true;
+}
+
+bool volatile_cover_neighbours(const struct volatile_start *first, size_t count)
+{
+    uint64_t start = first->start, end = first[count - 1].end, done = start;
+    uint64_t alias = (uint64_t)own_memory(end - start, PROT_NONE);
+    uint64_t shadow = (uint64_t)own_memory(end - start, PROT_READ | PROT_WRITE);
+    for (size_t i = 0; i < count && alias && shadow; i++) {
+        if (!cover_one(&first[i], (int64_t)(alias - start), (int64_t)(shadow - start)))
+            break;
+        done = first[i].end;
+    }
+    if (alias && done < end)
+        SYS(munmap, alias + (done - start), end - done);
+    if (shadow && done < end)
+        SYS(munmap, shadow + (done - start), end - done);
+    return done == end;
+}
+
 bool volatile_cover(uint64_t start, uint64_t end, int access)
 {
-    uint64_t size = end - start;
-    uint64_t alias = (uint64_t)own_memory(size, PROT_NONE);
-    uint64_t shadow = (uint64_t)own_memory(size, PROT_READ | PROT_WRITE);
-    if (alias && shadow && volatile_has_room() && move_mapping(start, alias, size)) {
-        if (!sys_failed(SYS(mmap, start, size, PROT_NONE,
-                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1))) {
-            insert(index_after(start), (struct volatile_range){start, end, (int64_t)(alias - start),
-                                                               (int64_t)(shadow - start), access});
-            return true;
-        }
-        move_mapping(alias, start, size);
-    }
-    if (alias)
-        SYS(munmap, alias, size);
-    if (shadow)
-        SYS(munmap, shadow, size);
-    return false;
+    return volatile_cover_neighbours(&(struct volatile_start){start, end, .access = access}, 1);
 }
 
 static void remove_ranges(uint64_t start, uint64_t end, bool move_back)
@@ -117,8 +134,9 @@ static void merge_neighbours(uint64_t start, uint64_t end)
 {
     for (size_t i = MAX(index_after(start), 1); i < volatile_count && ranges[i].start <= end; i++) {
         struct volatile_range *before = &ranges[i - 1], *range = &ranges[i];
-        if (before->end == range->start && before->alias == range->alias &&
-            before->shadow == range->shadow && before->access == range->access) {
+        if (before->end == range->start && !range->starts_mapping &&
+            before->alias == range->alias && before->shadow == range->shadow &&
+            before->access == range->access) {
             before->end = range->end;
             erase(i--, 1);
         }
