@@ -78,8 +78,8 @@ static struct error *too_early(const char *state)
 static struct error *lacks_memory(const char *what)
 {
     return error_remedy(error_new("this recording does not hold %s", what),
-                        "a ring that is smaller than the program keeps only the memory that its "
-                        "window touches: record with a larger --max-file");
+                        "if it is a ring that was smaller than the program, it has only the memory "
+                        "that its window touches: record with a larger --max-file");
 }
 
 struct error *dotnet_not_loaded(void)

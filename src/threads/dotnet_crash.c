@@ -13,6 +13,18 @@ enum {
     MESSAGE_SHOWN = 200,
 };
 
+size_t dotnet_own_frame(const struct stack *stack)
+{
+    for (size_t i = 0; i < stack->count; i++) {
+        const struct frame *frame = &stack->frames[i];
+        const char *module = frame->module ? frame->module : "";
+        if (!frame_is_library(frame) && !frame->stale && !string_starts(module, "System.") &&
+            !string_starts(module, "Microsoft."))
+            return i;
+    }
+    return 0;
+}
+
 static const struct clr_frame *first_method(const clr_frame_vec *frames)
 {
     vec_each (frame, frames)
@@ -79,7 +91,7 @@ static void tell_exception(struct arena *arena, const struct managed_exception *
         buffer_printf(text, " (\"%.*s%s\")", (int)length, exception->message,
                       exception->message[length] ? "..." : "");
     }
-    size_t own = first_own_frame(stack, 0);
+    size_t own = dotnet_own_frame(stack);
     if (own)
         buffer_printf(text, ", thrown under %s, called from %s", stack->frames[own - 1].function,
                       phrase_frame(arena, &stack->frames[own]));
@@ -104,7 +116,7 @@ static void tell_unhandled(struct triage *triage, const char *thread, struct buf
 
 static const char *own_place(struct arena *arena, const struct stack *stack)
 {
-    return stack->count ? phrase_frame(arena, &stack->frames[first_own_frame(stack, 0)])
+    return stack->count ? phrase_frame(arena, &stack->frames[dotnet_own_frame(stack)])
                         : "unknown code";
 }
 
@@ -138,6 +150,11 @@ bool dotnet_explain_crash(struct triage *triage, const struct triaged_thread *th
         buffer_printf(text, "A stack overflow ended the program in thread %s, in %s.", name,
                       own_place(arena, &thread->stack));
     } else {
+        if (!current.object && clr_current_exception(clr, own))
+            target_note(triage->target,
+                        "the crashed thread has a managed exception, which this %s "
+                        "does not hold",
+                        triage->target->kind);
         return false;
     }
     triage->runtime_gave_up = true;

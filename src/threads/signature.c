@@ -8,6 +8,7 @@
 #include "base/buffer.h"
 #include "base/order.h"
 #include "base/strings.h"
+#include "threads/dotnet_crash.h"
 #include "threads/phrase.h"
 
 enum {
@@ -135,7 +136,9 @@ static struct problem_signature exception_signature(const struct managed_excepti
     DEFER(buffer_deinit) struct buffer words = {0};
     for (; exception; exception = exception->inner) {
         buffer_printf(&words, "%s\n", exception->type);
-        signature_append_place(&words, &exception->stack);
+        size_t own = dotnet_own_frame(&exception->stack);
+        signature_append_place(&words, &(struct stack){exception->stack.frames + own,
+                                                       .count = exception->stack.count - own});
     }
     return signature_of("crash", &words);
 }

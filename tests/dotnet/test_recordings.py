@@ -113,6 +113,17 @@ def test_each_throw_has_its_own_stack(recorded, version):
 
 
 @pytest.mark.full
+@each_version
+def test_code_has_its_name_before_the_runtime_has_looked_at_it(recorded, version):
+    run, throws = recorded(version)
+    after = throws[0]["ProgramCounter"]
+    entry = f'@$cursession.TTD.Memory({after} - 16, {after}, "e")'
+    position = query(run.trace, f"{entry}.First().TimeStart")
+    text = dotnet.sos(f"{run.trace}@{position}", "clrstack")
+    assert re.search(r"Throws.Reserve\(.*Throws.Round\(.*Throws.Main\(", text, re.DOTALL), text
+
+
+@pytest.mark.full
 @pytest.mark.parametrize("version, server_gc", [(8, False), (9, False), (10, False), (10, True)])
 def test_any_position_gives_the_truth_or_says_why_not(recorded, version, server_gc):
     """From the start to the first throw, and through the collection between the third and next."""
@@ -124,7 +135,8 @@ def test_any_position_gives_the_truth_or_says_why_not(recorded, version, server_
     answers = session(run.trace, [*commands, commands[0], commands[-1]])
     assert "is not loaded at this position" in answers[0] + answers[-2]
     for text in answers[:20]:
-        assert re.search("(not loaded|starting|cannot read .*) at this position", text) or orders(text) <= 10
+        too_early = re.search("(not loaded|starting|cannot read .*) at this position", text)
+        assert too_early or orders(text) <= 10
     moving = [text for text in answers[20:80] if "inside a garbage collection" in text]
     assert moving and {orders(text) for text in answers[20:80] if text not in moving} == {10}
     assert orders(answers[-1]) == 10
@@ -200,5 +212,8 @@ def test_a_running_program(spawn, tmp_path, version, flags):
     assert (replayed.status, replayed.stdout.decode()) == (ABORTED, output), replayed.messages
     assert told(query(trace, THROWS)) == [*output.splitlines(), LAST]
     assert place(hindcast_json("why", trace)["origin"][-1]["frames"]) == RESERVE
+    waiting = dotnet.sos(f"{trace}@start", "clrstack -all")
+    assert "Console.ReadLine()" in waiting and "Shop.Throws.Main(" in waiting
+    assert "<unknown>" not in waiting and "walk failed" not in waiting
     assert "Shop.Order" not in dotnet.heap_types(f"{trace}@start")
     assert dotnet.heap_types(trace)["Shop.Order"]["count"] == 40
