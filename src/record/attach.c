@@ -103,12 +103,32 @@ struct error *attach_check(pid_t pid)
 }
 
 // A filter must be known before the first call that is made in the process's name.
-static struct error *check_held(struct recorder *recorder, enum leftovers *left)
+struct error *attach_hold(struct recorder *recorder)
 {
     struct held_process *hold = &recorder->hold;
+    struct error *err = hold_capture(hold);
+    DEFER(vec_deinit) VEC(struct tracee) stopped = {0};
+    vec_each (thread, &hold->threads)
+        if (thread->stopped)
+            vec_push(&stopped, *thread);
+    bool may_call = stopped.count && (!err || err->number == EAGAIN);
+    struct error *refusal =
+        may_call ? inject_check_filters(recorder, stopped.items, stopped.count) : NULL;
+    if (refusal) {
+        error_free(err);
+        err = refusal;
+    }
+    if (err && may_call && !refusal)
+        inject_release(recorder);
+    else if (err)
+        hold_release(hold);
+    return err;
+}
+
+static struct error *check_held(struct recorder *recorder, enum leftovers *left)
+{
     TRY(check_mappings(recorder->dir, recorder->pid));
-    TRY(inject_check_filters(recorder, hold->threads.items, hold->threads.count));
-    *left = leftovers_remove(hold);
+    *left = leftovers_remove(&recorder->hold);
     return *left == LEFTOVERS_RECORDED ? already_recorded(recorder->pid) : NULL;
 }
 
@@ -117,10 +137,13 @@ static struct error *hold_idle_process(struct recorder *recorder)
     for (int attempt = 1;; attempt++) {
         enum leftovers left = LEFTOVERS_NONE;
         recorder->paused_at = monotonic_ns();
-        struct error *err = hold_capture(&recorder->hold);
-        if (!err && !(err = check_held(recorder, &left)) && left != LEFTOVERS_ORPHANED)
+        struct error *err = attach_hold(recorder);
+        if (!err && !(err = check_held(recorder, &left)) && left < LEFTOVERS_LEAVING)
             return NULL;
-        hold_release(&recorder->hold);
+        if (left == LEFTOVERS_LEAVING)
+            inject_release(recorder);
+        else
+            hold_release(&recorder->hold);
         if (err && (err->number != EAGAIN || attempt >= MOST_ATTEMPTS_WHILE_STUCK))
             return err;
         error_free(err);

@@ -141,14 +141,9 @@ static enum leftovers remove_after_lingering(struct recorder *recorder)
             return LEFTOVERS_IN_USE;
         usleep(LINGER_CHECK_US);
     }
-    SCOPED(error_free) struct error *err = hold_capture(&recorder->hold);
-    if (!err)
-        err = inject_check_filters(recorder, recorder->hold.threads.items,
-                                   recorder->hold.threads.count);
-    if (err) {
-        hold_release(&recorder->hold);
+    SCOPED(error_free) struct error *err = attach_hold(recorder);
+    if (err)
         return LEFTOVERS_IN_USE;
-    }
     enum leftovers left = leftovers_remove(&recorder->hold);
     return inject_release(recorder) ? LEFTOVERS_IN_USE : left;
 }

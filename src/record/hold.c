@@ -144,19 +144,28 @@ static struct error *await_stops(struct held_process *hold, uint64_t stuck_patie
     return execed || !hold->threads.count ? live_ended(hold->pid) : NULL;
 }
 
+// In quick succession, because an ignored signal for a thread that is still traced would break into
+// the call of one that is not.
+void hold_release_stopped(struct held_process *hold)
+{
+    vec_each (thread, &hold->threads)
+        if (thread->stopped)
+            tracee_restore(thread);
+    for (size_t i = hold->threads.count; i-- > 0;) {
+        if (hold->threads.items[i].stopped) {
+            tracee_detach(&hold->threads.items[i]);
+            drop(hold, i);
+        }
+    }
+}
+
 // Those that have stopped go first. The rest cannot be detached until they stop, or we end.
 void hold_release(struct held_process *hold)
 {
-    for (int round = 0; round < 2; round++) {
-        for (size_t i = hold->threads.count; i-- > 0;) {
-            if (hold->threads.items[i].stopped) {
-                tracee_release(&hold->threads.items[i]);
-                drop(hold, i);
-            }
-        }
-        if (!round && hold->threads.count)
-            error_free(await_stops(hold, UINT64_MAX));
-    }
+    hold_release_stopped(hold);
+    if (hold->threads.count)
+        error_free(await_stops(hold, UINT64_MAX));
+    hold_release_stopped(hold);
     hold_forget(hold);
 }
 
@@ -258,8 +267,6 @@ struct error *hold_capture(struct held_process *hold)
         else
             err = failure;
     }
-    if (err)
-        hold_release(hold);
     return err;
 }
 

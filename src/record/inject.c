@@ -191,22 +191,23 @@ struct error *inject_runtime(struct recorder *recorder, struct tracee *threads, 
 bool inject_release(struct recorder *recorder)
 {
     struct held_process *hold = &recorder->hold;
-    struct tracee *threads = hold->threads.items;
-    size_t whole = hold->threads.count; // those that were cut short are moved behind these
-    for (size_t i = whole; i-- > 0;) {
-        struct tracee thread = threads[i];
-        if (!transfer_was_cut_short(&thread, recorder->dir))
+    DEFER(vec_deinit) VEC(struct tracee) cut = {0};
+    for (size_t i = hold->threads.count; i-- > 0;) {
+        if (!transfer_was_cut_short(&hold->threads.items[i], recorder->dir))
             continue;
-        threads[i] = threads[--whole];
-        threads[whole] = thread;
+        vec_push(&cut, hold->threads.items[i]);
+        hold->threads.items[i] = hold->threads.items[--hold->threads.count];
     }
-    size_t cut = hold->threads.count - whole;
     SCOPED(image_destroy) struct image *image = NULL;
-    SCOPED(error_free) struct error *err = cut ? image_create(recorder, &image) : NULL;
-    if (cut && !err && !(err = prepare(recorder, image, threads + whole, cut, false))) {
-        send_in(image, threads + whole, cut);
-        hold->threads.count = whole;
-    }
+    SCOPED(error_free) struct error *err = cut.count ? image_create(recorder, &image) : NULL;
+    if (cut.count && !err)
+        err = prepare(recorder, image, cut.items, cut.count, false);
+    hold_release_stopped(hold); // first, for the reason given there
+    if (cut.count && !err)
+        send_in(image, cut.items, cut.count);
+    else
+        vec_each (thread, &cut)
+            tracee_release(thread);
     hold_release(hold);
-    return cut && !err;
+    return cut.count && !err;
 }

@@ -275,15 +275,9 @@ static struct error *take_out(struct recorder *recorder, bool *done)
 // The program may have installed a filter while it ran natively.
 static struct error *leave_for_good(struct recorder *recorder, bool *done)
 {
-    struct held_process *hold = &recorder->hold;
-    TRY(hold_capture(hold));
-    struct error *err = inject_check_filters(recorder, hold->threads.items, hold->threads.count);
-    if (err) {
-        hold_release(hold);
-        return err;
-    }
-    leftovers_remove(hold);
-    err = take_out(recorder, done);
+    TRY(attach_hold(recorder));
+    leftovers_remove(&recorder->hold);
+    struct error *err = take_out(recorder, done);
     inject_release(recorder);
     return err;
 }
@@ -299,7 +293,7 @@ static void finish(struct recorder *recorder)
     bool done = has_execed(intervals);
     for (int i = 0; !done && i < REMOVAL_ATTEMPTS; i++) {
         SCOPED(error_free) struct error *err = leave_for_good(recorder, &done);
-        if (err)
+        if (err && err->number != EAGAIN)
             break;
         if (!done)
             usleep(REMOVAL_RETRY_US);

@@ -84,13 +84,16 @@ static enum leftovers judge(const struct search *search, const struct held_proce
         siginfo_t kick = {.si_signo = SIGBUS, .si_code = SI_QUEUE};
         kick.si_int = KICK_VALUE;
         SYS(rt_sigqueueinfo, hold->pid, SIGBUS, &kick);
+        vec_each (thread, &hold->threads) // without one, it would take our stop for the end
+            if (thread->start.transferred)
+                SYS(rt_tgsigqueueinfo, hold->pid, thread->tid, SIGBUS, &kick);
         return LEFTOVERS_ORPHANED;
     }
     bool in_use = remnant->presence.lingering;
     vec_each (thread, &hold->threads) {
         if (thread->regs.rsp - remnant->signature.thread_blocks <
             remnant->signature.thread_blocks_size)
-            return LEFTOVERS_ORPHANED;
+            return LEFTOVERS_LEAVING;
         in_use |= thread->regs.rip - remnant->code->region.start < HOME_PRIVATE;
     }
     return in_use ? LEFTOVERS_IN_USE : LEFTOVERS_NONE;

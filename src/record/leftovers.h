@@ -7,6 +7,7 @@
 enum leftovers {
     LEFTOVERS_NONE,
     LEFTOVERS_IN_USE,   // a thread is finishing a call there, natively; recording can go on beside
+    LEFTOVERS_LEAVING,  // some threads run natively, and others are about to
     LEFTOVERS_ORPHANED, // threads have yet to notice that their recorder is gone
     LEFTOVERS_RECORDED, // another recorder is at work
 };

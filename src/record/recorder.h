@@ -114,6 +114,9 @@ void marks_tend(struct recorder *recorder);
 
 // attach.c
 struct error *attach_check(pid_t pid); // without stopping it
+// Captures the threads of a process that runs natively, and checks their filters. On failure, they
+// have all been let go.
+struct error *attach_hold(struct recorder *recorder);
 struct error *attach_start(struct recorder *recorder);
 struct error *attach_start_held(struct recorder *recorder); // whose threads `hold` has captured
 

@@ -270,13 +270,18 @@ static void step_into_call(struct tracee *tracee)
     ptrace(PTRACE_SETREGS, tracee->tid, 0, &regs);
 }
 
-void tracee_release(struct tracee *tracee)
+void tracee_restore(struct tracee *tracee)
 {
     if (tracee->kill_on_release)
         kill(tracee->tid, SIGKILL);
     if (tracee->regs.rip && !ptrace(PTRACE_SETREGS, tracee->tid, 0, &tracee->regs) &&
         tracee->start.waiting)
         step_into_call(tracee);
+}
+
+void tracee_release(struct tracee *tracee)
+{
+    tracee_restore(tracee);
     tracee_detach(tracee);
 }
 

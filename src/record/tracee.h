@@ -43,7 +43,8 @@ struct error *tracee_finish_exec(struct tracee *tracee);
 // Runs threads that are leaving the runtime until each is back in its own state, and captures that.
 // None may wait for another. One that exits instead is no longer `stopped`.
 void tracee_see_out(struct tracee *threads, size_t count, struct span runtime_stacks);
-void tracee_release(struct tracee *tracee);                        // as it was
+void tracee_restore(struct tracee *tracee);                        // as it was, but still stopped
+void tracee_release(struct tracee *tracee);                        // and detaches it
 void tracee_send(struct tracee *tracee, uint64_t pc, uint64_t sp); // with its signals blocked
 void tracee_detach(struct tracee *tracee);
 

@@ -4,12 +4,13 @@ import errno
 import signal
 import time
 from pathlib import Path
+from subprocess import DEVNULL
 
 import pytest
-from support import compile_program, hindcast, read_until, wait_until
+from support import HINDCAST, compile_program, hindcast, read_until, wait_until
 from support.attach import attached, own_mappings, replayed, start_recorder, stop
 from support.record import needs_recorder
-from support.targets import wait_for_states
+from support.targets import press_enter, wait_for_states
 
 pytestmark = needs_recorder
 LARGE = 4 << 20
@@ -78,6 +79,17 @@ def test_results(spawn, trace, ending):
     if ending == "stay":
         stop(recorder, process.pid)
         assert replayed(trace) == said
+
+
+def test_no_transfer_is_cut_short_while_a_thread_will_not_stop(spawn, trace):
+    process = spawn(compile_program("service/blocked.c"), AN_HOUR, "vfork")
+    read_until(process, "ready")
+    wait_for_states(process.pid, "SD")
+    recorder = spawn(HINDCAST, "record", "-o", trace, "--attach", process.pid, stderr=DEVNULL)
+    wait_until(lambda: own_mappings(process.pid) or recorder.poll(), "a first attempt")
+    wait_for_states(process.pid, "SD")
+    press_enter(process)
+    unblock(process)
 
 
 def test_no_transfer_is_cut_short_between_intervals(spawn, trace):

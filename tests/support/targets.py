@@ -14,17 +14,23 @@ def start_awkward(spawn, *args, binary=None, launcher=(), **options):
     return process
 
 
-def thread_states(pid):
-    """The state letter of each thread, by name."""
+def names_and_states(pid):
     stats = [
         (task / "stat").read_text(errors="backslashreplace")
         for task in Path(f"/proc/{pid}/task").iterdir()
     ]
-    return {s[s.index("(") + 1 : s.rindex(")")]: s[s.rindex(")") + 2] for s in stats}
+    return [(s[s.index("(") + 1 : s.rindex(")")], s[s.rindex(")") + 2]) for s in stats]
+
+
+def thread_states(pid):
+    """The state letter of each thread, by name."""
+    return dict(names_and_states(pid))
 
 
 def wait_for_states(pid, letters):
-    wait_until(lambda: set(thread_states(pid).values()) == set(letters), f"states {letters}")
+    """Of all threads, also those that share a name."""
+    wanted = set(letters)
+    wait_until(lambda: {state for _, state in names_and_states(pid)} == wanted, f"states {letters}")
 
 
 def only_child(process):

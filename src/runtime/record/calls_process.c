@@ -142,6 +142,8 @@ static void record_vfork(struct thread *t, const struct call *call, const struct
     child->process = &process;
     child->is_vfork_child = true;
     vfork_children++;
+    for (unsigned slot = 0; slot < slots_used; slot++) // its SIGCHLD may find us still masked
+        thread_at(slot)->called_among_masked = true;
     long result = start_child(clone, child);
     if (child->tid) {
         bool holds_token = token_holder == child;

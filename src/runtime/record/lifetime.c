@@ -165,7 +165,7 @@ static void take_over_process(bool prepared)
         set_phase(PHASE_NATIVE);
         return;
     }
-    thread_count = slots_used = SHARED->thread_count;
+    thread_count = slots_used = threads_still_masked = SHARED->thread_count;
     main_process.stream = SHARED->stream;
     for (int fd = 0; fd < MAX_STREAM_FDS; fd++)
         if (SHARED->stream[fd] && SYS(fcntl, fd, 1 /* F_GETFD */) < 0)
@@ -223,6 +223,7 @@ void thread_attached(struct thread *t)
         go_native(t);
     token_acquire(t);
     signals_restore_mask(t);
+    threads_still_masked--;
     thread_continue(t);
     runtime_enter_cache();
 }

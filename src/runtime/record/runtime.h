@@ -75,7 +75,8 @@ struct thread {
     struct cpu_state cpu_at_wait;
     stack_t signal_stack; // as the program set it
 
-    uint64_t wait_began; // on the monotonic clock, if the present call has a time-out; else 0
+    bool called_among_masked; // see threads_still_masked
+    uint64_t wait_began;      // on the monotonic clock, if the present call has a time-out; else 0
     volatile long early_result; // of its call, before it has the token back; or STILL_IN_CALL
     struct scratch_block *scratch;
     char name[16];
@@ -270,7 +271,8 @@ void twin_fork(void);
 void twin_reap(void);
 
 // unfinished.c
-void unfinished_adopt(struct thread *t);                     // from the recorder
+extern unsigned threads_still_masked;    // have not had the token since the attach
+void unfinished_adopt(struct thread *t); // from the recorder
 bool unfinished_resume(struct thread *t, struct call *call); // false if that has finished it
 bool unfinished_by_us(struct thread *t, long number); // for a call that has failed with EINTR
 long unfinished_fill(const struct thread *t, const struct call *call, long result);

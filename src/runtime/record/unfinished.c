@@ -8,6 +8,8 @@
 #include "runtime/record/call_kinds.h"
 #include "runtime/record/calls.h"
 
+unsigned threads_still_masked;
+
 static uint64_t monotonic_now(void)
 {
     struct timespec now = {0};
@@ -23,6 +25,13 @@ static uint64_t monotonic_now(void)
 void unfinished_adopt(struct thread *t)
 {
     t->wait_began = t->start.waited_ns ? monotonic_now() - t->start.waited_ns : 0;
+}
+
+// The kernel drops an ignored signal, such as SIGCHLD, at once; unless it is meant for a thread
+// that blocks it, as ours do while they come and go. Then it breaks into another thread's call.
+static bool may_be_our_doing(const struct thread *t)
+{
+    return t->attention || t->called_among_masked || ending;
 }
 
 static void forget(struct thread *t)
@@ -130,6 +139,7 @@ static bool await_socket(struct thread *t, const struct call *call, int option)
 
 bool unfinished_resume(struct thread *t, struct call *call)
 {
+    t->called_among_masked = threads_still_masked || vfork_children;
     if (t->start.transferred && !skip_transferred(t, call)) {
         call_finish(t, call, 0);
         return false;
@@ -149,7 +159,7 @@ bool unfinished_resume(struct thread *t, struct call *call)
 bool unfinished_by_us(struct thread *t, long number)
 {
     bool ours = t->has_pending ? t->kicked && !call_never_restarts((int)t->cpu.gpr[RAX], &t->cpu)
-                               : t->attention || t->start.restart;
+                               : may_be_our_doing(t) || t->start.restart;
     ours &= number != SYS_close;
     t->start.waiting |= ours;
     return ours;
@@ -192,7 +202,8 @@ void unfinished_note(struct thread *t, long number)
     long result = (long)t->cpu.gpr[RAX];
     uint64_t before = t->start.transferred;
     forget(t);
-    if (t->attention && !t->has_pending && result > 0 && call_transfers_all(number, &t->cpu)) {
+    if (may_be_our_doing(t) && !t->has_pending && result > 0 &&
+        call_transfers_all(number, &t->cpu)) {
         t->start.transferred = before + result;
         t->cpu.gpr[RAX] = number;
         t->cpu.pc -= SYSCALL_SIZE;

@@ -1,6 +1,6 @@
 // Each thread makes one blocking call, and reports "NAME RESULT ERRNO MILLISECONDS" when it is
 // over. Those with a time-out wait for argv[1] milliseconds; the rest until a line comes on
-// standard input.
+// standard input. With a second argument, the main thread first waits for that line in vfork.
 #define _GNU_SOURCE
 #include <errno.h>
 #include <linux/futex.h>
@@ -211,6 +211,8 @@ int main(int argc, char **argv)
     for (size_t i = 0; i < WAIT_COUNT; i++)
         pthread_create(&threads[i], NULL, run, (void *)&waits[i]);
     puts("ready");
+    if (argc > 2 && !vfork()) // NOLINT
+        _exit(read(0, &(char){0}, 1) != 1);
     getchar();
     if (write(late[1], "", 1) != 1 || write(halves[1], "5678", 4) != 4)
         return 1;
