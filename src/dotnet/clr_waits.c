@@ -132,7 +132,8 @@ static struct awaited find_awaited(struct clr *clr, const struct thread *thread)
     if (!read_waiting_frames(clr, &own, &waiting))
         return (struct awaited){0};
     DEFER(vec_deinit) clr_reference_vec references = {0};
-    clr_read_references(clr, &own, &references);
+    if (!clr_read_references(clr, &own, &references))
+        dac_survive_crash(clr->dac); // one thread's wait must not cost the others' stacks
     struct awaited found = {0}, candidate;
     vec_each (reference, &references) {
         if (!reference->object || reference->object == found.object ||

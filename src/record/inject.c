@@ -1,9 +1,11 @@
 // Puts the runtime into a stopped process and sends its threads there.
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/kcmp.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/embedded.h"
@@ -65,6 +67,17 @@ static uint64_t thread_address(const struct image *image, size_t slot)
     return image->shared->thread_blocks + slot * THREAD_BLOCK_SIZE + THREAD_OFFSET;
 }
 
+// .NET, for one, writes to copies of its streams that it made long before an attach.
+static void find_stream_copies(const struct recorder *recorder, struct record_control *shared)
+{
+    for (int fd = STDERR_FILENO + 1; fd < MAX_STREAM_FDS; fd++) {
+        for (int stream = STDOUT_FILENO; stream <= STDERR_FILENO && !shared->stream[fd]; stream++) {
+            if (syscall(SYS_kcmp, recorder->pid, recorder->pid, KCMP_FILE, stream, fd) == 0)
+                shared->stream[fd] = shared->stream[stream];
+        }
+    }
+}
+
 static void configure(const struct recorder *recorder, struct record_control *shared)
 {
     shared->clock = recorder->clock;
@@ -76,6 +89,8 @@ static void configure(const struct recorder *recorder, struct record_control *sh
     shared->may_ask_sockets = filters_spare_sockets(&recorder->filters);
     shared->streams_are_one = recorder->streams_are_one;
     memcpy(shared->stream, recorder->stream, sizeof shared->stream);
+    if (recorder->ran_natively)
+        find_stream_copies(recorder, shared);
     if (getrandom(&shared->seed, sizeof shared->seed, GRND_NONBLOCK) < 0)
         shared->seed = monotonic_ns();
 }

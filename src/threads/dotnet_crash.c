@@ -92,11 +92,11 @@ static void tell_exception(struct arena *arena, const struct managed_exception *
                       exception->message[length] ? "..." : "");
     }
     size_t own = dotnet_own_frame(stack);
-    if (own)
-        buffer_printf(text, ", thrown under %s, called from %s", stack->frames[own - 1].function,
-                      phrase_frame(arena, &stack->frames[own]));
-    else if (stack->count)
+    if (stack->count)
         buffer_printf(text, ", thrown in %s", phrase_frame(arena, stack->frames));
+    if (own)
+        buffer_printf(text, ", which reached the program's code in %s",
+                      phrase_frame(arena, &stack->frames[own]));
 }
 
 static void tell_unhandled(struct triage *triage, const char *thread, struct buffer *text)

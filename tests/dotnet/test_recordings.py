@@ -193,6 +193,8 @@ def test_why_tells_the_endings_apart_in_the_runtime_s_own_dump(tmp_path, version
     dumping = {"DOTNET_DbgEnableMiniDump": "1", "DOTNET_DbgMiniDumpName": str(core)}
     command = dotnet.command("Throws.cs", ending, version=version)
     subprocess.run(command, env=dotnet.environment(**dumping), capture_output=True, cwd=tmp_path)
+    if ending == "overflow" and not core.exists():
+        pytest.skip("this runtime writes no dump when a second thread overflows its stack")
     report = hindcast_json("why", core)
     assert words in report["findings"][0]["summary"]
     assert ("exceptions" in report["crash"]) == (ending == "throw")
