@@ -42,14 +42,38 @@ static const struct clr_frame *find_frame(const clr_frame_vec *frames,
     return NULL;
 }
 
+static bool is_at(const struct frame *frame, const struct clr_frame *passed)
+{
+    return frame->address - passed->pc <= 1; // a trace points into a call, and not after it
+}
+
+// For evidence that lacks what the runtime's own walk needs.
+static bool passed_whole_stack(const struct stack *stack, const clr_frame_vec *passed)
+{
+    const struct frame *top = NULL, *bottom = NULL;
+    for (const struct frame *frame = stack->frames; frame < stack->frames + stack->count; frame++) {
+        if (frame->function && frame->module && string_ends(frame->module, ".dll") &&
+            !clr_method_dispatches(frame->function)) {
+            top = top ? top : frame;
+            bottom = frame;
+        }
+    }
+    vec_each (frame, passed)
+        if (top && is_at(top, frame))
+            return stack->end == STACK_END_COMPLETE && is_at(bottom, vec_last(passed));
+    return false;
+}
+
 // A thread also has a current exception while it handles one. But then it runs in a frame that the
 // exception has not passed, or the search for a handler has stopped short of the runtime's own
 // code.
-static bool found_no_handler(struct clr *clr, const struct clr_thread *thread, uint64_t object)
+static bool found_no_handler(struct clr *clr, const struct clr_thread *thread,
+                             const struct stack *stack, uint64_t object)
 {
     DEFER(vec_deinit) clr_frame_vec frames = {0}, passed = {0};
-    clr_read_frames(clr, thread, FRAME_LIMIT, &frames);
     clr_exception_frames(clr, object, &passed);
+    if (!clr_read_frames(clr, thread, FRAME_LIMIT, &frames))
+        return passed_whole_stack(stack, &passed);
     if (!find_frame(&passed, first_method(&frames)))
         return false;
     const struct clr_frame *last = find_frame(&frames, vec_last(&passed));
@@ -143,7 +167,7 @@ bool dotnet_explain_crash(struct triage *triage, const struct triaged_thread *th
         buffer_printf(text,
                       "Thread %s ended the program with Environment.FailFast, called from %s.",
                       name, own_place(arena, &thread->stack));
-    } else if (current.object && found_no_handler(clr, own, current.object)) {
+    } else if (current.object && found_no_handler(clr, own, &thread->stack, current.object)) {
         triage->unhandled = describe(arena, clr, current.object);
         tell_unhandled(triage, name, text);
     } else if (string_equal(current.type, "System.StackOverflowException")) {
