@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import jsonschema
 import pytest
 from support import compile_program, dotnet, guest, hindcast, hindcast_json, kernel_dumps, locks
-from support import HINDCAST, observed, read_until, require
+from support import HINDCAST, counter_logs, observed, read_until, require
 from support.listings import each_sample, read, sample
 from support.record import record
 from support.reports import SCHEMAS, Page, assert_conforms, load_schema
@@ -32,6 +32,8 @@ CASES = {
     "native_leak": Case("leak", "Inconclusive", {"#memory figure": "first sample"}),
     "unreleased": Case("leak-trace", "Native leak", {"#unreleased .flame": "parse"}),
     "heap": Case("heap", " objects", {"#types": "System.String", ".path": "System."}),
+    "snapshot": Case("why", "No problem", {"#types": "System.String"}, True),
+    "counters": Case("why", "Managed leak", {"#memory .alarm": "grow"}, True),
     "diff": Case("heap-diff", "The heap grew", {"#types": "Order"}),
     "leak": Case("leak", "Managed leak", {"#memory .alarm": "grow", ".path": "Orders"}, True),
     "gctrace": Case("gctrace", "paused it", {"#memory": "Pauses", ".flame": "Scrap"}, True),
@@ -96,6 +98,12 @@ class Evidence:
 
     def heap(self):
         return "heap", self.snapshots()[1], "--retained", "--strings"
+
+    def snapshot(self):
+        return "why", self.snapshots()[1]
+
+    def counters(self):
+        return "why", counter_logs.write(self.folder / "log.csv", "perfmon", "managed")
 
     def diff(self):
         return "heap", "diff", *self.snapshots(), self.snapshots()[1]

@@ -2,7 +2,7 @@
 
 import pytest
 from support import compile_program, counter_logs, dotnet, hindcast, hindcast_json, kernel_dumps
-from support import listings
+from support import PROGRAMS, listings, require, windows
 from support.record import needs_recorder, record
 from support.reports import assert_conforms
 from support.stuck import start_stuck
@@ -62,6 +62,16 @@ def test_a_trace_and_its_positions(tmp_path):
     assert_shape(trace, "crash", "CRASH")
     assert_shape(f"{trace}@start", None, "No findings")
     assert_shape(record(tmp_path / "ends.hct", "true").trace, None, "No findings")
+
+
+@pytest.mark.full
+def test_a_minidump(tmp_path):
+    for tool in windows.TOOLS:
+        require(tool)
+    image = windows.build(PROGRAMS / "windows" / "shapes.c", tmp_path, "x64")
+    thread = windows.Thread(4, {"pc": image.functions()["leaf"], "sp": 0x10000}, bytes(64))
+    dump = windows.Dump("x64", [image], [thread], exception=(0xC0000005, [0, 8]))
+    assert_shape(dump.write(tmp_path / "app.dmp"), "crash", "CRASH")
 
 
 @pytest.mark.full

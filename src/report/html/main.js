@@ -1,7 +1,13 @@
 // Unpacks the report (see pack.h) and draws the view that its members call for.
 
+/** `why` on a file without threads holds the reports of `leak` and `heap`. */
+function whyView(why) {
+  if (!why.leak) return threadsView(why);
+  return why.heap && why.leak.conditions.samples < 2 ? heapView(why.heap) : leakView(why.leak);
+}
+
 const VIEWS = {
-  findings: threadsView,
+  findings: whyView,
   conditions: leakView,
   verdict: unreleasedView,
   locks: locksView,
