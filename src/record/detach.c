@@ -77,7 +77,9 @@ void detach_kick(struct recorder *recorder)
 {
     siginfo_t kick = {.si_signo = SIGBUS, .si_code = SI_QUEUE};
     kick.si_int = KICK_VALUE;
+    recorder->image->shared->kicks++;
     SYS(pidfd_send_signal, recorder->pidfd, SIGBUS, &kick);
+    recorder->image->shared->kicks++;
 }
 
 static bool await_leaving(struct recorder *recorder)

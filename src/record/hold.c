@@ -13,6 +13,7 @@
 
 enum {
     POLL_US = 50,
+    STUCK_POLL_US = 1000,
     REAP_EVERY_NS = 20 * NS_PER_MS,
     // How long the others stand still for one thread that is in uninterruptible sleep.
     STUCK_PATIENCE_NS = 50 * NS_PER_MS,
@@ -121,6 +122,15 @@ static pid_t collect_stops(struct held_process *hold, bool look_closely, bool *e
     return running;
 }
 
+static struct error *does_not_stop(const struct held_process *hold, pid_t tid)
+{
+    struct error *err = error_remedy(
+        error_new("thread %d does not stop: it is in uninterruptible sleep, or frozen", tid),
+        "try again later; `hindcast why %d` says what it waits for", hold->pid);
+    err->number = EAGAIN;
+    return err;
+}
+
 static struct error *await_stops(struct held_process *hold, uint64_t stuck_patience_ns)
 {
     vec_each (thread, &hold->threads)
@@ -134,12 +144,7 @@ static struct error *await_stops(struct held_process *hold, uint64_t stuck_patie
         if (waited / NS_PER_SECOND < PATIENCE_SECONDS &&
             (waited < stuck_patience_ns || state_of(hold, running) != 'D'))
             continue;
-        struct error *err = error_remedy(
-            error_new("thread %d does not stop: it is in uninterruptible sleep, or frozen",
-                      running),
-            "try again later; `hindcast why %d` says what it waits for", hold->pid);
-        err->number = EAGAIN;
-        return err;
+        return does_not_stop(hold, running);
     }
     return execed || !hold->threads.count ? live_ended(hold->pid) : NULL;
 }
@@ -245,11 +250,31 @@ static void find_sleepers(const struct held_process *hold, sleeper_vec *out)
     }
 }
 
+// A stuck thread would stay traced after the others had been let go, and its ignored signals would
+// break into their calls. So each gets time to come out of its present sleep, while all run on.
+static struct error *await_stuck_threads(const struct held_process *hold)
+{
+    DEFER(vec_deinit) u64_vec tids = {0};
+    proc_list_threads(hold->dir, &tids);
+    uint64_t began = monotonic_ns();
+    vec_each (id, &tids) {
+        pid_t tid = (pid_t)*id;
+        if (state_of(hold, tid) != 'D')
+            continue;
+        for (uint64_t sleeps = sleeps_of(hold, tid);
+             state_of(hold, tid) == 'D' && sleeps_of(hold, tid) == sleeps; usleep(STUCK_POLL_US))
+            if ((monotonic_ns() - began) / NS_PER_SECOND >= PATIENCE_SECONDS)
+                return does_not_stop(hold, tid);
+    }
+    return NULL;
+}
+
 // The stop counts as one sleep. A thread that has had more since the survey is in a new wait.
 struct error *hold_capture(struct held_process *hold)
 {
     DEFER(vec_deinit) sleeper_vec sleepers = {0};
     DEFER(map_deinit) struct map since = {0};
+    TRY(await_stuck_threads(hold));
     find_sleepers(hold, &sleepers);
     struct error *err = stop_all(hold, STUCK_PATIENCE_NS);
     uint64_t stopped = monotonic_ns();

@@ -293,7 +293,7 @@ static void finish(struct recorder *recorder)
     bool done = has_execed(intervals);
     for (int i = 0; !done && i < REMOVAL_ATTEMPTS; i++) {
         SCOPED(error_free) struct error *err = leave_for_good(recorder, &done);
-        if (err && err->number != EAGAIN)
+        if (err && (err->number != EAGAIN || i))
             break;
         if (!done)
             usleep(REMOVAL_RETRY_US);
@@ -342,6 +342,7 @@ bool intervals_watch(struct recorder *recorder)
 {
     struct intervals *intervals = recorder->intervals;
     recorder_attend(recorder);
+    triggers_check(recorder);
     answer_supervisors(recorder);
     if (!recorder->end && !recorder_process_ended(recorder) && needs_visit(recorder)) {
         recorder->program_noted &= !has_execed(intervals);

@@ -105,10 +105,11 @@ void triggers_see_output(struct recorder *recorder, uint64_t stream, uint64_t ad
 static uint64_t resident_size(const struct recorder *recorder)
 {
     DEFER(buffer_deinit) struct buffer text = {0};
-    struct stat home;
+    struct stat home = {0};
     const char *second;
     if (!proc_read(recorder->dir, living_thread(recorder->dir), "statm", &text) ||
-        !(second = strchr(buffer_text(&text), ' ')) || fstat(recorder->image->home->fd, &home))
+        !(second = strchr(buffer_text(&text), ' ')) ||
+        (recorder->image && fstat(recorder->image->home->fd, &home)))
         return 0;
     uint64_t all = strtoull(second, NULL, 10) * GUEST_PAGE;
     return all - MIN(all, (uint64_t)home.st_blocks * 512);
@@ -117,7 +118,7 @@ static uint64_t resident_size(const struct recorder *recorder)
 void triggers_check(struct recorder *recorder)
 {
     uint64_t limit = recorder->options.stop_on_rss;
-    if (!limit || !recorder->image->started ||
+    if (!limit || (recorder->image && !recorder->image->started) ||
         monotonic_ns() - recorder->triggers.checked_ns < CHECK_EVERY_NS)
         return;
     recorder->triggers.checked_ns = monotonic_ns();

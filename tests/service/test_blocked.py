@@ -4,10 +4,9 @@ import errno
 import signal
 import time
 from pathlib import Path
-from subprocess import DEVNULL
 
 import pytest
-from support import HINDCAST, compile_program, hindcast, read_until, wait_until
+from support import compile_program, hindcast, read_until, wait_until
 from support.attach import attached, own_mappings, replayed, start_recorder, stop
 from support.record import needs_recorder
 from support.targets import press_enter, wait_for_states
@@ -81,13 +80,13 @@ def test_results(spawn, trace, ending):
         assert replayed(trace) == said
 
 
-def test_no_transfer_is_cut_short_while_a_thread_will_not_stop(spawn, trace):
+@pytest.mark.full
+def test_nothing_is_touched_while_a_thread_will_not_stop(spawn, trace):
     process = spawn(compile_program("service/blocked.c"), AN_HOUR, "vfork")
     read_until(process, "ready")
     wait_for_states(process.pid, "SD")
-    recorder = spawn(HINDCAST, "record", "-o", trace, "--attach", process.pid, stderr=DEVNULL)
-    wait_until(lambda: own_mappings(process.pid) or recorder.poll(), "a first attempt")
-    wait_for_states(process.pid, "SD")
+    refusal = hindcast("record", "-o", trace, "--attach", process.pid, status=1).stderr
+    assert "uninterruptible sleep" in refusal and not own_mappings(process.pid)
     press_enter(process)
     unblock(process)
 

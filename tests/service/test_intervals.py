@@ -13,6 +13,7 @@ from support.attach import (
     ask,
     await_native,
     outward_state,
+    own_mappings,
     replayed,
     start_recorder,
     start_resident,
@@ -205,6 +206,15 @@ def test_a_module_under_a_filter(spawn, trace, setup):
     stop(recorder, process.pid)
     assert ask(process, "greet") == replayed(trace) == "plugin 7.5\n"
     assert ("everything is" in Path(f"{trace}.log").read_text()) == (setup != "hardened")
+
+
+def test_growth_between_intervals_ends_the_recording(spawn, trace):
+    process = start_resident(spawn, "heap=32")
+    recorder = start_recorder(
+        spawn, trace, "--manual", "--stop-on-rss", 30, "--attach", process.pid
+    )
+    assert "reached 30 MB" in recorder.communicate(timeout=60)[1]
+    assert ask(process) and not own_mappings(process.pid)
 
 
 def test_a_module_that_never_comes_is_reported(trace):

@@ -75,6 +75,7 @@ struct thread {
     struct cpu_state cpu_at_wait;
     stack_t signal_stack; // as the program set it
 
+    unsigned kicks_before_call;
     bool called_among_masked; // see threads_still_masked
     uint64_t wait_began;      // on the monotonic clock, if the present call has a time-out; else 0
     volatile long early_result; // of its call, before it has the token back; or STILL_IN_CALL

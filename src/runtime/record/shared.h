@@ -118,6 +118,7 @@ struct record_control {
     struct bell log_filled, log_drained;
 
     _Alignas(64) atomic_uint stop_wanted;
+    atomic_uint kicks;            // counted before and after each is sent
     _Atomic uint64_t keyframe_at; // a ring wants one once `log_head` is here; else 0
     bool watch_output, has_fsgsbase, has_userfault;
     bool may_ask_sockets; // no filter punishes getsockopt or poll

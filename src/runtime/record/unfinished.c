@@ -27,11 +27,13 @@ void unfinished_adopt(struct thread *t)
     t->wait_began = t->start.waited_ns ? monotonic_now() - t->start.waited_ns : 0;
 }
 
-// The kernel drops an ignored signal, such as SIGCHLD, at once; unless it is meant for a thread
-// that blocks it, as ours do while they come and go. Then it breaks into another thread's call.
+// A call can be broken into without any handler running in its thread. A kick for the process may
+// wake one thread and be taken by another. And the kernel drops an ignored signal, such as SIGCHLD,
+// at once, unless it is meant for a thread that blocks it, as ours do at times.
 static bool may_be_our_doing(const struct thread *t)
 {
-    return t->attention || t->called_among_masked || ending;
+    return t->attention || t->called_among_masked || t->kicks_before_call != SHARED->kicks ||
+           ending || SHARED->stop_wanted || !outside_alive();
 }
 
 static void forget(struct thread *t)
@@ -139,6 +141,7 @@ static bool await_socket(struct thread *t, const struct call *call, int option)
 
 bool unfinished_resume(struct thread *t, struct call *call)
 {
+    t->kicks_before_call = SHARED->kicks & ~1U;
     t->called_among_masked = threads_still_masked || vfork_children;
     if (t->start.transferred && !skip_transferred(t, call)) {
         call_finish(t, call, 0);
@@ -202,8 +205,8 @@ void unfinished_note(struct thread *t, long number)
     long result = (long)t->cpu.gpr[RAX];
     uint64_t before = t->start.transferred;
     forget(t);
-    if (may_be_our_doing(t) && !t->has_pending && result > 0 &&
-        call_transfers_all(number, &t->cpu)) {
+    if (result > 0 && call_transfers_all(number, &t->cpu) && !t->has_pending &&
+        may_be_our_doing(t)) {
         t->start.transferred = before + result;
         t->cpu.gpr[RAX] = number;
         t->cpu.pc -= SYSCALL_SIZE;
