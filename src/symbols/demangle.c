@@ -3,6 +3,7 @@
 // That is why only the callback entry points are used, and why the table below is ours.
 #include "symbols/demangle.h"
 
+#include <setjmp.h>
 #include <string.h>
 
 #include <libiberty/safe-ctype.h>
@@ -23,11 +24,30 @@ const unsigned short _sch_istable[256] = {
 
 enum {
     LONGEST_MANGLED_NAME = 8192, // the C++ demangler's use of the stack grows with the name
+    LONGEST_NAME = 1 << 18,      // back references can double it again and again
 };
 
-static void append_piece(const char *piece, size_t size, void *out)
+typedef int demangler(const char *name, int options, demangle_sink *sink, void *context);
+
+struct sink {
+    struct buffer *out;
+    size_t start;
+    jmp_buf too_long;
+};
+
+static void append_piece(const char *piece, size_t size, void *context)
 {
-    buffer_append(out, piece, size);
+    struct sink *sink = context;
+    if (sink->out->size - sink->start + size > LONGEST_NAME)
+        longjmp(sink->too_long, 1); // libiberty has no other way to be stopped
+    buffer_append(sink->out, piece, size);
+}
+
+static bool finishes(demangler *run, const char *name, struct sink *sink)
+{
+    if (setjmp(sink->too_long))
+        return false;
+    return run(name, 0, append_piece, sink);
 }
 
 static bool is_number(const char *text)
@@ -59,11 +79,12 @@ static void remove_abi_tags(struct buffer *out, size_t start)
 static bool demangle_mangled(const char *name, struct buffer *out)
 {
     size_t start = out->size;
+    struct sink sink = {.out = out, .start = start};
     // Rust comes first, because its legacy names are also valid C++ names.
-    if (rust_demangle_callback(name, 0, append_piece, out))
+    if (finishes(rust_demangle_callback, name, &sink))
         return true;
     buffer_truncate(out, start);
-    if (cplus_demangle_v3_callback(name, 0, append_piece, out) && out->size > start) {
+    if (finishes(cplus_demangle_v3_callback, name, &sink) && out->size > start) {
         remove_abi_tags(out, start);
         return true;
     }

@@ -26,6 +26,17 @@ TEST(demangles)
     }
 }
 
+TEST(a_name_that_doubles_again_and_again_stays_as_it_is)
+{
+    DEFER(buffer_deinit) struct buffer raw = {0}, name = {0};
+    buffer_puts(&raw, "_Z1fI1PIiiE");
+    for (const char *last = "123456789ABCDEFGHIJKLMNOPQRSTUVWX"; *last; last++)
+        buffer_printf(&raw, "S0_IS%c_S%c_E", *last, *last);
+    buffer_puts(&raw, "Evv");
+    demangle(raw.data, &name);
+    assert_string_equal(name.data, raw.data);
+}
+
 static const char *name_at(const struct symbol_table *table, uint64_t address)
 {
     const struct table_symbol *symbol = symbol_table_covering(table, address);
@@ -52,4 +63,6 @@ TEST(finds_the_covering_symbol)
     assert_string_equal(name_at(&table, 0x7f0000002048), "none");
 }
 
-UNIT_TESTS(symbol_names, cmocka_unit_test(demangles), cmocka_unit_test(finds_the_covering_symbol));
+UNIT_TESTS(symbol_names, cmocka_unit_test(demangles),
+           cmocka_unit_test(a_name_that_doubles_again_and_again_stays_as_it_is),
+           cmocka_unit_test(finds_the_covering_symbol));
