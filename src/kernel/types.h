@@ -38,5 +38,6 @@ struct type_source {
 struct kernel_types *types_create(const struct type_source *source, void *state);
 
 enum {
-    TYPE_NESTING_LIMIT = 8
+    TYPE_NESTING_LIMIT = 8,
+    TYPE_SEARCH_LIMIT = 1 << 16, // members looked at for one name; a damaged type can hold itself
 };

@@ -35,14 +35,14 @@ static const struct btf_type *as_structure(const struct btf *btf, uint32_t id)
 }
 
 static uint64_t member_within(const struct btf *btf, uint32_t id, const char *name,
-                              uint64_t *offset, int depth)
+                              uint64_t *offset, int depth, size_t *looked_at)
 {
     const struct btf_type *type = depth < TYPE_NESTING_LIMIT ? as_structure(btf, id) : NULL;
-    for (uint32_t i = 0; type && i < btf_vlen(type); i++) {
+    for (uint32_t i = 0; type && i < btf_vlen(type) && ++*looked_at < TYPE_SEARCH_LIMIT; i++) {
         const struct btf_member *entry = &btf_members(type)[i];
         uint64_t found = is_named(btf, entry->name_off, name) ? entry->type : 0;
         if (!entry->name_off)
-            found = member_within(btf, entry->type, name, offset, depth + 1);
+            found = member_within(btf, entry->type, name, offset, depth + 1, looked_at);
         if (found) {
             *offset += btf_member_bit_offset(type, i) / 8;
             return found;
@@ -53,7 +53,7 @@ static uint64_t member_within(const struct btf *btf, uint32_t id, const char *na
 
 static uint64_t member(void *state, uint64_t type, const char *name, uint64_t *offset)
 {
-    return member_within(state, (uint32_t)type, name, offset, 0);
+    return member_within(state, (uint32_t)type, name, offset, 0, &(size_t){0});
 }
 
 // Not btf__resolve_size, which follows a damaged reference without checking it.

@@ -61,20 +61,24 @@ static uint64_t number_of(Dwarf_Die *die, unsigned name)
     return value;
 }
 
-static uint64_t member_within(Dwarf_Die type, const char *name, uint64_t *offset, int depth)
+static uint64_t member_within(Dwarf_Die type, const char *name, uint64_t *offset, int depth,
+                              size_t *looked_at)
 {
     Dwarf_Die die, inner;
     if (depth > TYPE_NESTING_LIMIT || dwarf_peel_type(&type, &type) != 0)
         return 0;
     if (dwarf_tag(&type) == DW_TAG_array_type)
-        return type_of(&type, &inner) ? member_within(inner, name, offset, depth + 1) : 0;
+        return type_of(&type, &inner) ? member_within(inner, name, offset, depth + 1, looked_at)
+                                      : 0;
     for (int end = dwarf_child(&type, &die); !end; end = dwarf_siblingof(&die, &die)) {
+        if (++*looked_at >= TYPE_SEARCH_LIMIT)
+            break;
         if (dwarf_tag(&die) != DW_TAG_member || !type_of(&die, &inner))
             continue;
         const char *own = dwarf_diename(&die);
         uint64_t found = string_equal(own, name) ? dwarf_dieoffset(&inner) : 0;
         if (!own)
-            found = member_within(inner, name, offset, depth + 1);
+            found = member_within(inner, name, offset, depth + 1, looked_at);
         if (found) {
             *offset += number_of(&die, DW_AT_data_member_location);
             return found;
@@ -91,7 +95,7 @@ static bool die_at(void *state, uint64_t offset, Dwarf_Die *out)
 static uint64_t member(void *state, uint64_t type, const char *name, uint64_t *offset)
 {
     Dwarf_Die die;
-    return die_at(state, type, &die) ? member_within(die, name, offset, 0) : 0;
+    return die_at(state, type, &die) ? member_within(die, name, offset, 0, &(size_t){0}) : 0;
 }
 
 static uint64_t size(void *state, uint64_t type)
