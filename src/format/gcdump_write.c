@@ -315,6 +315,9 @@ struct error *gcdump_write(const struct graph *graph, int fd)
     if (graph->totals_only)
         return error_remedy(error_new("a .gcdump needs objects, and this source has only totals"),
                             "name a process, a dump or a snapshot");
+    if (!graph->roots.count)
+        return error_remedy(error_new("a .gcdump holds what the roots reach, and none was found"),
+                            "take the dump or snapshot again");
     DEFER(writer_deinit) struct writer writer = {.graph = graph, .fd = fd};
     number_live_objects(&writer);
     group_roots(&writer);
