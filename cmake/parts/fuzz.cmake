@@ -18,8 +18,8 @@ target_sources(fuzz PRIVATE ${fuzz_sources})
 target_include_directories(fuzz PRIVATE tests)
 target_compile_options(fuzz PRIVATE -Wall)
 target_compile_definitions(fuzz PRIVATE FUZZ_INPUTS="${CMAKE_SOURCE_DIR}/tests/fuzz/inputs")
-foreach(function syscall engine_start_keyframe timeline_seek timeline_state timeline_read
-                 timeline_registers timeline_find timeline_last_step timeline_previous
+foreach(function syscall opendir engine_start_keyframe timeline_seek timeline_state
+                 timeline_read timeline_registers timeline_find timeline_last_step timeline_previous
                  traveller_search)
   target_link_options(fuzz PRIVATE LINKER:--wrap=${function})
 endforeach()

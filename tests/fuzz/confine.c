@@ -1,5 +1,6 @@
 // These take the place of the C library's functions, for the product and its libraries alike, so
 // that no input reaches anything outside the fuzzer. libFuzzer's own files go through fopen().
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/openat2.h>
@@ -66,6 +67,15 @@ static int open_offer(const char *path, int flags)
 STAND_IN(long, syscall, long number, long folder, const char *path, const struct open_how *how)
 {
     return number == SYS_openat2 ? open_offer(path, (int)how->flags) : refuse(ENOSYS);
+}
+
+DIR *real_opendir(const char *path) __asm__("__real_opendir");
+
+// libFuzzer lists its corpus between runs, when nothing is on offer.
+STAND_IN(DIR *, opendir, const char *path)
+{
+    errno = ENOENT;
+    return offer_count ? NULL : real_opendir(path);
 }
 
 // Under other names in C, as the headers' declarations differ from one C library to the next.

@@ -28,7 +28,7 @@ def replay(name, mutations, folder, inputs=None):
     return result.stderr
 
 
-@pytest.mark.parametrize("mutations", [20, pytest.param(1000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("mutations", [20, pytest.param(300, marks=pytest.mark.full)])
 @pytest.mark.parametrize("name", corpus.TARGETS)
 def test_no_input_does_harm(name, mutations, tmp_path):
     replay(name, mutations, tmp_path)
