@@ -6,7 +6,7 @@
 
 #include "hindcast/record.h"
 #include "record/mappings.h"
-#include "record/tracee.h"
+#include "record/remote_calls.h"
 
 #define BEACON_FILE_NAME "hindcast-beacon"
 

@@ -10,6 +10,7 @@
 #include "base/strings.h"
 #include "record/beacon.h"
 #include "record/living.h"
+#include "record/remote_calls.h"
 #include "target/proc.h"
 #include "translate/home.h"
 

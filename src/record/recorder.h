@@ -10,6 +10,7 @@
 #include "record/hold.h"
 #include "record/mappings.h"
 #include "record/record.h"
+#include "record/remote_calls.h"
 #include "record/seccomp.h"
 #include "record/triggers.h"
 #include "record/writer.h"

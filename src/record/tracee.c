@@ -1,30 +1,21 @@
 #include "record/tracee.h"
 
-#include <fcntl.h>
-#include <inttypes.h>
 #include <linux/rseq.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/ptrace.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/file.h"
-#include "record/seccomp.h"
 #include "record/waits.h"
 #include "runtime/record/call_kinds.h"
 #include "target/live.h"
-#include "translate/emit.h"
+#include "target/system_call.h"
 
 enum {
-    RESTART_IF_ASKED = 512, // the kernel's ERESTARTSYS and its kin
-    RESTART_ALWAYS = 513,
-    RESTART_UNLESS_HANDLED = 514,
-    RESTART_BY_BLOCK = 516,
     SYSCALL_STOP = SIGTRAP | 0x80,
     CODE_SEGMENT_64 = 0x33,
-    MEMFD_EXECUTABLE = 0x10, // Linux 6.3; older kernels refuse the flag and need none
     FLAGS_KEPT = 0x240ed7,
 };
 
@@ -84,7 +75,7 @@ void tracee_repair_call(const struct tracee *tracee)
     if (!ptrace(PTRACE_GETREGS, tracee->tid, 0, &regs) && -regs.rax == EINTR &&
         live_call_can_be_repeated((int64_t)regs.orig_rax))
         ptrace(PTRACE_POKEUSER, tracee->tid, offsetof(struct user_regs_struct, rax),
-               -(long)RESTART_UNLESS_HANDLED);
+               -(long)RESTART_NO_HANDLER);
 }
 
 bool tracee_read(const struct tracee *tracee, uint64_t address, void *out, size_t size)
@@ -99,12 +90,12 @@ bool tracee_read(const struct tracee *tracee, uint64_t address, void *out, size_
     return true;
 }
 
-static void set_mask(const struct tracee *tracee, uint64_t mask)
+void tracee_set_mask(const struct tracee *tracee, uint64_t mask)
 {
     ptrace(PTRACE_SETSIGMASK, tracee->tid, sizeof mask, &mask);
 }
 
-static struct cpu_state cpu_of(const struct user_regs_struct *r)
+struct cpu_state tracee_cpu_of(const struct user_regs_struct *r)
 {
     return (struct cpu_state){.word = {r->rax,
                                        r->rcx,
@@ -146,10 +137,9 @@ static void step_back_onto_call(struct tracee *tracee)
     struct thread_start *start = &tracee->start;
     long number = (long)regs->orig_rax, result = number >= 0 ? (long)regs->rax : 0;
     regs->orig_rax = UINT64_MAX;
-    start->cpu = cpu_of(regs);
-    start->restart = -result == RESTART_BY_BLOCK;
-    start->waiting =
-        start->restart || -result == RESTART_IF_ASKED || -result == RESTART_UNLESS_HANDLED;
+    start->cpu = tracee_cpu_of(regs);
+    start->restart = -result == RESTART_BLOCK;
+    start->waiting = start->restart || -result == RESTART_SYS || -result == RESTART_NO_HANDLER;
     start->transferred = result > 0 && call_transfers_all(number, &start->cpu) ? result : 0;
     if (!start->waiting && !start->transferred && -result != RESTART_ALWAYS)
         return;
@@ -203,7 +193,7 @@ static struct error *run_to(struct tracee *tracee, enum tracee_event wanted)
     return NULL;
 }
 
-static struct error *run_to_syscall_stop(struct tracee *tracee)
+struct error *tracee_run_to_call(struct tracee *tracee)
 {
     return run_to(tracee, TRACEE_AT_CALL);
 }
@@ -238,7 +228,7 @@ void tracee_see_out(struct tracee *threads, size_t count, struct span runtime_st
 
 struct error *tracee_finish_exec(struct tracee *tracee)
 {
-    TRY(run_to_syscall_stop(tracee));
+    TRY(tracee_run_to_call(tracee));
     return tracee_capture(tracee);
 }
 
@@ -262,9 +252,9 @@ static void step_into_call(struct tracee *tracee)
         return;
     regs.rip += SYSCALL_SIZE;
     regs.orig_rax = number;
-    regs.rax = -(long)(start->restart                             ? RESTART_BY_BLOCK
-                       : call_never_restarts(number, &start->cpu) ? RESTART_UNLESS_HANDLED
-                                                                  : RESTART_IF_ASKED);
+    regs.rax = -(long)(start->restart                             ? RESTART_BLOCK
+                       : call_never_restarts(number, &start->cpu) ? RESTART_NO_HANDLER
+                                                                  : RESTART_SYS);
     if (!start->restart)
         wait_shorten(tracee, &regs);
     ptrace(PTRACE_SETREGS, tracee->tid, 0, &regs);
@@ -291,97 +281,5 @@ void tracee_send(struct tracee *tracee, uint64_t pc, uint64_t sp)
     regs.rip = pc;
     regs.rsp = sp;
     ptrace(PTRACE_SETREGS, tracee->tid, 0, &regs);
-    set_mask(tracee, UINT64_MAX);
-}
-
-static void emit_stub(struct emitter *e, struct remote_calls *calls, const char *text)
-{
-    static const enum gpr clobbered[] = {RAX, RCX, RDX, RSI, RDI, R8, R9, R10, R11};
-    struct cpu_state cpu = cpu_of(&calls->tracee->regs);
-    uint64_t mask = e->address;
-    emit_number(e, calls->tracee->start.signal_mask, sizeof mask);
-    calls->text = e->address;
-    emit_bytes(e, text, strlen(text) + 1);
-
-    calls->stub = e->address;
-    EMIT(e, 0x0f, 0x05); // syscall
-    emit_constant(e, RAX, SYS_rt_sigprocmask);
-    emit_constant(e, RDI, SIG_SETMASK);
-    emit_constant(e, RSI, mask);
-    emit_constant(e, RDX, 0);
-    emit_constant(e, R10, sizeof mask);
-    EMIT(e, 0x0f, 0x05);
-    for (size_t i = 0; i < COUNT_OF(clobbered); i++)
-        emit_constant(e, clobbered[i], cpu.gpr[clobbered[i]]);
-    emit_far_jump(e, cpu.pc);
-}
-
-struct error *remote_calls_begin(struct remote_calls *calls, struct tracee *tracee, int memory,
-                                 uint64_t vdso_end, const char *text)
-{
-    uint8_t code[CALL_STUB_SIZE] = {0};
-    uint64_t place = vdso_end - sizeof code; // padding and section headers: nothing that runs
-    *calls = (struct remote_calls){.tracee = tracee, .memory = memory, .place = place};
-    emit_stub(&(struct emitter){code, place}, calls, text);
-    if (!fd_pread_all(memory, calls->saved, sizeof code, place) ||
-        !fd_pwrite_all(memory, code, sizeof code, place))
-        return error_errno("cannot write to the process's vDSO");
-    return NULL;
-}
-
-struct error *remote_call(struct remote_calls *calls, const char *what, uint64_t *result,
-                          long number, const uint64_t args[6])
-{
-    struct tracee *tracee = calls->tracee;
-    if (calls->filters && filters_punish(calls->filters, number, args)) {
-        errno = EACCES;
-        return error_errno("its seccomp filter forbids %s as the recorder needs it", what);
-    }
-    struct user_regs_struct regs = tracee->regs;
-    regs.rip = calls->stub;
-    regs.rax = number;
-    regs.rdi = args[0];
-    regs.rsi = args[1];
-    regs.rdx = args[2];
-    regs.r10 = args[3];
-    regs.r8 = args[4];
-    regs.r9 = args[5];
-    if (ptrace(PTRACE_SETREGS, tracee->tid, 0, &regs))
-        return error_errno("cannot steer thread %d", tracee->tid);
-    set_mask(tracee, UINT64_MAX);
-    TRY(run_to_syscall_stop(tracee));
-    TRY(run_to_syscall_stop(tracee));
-    if (ptrace(PTRACE_GETREGS, tracee->tid, 0, &regs))
-        return error_errno("cannot read thread %d", tracee->tid);
-    if (sys_failed((long)regs.rax)) {
-        errno = (int)-regs.rax;
-        return error_errno("%s in the process", what);
-    }
-    if (result)
-        *result = regs.rax;
-    return NULL;
-}
-
-struct error *remote_memory_file(struct remote_calls *calls, int dir, uint64_t *theirs, int *ours)
-{
-    struct error *err =
-        REMOTE_CALL(calls, theirs, memfd_create, calls->text, MFD_CLOEXEC | MEMFD_EXECUTABLE);
-    if (err && (err->number == EINVAL || err->number == EACCES)) {
-        error_free(err);
-        err = REMOTE_CALL(calls, theirs, memfd_create, calls->text, MFD_CLOEXEC);
-    }
-    TRY(err);
-    SCOPED(free) char *name = xasprintf("fd/%" PRIu64, *theirs);
-    if ((*ours = proc_open_file(dir, calls->tracee->tid, name, O_RDWR)) >= 0)
-        return NULL;
-    err = error_errno("cannot share memory with the process");
-    error_free(REMOTE_CALL(calls, NULL, close, *theirs));
-    return err;
-}
-
-void remote_calls_end(struct remote_calls *calls)
-{
-    set_mask(calls->tracee, calls->tracee->start.signal_mask);
-    if (ptrace(PTRACE_SETREGS, calls->tracee->tid, 0, &calls->tracee->regs) == 0)
-        (void)!fd_pwrite_all(calls->memory, calls->saved, sizeof calls->saved, calls->place);
+    tracee_set_mask(tracee, UINT64_MAX);
 }

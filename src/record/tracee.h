@@ -1,4 +1,4 @@
-// A thread that we hold under ptrace for a moment, and system calls made in its name.
+// A thread that we hold under ptrace for a moment.
 // Whenever we die, the kernel lets the thread go, so every state that we leave it in is one from
 // which it goes on unharmed.
 #pragma once
@@ -35,6 +35,9 @@ bool tracee_continue(struct tracee *tracee, bool to_next_call); // with its sign
 // Turns an EINTR that only our stop has caused into a result that the kernel restarts.
 void tracee_repair_call(const struct tracee *tracee);
 bool tracee_read(const struct tracee *tracee, uint64_t address, void *out, size_t size);
+void tracee_set_mask(const struct tracee *tracee, uint64_t mask);
+struct cpu_state tracee_cpu_of(const struct user_regs_struct *r);
+struct error *tracee_run_to_call(struct tracee *tracee); // its next entry to one, or exit from one
 
 // Reads a stopped thread's state, and steps back onto any call that the stop interrupted.
 struct error *tracee_capture(struct tracee *tracee);
@@ -47,29 +50,3 @@ void tracee_restore(struct tracee *tracee);                        // as it was,
 void tracee_release(struct tracee *tracee);                        // and detaches it
 void tracee_send(struct tracee *tracee, uint64_t pc, uint64_t sp); // with its signals blocked
 void tracee_detach(struct tracee *tracee);
-
-enum {
-    CALL_STUB_SIZE = 224
-};
-
-// Calls run through a few instructions, borrowed from the end of the vDSO, that afterwards put the
-// thread's state back. So if we die at any moment, the thread goes on as if nothing had happened.
-struct remote_calls {
-    struct tracee *tracee;
-    const struct filters *filters; // if set, no call is made that they would punish
-    int memory;
-    uint64_t place, stub;
-    uint64_t text; // the address of the string given at the start
-    uint8_t saved[CALL_STUB_SIZE];
-};
-
-struct error *remote_calls_begin(struct remote_calls *calls, struct tracee *tracee, int memory,
-                                 uint64_t vdso_end, const char *text);
-// A failed call is an error with its errno.
-struct error *remote_call(struct remote_calls *calls, const char *what, uint64_t *result,
-                          long number, const uint64_t args[6]);
-#define REMOTE_CALL(calls, result, name, ...)                                                      \
-    remote_call(calls, #name, result, SYS_##name, (const uint64_t[6]){__VA_ARGS__})
-// A memory file named by the string given at the start, open in the process and here.
-struct error *remote_memory_file(struct remote_calls *calls, int dir, uint64_t *theirs, int *ours);
-void remote_calls_end(struct remote_calls *calls); // leaves the thread stopped, in its own state

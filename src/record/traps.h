@@ -4,7 +4,7 @@
 #pragma once
 
 #include "record/mappings.h"
-#include "record/tracee.h"
+#include "record/remote_calls.h"
 
 struct traps;
 

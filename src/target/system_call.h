@@ -7,6 +7,7 @@
 // The kernel's private results for a call that it will restart; include/linux/errno.h.
 enum {
     RESTART_SYS = 512,
+    RESTART_ALWAYS = 513,
     RESTART_NO_HANDLER = 514,
     RESTART_BLOCK = 516,
 };
