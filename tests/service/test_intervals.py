@@ -137,6 +137,7 @@ def test_a_module_and_what_it_calls_are_recorded(spawn, trace, build):
     assert output == "plugin 7.5\ncalled back\nplugin returns\n" * 2
 
 
+@pytest.mark.full
 def test_frequent_entries_share_an_interval(spawn, trace):
     recorder = launch(spawn, trace, "--module", "plugin", "--ring")
     assert ask(recorder, "often") == "sum 500500\n"
