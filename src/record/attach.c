@@ -1,6 +1,7 @@
 // Starts recording a process that is already running, or refuses before it has been changed.
 #include <dirent.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -102,10 +103,47 @@ struct error *attach_check(pid_t pid)
     return error_wrap(check_program(dir, pid), "cannot record process %d", pid);
 }
 
+// Such a thread can be stopped like any other, but would never come into the runtime.
+static struct error *check_workers(int dir)
+{
+    DEFER(vec_deinit) u64_vec tids = {0};
+    proc_list_threads(dir, &tids);
+    struct proc_stat stat;
+    vec_each (tid, &tids)
+        if (proc_read_stat(dir, (int64_t)*tid, &stat) && stat.is_kernel_worker)
+            return error_remedy(error_new("its thread %" PRIu64
+                                          " is a worker of the kernel's (io_uring, vhost or "
+                                          "KVM), which writes to its memory unseen",
+                                          *tid),
+                                "turn that off in the program");
+    return NULL;
+}
+
+// A stop cuts a blocked write short, and only a new runtime can do the rest of it.
+static struct error *check_room(int dir, pid_t pid)
+{
+    DEFER(mappings_deinit) struct mappings mappings = {0};
+    SCOPED(error_free) struct error *unreadable = mappings_init(&mappings, dir, pid);
+    uint64_t address;
+    SCOPED(error_free)
+    struct error *err = unreadable ? NULL : inject_find_room(&mappings, &address);
+    struct leftover_count left = err ? leftovers_count(dir, pid) : (struct leftover_count){0};
+    if (!err || left.idle)
+        return NULL;
+    if (!left.busy)
+        return error_remedy(TAKE(err), "start it under `hindcast record`");
+    return error_remedy(error_new("the memory of %u earlier recordings is in use by a call that "
+                                  "is still under way, and there is no room for more",
+                                  left.busy),
+                        "try again once that is over; `hindcast why %d` shows it", pid);
+}
+
 // A filter must be known before the first call that is made in the process's name.
 struct error *attach_hold(struct recorder *recorder)
 {
     struct held_process *hold = &recorder->hold;
+    TRY(check_workers(recorder->dir));
+    TRY(check_room(recorder->dir, recorder->pid));
     struct error *err = hold_capture(hold);
     DEFER(vec_deinit) VEC(struct tracee) stopped = {0};
     vec_each (thread, &hold->threads)
@@ -127,9 +165,9 @@ struct error *attach_hold(struct recorder *recorder)
 
 static struct error *check_held(struct recorder *recorder, enum leftovers *left)
 {
-    TRY(check_mappings(recorder->dir, recorder->pid));
     *left = leftovers_remove(&recorder->hold);
-    return *left == LEFTOVERS_RECORDED ? already_recorded(recorder->pid) : NULL;
+    return *left == LEFTOVERS_RECORDED ? already_recorded(recorder->pid)
+                                       : check_mappings(recorder->dir, recorder->pid);
 }
 
 static struct error *hold_idle_process(struct recorder *recorder)
@@ -140,7 +178,7 @@ static struct error *hold_idle_process(struct recorder *recorder)
         struct error *err = attach_hold(recorder);
         if (!err && !(err = check_held(recorder, &left)) && left < LEFTOVERS_LEAVING)
             return NULL;
-        if (left == LEFTOVERS_LEAVING)
+        if (left <= LEFTOVERS_LEAVING)
             inject_release(recorder);
         else
             hold_release(&recorder->hold);

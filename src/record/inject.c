@@ -95,13 +95,19 @@ static void configure(const struct recorder *recorder, struct record_control *sh
         shared->seed = monotonic_ns();
 }
 
+struct error *inject_find_room(struct mappings *mappings, uint64_t *address)
+{
+    for (*address = HIGHEST_HOME; *address >= LOWEST_HOME; *address -= HOME_STEP)
+        if (mappings_free(mappings, *address, *address + HOME_SIZE))
+            return NULL;
+    return error_new("it has no free address range below 2 GB, which the recorder needs");
+}
+
 static struct error *build_home(struct recorder *recorder, struct image *image,
                                 struct injection *made, struct tracee *threads, size_t count)
 {
-    uint64_t address = HIGHEST_HOME;
-    while (!mappings_free(&image->mappings, address, address + HOME_SIZE))
-        if ((address -= HOME_STEP) < LOWEST_HOME)
-            return error_new("it has no free address range below 2 GB, which the recorder needs");
+    uint64_t address;
+    TRY(inject_find_room(&image->mappings, &address));
     int fd;
     TRY(remote_memory_file(&made->calls, recorder->dir, &made->fd, &fd));
     made->has_fd = true;

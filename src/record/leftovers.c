@@ -76,6 +76,21 @@ bool leftovers_are_recorded(int dir, pid_t pid)
     return beacon_has_recorder(search.memory, &search.mappings);
 }
 
+struct leftover_count leftovers_count(int dir, pid_t pid)
+{
+    DEFER(search_deinit) struct search search = {0};
+    search_init(&search, dir, pid);
+    struct leftover_count count = {0};
+    struct remnant remnant;
+    vec_each (mapping, &search.mappings.all) {
+        if (!read_remnant(&search, mapping, &remnant))
+            continue;
+        count.busy += remnant.presence.lingering != 0;
+        count.idle += remnant.presence.lingering == 0;
+    }
+    return count;
+}
+
 static enum leftovers judge(const struct search *search, const struct held_process *hold,
                             const struct remnant *remnant)
 {

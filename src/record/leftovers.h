@@ -14,6 +14,12 @@ enum leftovers {
 
 // Without a stop, so only the last answer can be relied on.
 bool leftovers_are_recorded(int dir, pid_t pid);
+// Also without a stop: how many runtimes a call is being finished in, and how many others there
+// are.
+struct leftover_count {
+    unsigned busy, idle;
+};
+struct leftover_count leftovers_count(int dir, pid_t pid);
 // Removes what it can, from a process whose threads are captured, and tells what remains.
 // Orphans are woken, so that they leave once they are let go.
 enum leftovers leftovers_remove(struct held_process *hold);

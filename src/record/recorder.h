@@ -133,6 +133,7 @@ struct span image_thread_blocks(const struct image *image);
 // Reads the seccomp filters of the stopped threads, and fails if they forbid a recording.
 struct error *inject_check_filters(struct recorder *recorder, const struct tracee *threads,
                                    size_t count);
+struct error *inject_find_room(struct mappings *mappings, uint64_t *address); // for the runtime
 // Starts an image. The threads are captured, and are let go whatever happens.
 struct error *inject_runtime(struct recorder *recorder, struct tracee *threads, size_t count);
 // Lets the captured threads of `hold` go on natively; their filters have been checked. Those in a

@@ -243,6 +243,12 @@ def test_io_uring_is_refused(spawn, trace):
     assert "io_uring" in refusal(start_resident(spawn, "io_uring"), trace)
 
 
+def test_a_worker_of_the_kernel_is_refused(spawn, trace):
+    process = start_resident(spawn, "kernel-worker")
+    assert "worker of the kernel's" in refusal(process, trace)
+    assert ask(process)
+
+
 def test_a_32_bit_process_is_refused(spawn, trace, tmp_path):
     source = "1: mov $29, %eax; int $0x80; jmp 1b\n"  # pause
     command = ["cc", "-m32", "-nostdlib", "-static", "-xassembler", "-", "-o", tmp_path / "old"]

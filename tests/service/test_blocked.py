@@ -1,7 +1,11 @@
 """Calls that are blocked as the recorder comes and goes keep their results and time-outs."""
 
 import errno
+import os
+import select
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -20,6 +24,10 @@ TIMED |= {"epoll": (0, 0), "futex": (-1, errno.ETIMEDOUT), "sigtimedwait": (-1, 
 TIMED |= {"socket": (-1, errno.EAGAIN)}
 UNTIMED = {"read": 1, "semaphore": 0, "waitpid": 1, "waitall": 8}
 UNTIMED |= dict.fromkeys(["write", "writev", "send", "sendfile", "sendmmsg"], LARGE)
+
+
+def in_full_tier(*values):
+    return [pytest.param(value, marks=pytest.mark.full) for value in values]
 
 
 @pytest.fixture
@@ -67,7 +75,7 @@ def time_outs(pid):
     return [int(call[places[call[0]]], 16) for call in calls if call[0] in places]
 
 
-@pytest.mark.parametrize("ending", ["stay", "stop", "twice", "kill", "watch"])
+@pytest.mark.parametrize("ending", ["stay", "stop", *in_full_tier("twice", "kill", "watch")])
 def test_results(spawn, trace, ending):
     process = start_blocked(spawn, AN_HOUR)
     recorder = visit(spawn, trace, process.pid, ending)
@@ -91,6 +99,7 @@ def test_nothing_is_touched_while_a_thread_will_not_stop(spawn, trace):
     unblock(process)
 
 
+@pytest.mark.full
 def test_no_transfer_is_cut_short_between_intervals(spawn, trace):
     process = start_blocked(spawn, AN_HOUR)
     with attached(spawn, process.pid, trace, "--manual"):
@@ -99,6 +108,27 @@ def test_no_transfer_is_cut_short_between_intervals(spawn, trace):
         unblock(process)
         for word in ["start", "stop"]:
             hindcast("interval", process.pid, word)
+    assert not own_mappings(process.pid)
+
+
+@pytest.mark.full
+def test_a_write_that_outlasts_the_room_for_runtimes_stays_whole(spawn, trace):
+    script = f"import os; print(os.write(2, bytes({LARGE})), flush=True); input()"
+    process = spawn(sys.executable, "-c", script, stderr=subprocess.PIPE)
+    command = ["record", "--force", "-o", trace, "--max-file", 1, "--attach", process.pid]
+    left = LARGE
+    for _ in range(40):
+        left -= len(os.read(process.stderr.fileno(), 65536))
+        wait_for_states(process.pid, "S")
+        messages = hindcast(*command, status=None).stderr
+        if "no room for more" in messages:
+            break
+    assert "no room for more" in messages and "remedy: " in messages
+    assert not select.select([process.stdout], [], [], 0)[0]
+    while left:
+        left -= len(os.read(process.stderr.fileno(), left))
+    assert process.stdout.readline() == f"{LARGE}\n"
+    stop(start_recorder(spawn, trace, "--attach", process.pid), process.pid)
     assert not own_mappings(process.pid)
 
 

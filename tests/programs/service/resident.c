@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <errno.h>
 #include <linux/filter.h>
+#include <linux/io_uring.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
 #include <signal.h>
@@ -230,6 +231,17 @@ static void *call_for_ever(void *unused)
     return unused;
 }
 
+// Leaves no descriptor and no mapping, as with vhost: only the kernel's thread shows.
+static void start_kernel_worker(void)
+{
+    struct io_uring_params wishes = {.flags = IORING_SETUP_SQPOLL, .sq_thread_idle = 1};
+    long ring = syscall(SYS_io_uring_setup, 4, &wishes);
+    struct io_uring_rsrc_update place = {.offset = -1U, .data = (unsigned long)ring};
+    if (ring < 0 || syscall(SYS_io_uring_register, ring, IORING_REGISTER_RING_FDS, &place, 1) != 1)
+        exit(77);
+    close((int)ring);
+}
+
 static void set_up(const char *word)
 {
     const char *value = strchr(word, '=');
@@ -264,6 +276,8 @@ static void set_up(const char *word)
     } else if (!strcmp(word, "io_uring")) {
         if (syscall(SYS_io_uring_setup, 4, (char[256]){0}) < 0)
             exit(77);
+    } else if (!strcmp(word, "kernel-worker")) {
+        start_kernel_worker();
     } else if (!strcmp(word, "handler")) {
         sigaction(SIGUSR2, &(struct sigaction){.sa_handler = serve, .sa_flags = SA_ONSTACK}, NULL);
         raise(SIGUSR2);
