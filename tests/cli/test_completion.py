@@ -28,12 +28,12 @@ CASES = [
 SHELLS = {
     "bash": (
         ["--norc", "-i"],
-        f"source {ROOT}/completions/hindcast.bash;"
+        f"source '{ROOT}/completions/hindcast.bash';"
         """bind -x '"\\C-t": echo "<$((6*7))|$READLINE_LINE|>"; READLINE_LINE='""",
     ),
     "zsh": (
         ["-f", "-i"],
-        f"fpath=({ROOT}/completions $fpath); autoload compinit; compinit -uD; bindkey -e;"
+        f"fpath=('{ROOT}/completions' $fpath); autoload compinit; compinit -uD; bindkey -e;"
         """show() { print "<$((6*7))|$BUFFER|>"; BUFFER= }; zle -N show; bindkey '^T' show""",
     ),
 }

@@ -250,8 +250,8 @@ def test_saved_stacks_open_again_as_a_listing(deadlock, tmp_path):
 
 
 def test_memory_cannot_be_edited(spawn):
-    result = hindcast("debug", spawn("cat").pid, "-c", "eb @rsp 0", status=1)
-    assert "memory is read-only" in result.stderr
+    process, _ = start_stuck(spawn, "deadlock")
+    assert "memory is read-only" in debug(process.pid, "eb @rsp 0", status=1)
 
 
 def test_help(deadlock):

@@ -60,10 +60,10 @@ def test_a_typographic_quote_in_a_rule_is_named():
 @pytest.mark.parametrize(
     "name, pack",
     [
-        ("gzip", gzip.compress),
+        ("gzip", lambda data: gzip.compress(data, mtime=0)),
         ("xz", lzma.compress),
         ("bzip2", bz2.compress),
-        ("Office", lambda data: b"PK\3\4" + gzip.compress(data)),
+        ("Office", lambda data: b"PK\3\4" + gzip.compress(data, mtime=0)),
         ("RTF", lambda data: b"{\\rtf1\\ansi\n" + data.replace(b"\n", b"\\\n") + b"}"),
         ("UTF-32", lambda data: data.decode().encode("utf-32")),
     ],

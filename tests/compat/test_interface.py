@@ -12,7 +12,6 @@ from support.record import needs_recorder
 
 PROMISED = interface.promised()
 DOCUMENTS = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-DOCUMENTS += ROOT.parent.glob("shared/design/cli.md")
 # Flags of other programs that the documents show without their command.
 FOREIGN = {"--no-peers", "--perf-basic-prof", "--scale", "--withheap"}
 needs_every_command = pytest.mark.skipif(

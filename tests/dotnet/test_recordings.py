@@ -10,7 +10,7 @@ from support.queries import query
 from support.record import assert_replays, needs_recorder, record, replay
 from support.reports import assert_conforms
 
-pytestmark = needs_recorder
+pytestmark = [needs_recorder, pytest.mark.full]
 ABORTED = 134
 THROWS = '@$curprocess.TTD.Events.Select(e => e.Exception).Where(x => x.Type == "Managed")'
 SOURCE = (PROGRAMS / "dotnet" / "Throws.cs").read_text().splitlines()
@@ -77,13 +77,12 @@ def sequence(throw):
     return int(throw["Position"].split(":")[0], 16)
 
 
-@pytest.mark.parametrize("version", dotnet.VERSIONS)
+@each_version
 def test_the_events_are_the_throws_that_the_runtime_saw(recorded, version):
     run, throws = recorded(version)
     assert told(throws) == [*run.stdout.decode().splitlines(), LAST]
 
 
-@pytest.mark.full
 @each_version
 def test_sos_follows_a_move_in_either_direction(recorded, version):
     run, throws = recorded(version)
@@ -102,7 +101,6 @@ def test_sos_follows_a_move_in_either_direction(recorded, version):
     assert "static variable: Shop.Throws.Orders" in dotnet.sos(target, f"gcroot {order}")
 
 
-@pytest.mark.full
 @each_version
 def test_each_throw_has_its_own_stack(recorded, version):
     managed = '.Position.Stack.First(f => f.Module == "Throws.dll").Function'
@@ -112,7 +110,6 @@ def test_each_throw_has_its_own_stack(recorded, version):
     ]
 
 
-@pytest.mark.full
 @each_version
 def test_code_has_its_name_before_the_runtime_has_looked_at_it(recorded, version):
     run, throws = recorded(version)
@@ -123,7 +120,6 @@ def test_code_has_its_name_before_the_runtime_has_looked_at_it(recorded, version
     assert re.search(r"Throws.Reserve\(.*Throws.Round\(.*Throws.Main\(", text, re.DOTALL), text
 
 
-@pytest.mark.full
 @pytest.mark.parametrize("version, server_gc", [(8, False), (9, False), (10, False), (10, True)])
 def test_any_position_gives_the_truth_or_says_why_not(recorded, version, server_gc):
     """From the start to the first throw, and through the collection between the third and next."""
@@ -144,7 +140,6 @@ def test_any_position_gives_the_truth_or_says_why_not(recorded, version, server_
     assert "is not loaded at this position" in refusal
 
 
-@pytest.mark.full
 @each_version
 @pytest.mark.parametrize(
     "ending, chain, steps",
@@ -168,7 +163,6 @@ def test_why_names_an_unhandled_exception(recorded, version, ending, chain, step
     assert place(report["origin"][-1]["frames"]) == chain[-1][1]
 
 
-@pytest.mark.full
 def test_an_exception_s_signature_is_its_type_and_place(recorded):
     def signature(*how):
         return hindcast_json("threads", recorded(*how)[0].trace)["findings"][0]["signature"]
@@ -176,7 +170,6 @@ def test_an_exception_s_signature_is_its_type_and_place(recorded):
     assert signature(8) == signature(10) != signature(10, "null")
 
 
-@pytest.mark.full
 @each_version
 @pytest.mark.parametrize(
     "ending, words",
@@ -200,7 +193,6 @@ def test_why_tells_the_endings_apart_in_the_runtime_s_own_dump(tmp_path, version
     assert ("exceptions" in report["crash"]) == (ending == "throw")
 
 
-@pytest.mark.full
 @each_version
 @pytest.mark.parametrize("flags", [(), ("--ring",)], ids=["attach", "ring"])
 def test_a_running_program(spawn, tmp_path, version, flags):

@@ -100,6 +100,7 @@ def test_attaching_sees_what_launching_does(contended, spawn, case):
     assert lock["wait_ns"] == pytest.approx(waited, rel=0.05)
 
 
+@pytest.mark.full
 def test_an_unlock_that_makes_two_wake_calls_is_one_hold(contended):
     report, _ = trace(contended, "prefers-writers")
     lock = report["locks"][0]
@@ -171,8 +172,9 @@ def test_interrupt_prints_the_report_with_waits_that_go_on(contended, spawn, end
         ("exits", []),
         ("stays", []),
         ("elsewhere", []),
-        ("gives-up-reading", []),
-        ("gives-up", ["outlast_waiter"]),
+        # A waiter that starts late has little of its time-out left to wait.
+        pytest.param("gives-up-reading", [], marks=pytest.mark.full),
+        pytest.param("gives-up", ["outlast_waiter"], marks=pytest.mark.full),
     ],
 )
 def test_a_brief_holder_is_not_blamed_for_a_long_hold(contended, spawn, case, holder):
@@ -187,6 +189,7 @@ def test_a_brief_holder_is_not_blamed_for_a_long_hold(contended, spawn, case, ho
     assert holders[0] == holder and ["hold_briefly"] in holders
 
 
+@pytest.mark.full
 def test_a_library_in_the_place_of_another_has_its_own_names(contended, spawn):
     names = {"first": "first_mutex", "second": "second_mutex+0x28"}
     plugins = [
@@ -267,6 +270,18 @@ def test_folded_stacks(contended, flags, tail):
     assert f";{tail};[mutex hot_mutex] " in lines[0]
 
 
+@pytest.mark.full
+def test_names_stay_text(contended, tmp_path):
+    names = {"hot_mutex": "a", "want_briefly": "f"}
+    renames = [f"--redefine-sym={old}={new};\x1b[2J\nFORGED" for old, new in names.items()]
+    named = tmp_path / "b\x1b[2J\nFORGED"
+    subprocess.run(["objcopy", "-g", *renames, contended, named], check=True)
+    text, folded = (locks(flag, "--", named, "mutex", 30).stdout for flag in ("--all", "--folded"))
+    assert "\x1b" not in text + folded and "\nFORGED" not in text + folded
+    assert r"a;\x1b[2J\x0aFORGED" in text
+    assert r";f \x1b[2J\x0aFORGED;[mutex a \x1b[2J\x0aFORGED] " in folded
+
+
 def test_a_kernel_mutex_from_the_tracepoints(contended):
     command = [compile_program("lockstat_load.c"), "terminal"]
     result = hindcast("locks", *TRACEPOINTS_ONLY, "--json", "--", *command)
@@ -275,7 +290,7 @@ def test_a_kernel_mutex_from_the_tracepoints(contended):
     if any("contention tracepoints" in note for note in report["notes"]):
         pytest.skip(report["notes"][0])
     mutexes = [lock for lock in report["locks"] if lock["kind"] == "mutex"]
-    (lock,) = (lock for lock in mutexes if functions(lock["waiters"][0])[0] == "n_tty_read")
+    (lock,) = (lock for lock in mutexes if functions(lock["waiters"][0])[:1] == ["n_tty_read"])
     assert lock["space"] == "kernel" and lock["wait_ns"] >= 300e6
 
 

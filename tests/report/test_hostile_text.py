@@ -10,7 +10,7 @@ import shutil
 import subprocess
 
 import pytest
-from support import HINDCAST, compile_program, hindcast, hindcast_json, read_until
+from support import HINDCAST, ROOT, compile_program, hindcast, hindcast_json, read_until, stored
 from support.record import needs_recorder, record
 from support.reports import assert_conforms, java_listing
 from support.targets import wait_for_states
@@ -85,6 +85,24 @@ def test_a_terminal_gets_no_control_codes(target):
         assert_inert(result.stdout + result.stderr)
     report = hindcast("threads", target, "--all").stdout
     assert "\\x1b[2J\\x1b]0;x\\x07" in report and "x\\x0aFORGED" in report
+
+
+def test_nor_from_a_type_s_name(tmp_path):
+    snapshot = tmp_path / "named.gcdump"
+    snapshot.write_bytes(stored.SNAPSHOT.read_bytes().replace(b"Books.Entry", b"\x1b[2J\nFORGED"))
+    for command in ["heap", snapshot, "--retained"], ["why", snapshot]:
+        output = hindcast(*command, text=False).stdout
+        assert_inert(output)
+        assert b"\\x1b[2J\\x0aFORGED" in output
+
+
+def test_nor_from_a_kernel_task_s_name():
+    view = (ROOT / "tests/kernel/samples/trace32_arm64.txt").read_text()
+    for name in "flush_log", "kworker/7:1", "sensor_poll_work":
+        view = view.replace(name, "x\x07\x9b2J")
+    output = hindcast("tasks", "-", "--all", input=view.encode(), text=False).stdout
+    assert_inert(output)
+    assert b"x\\x07\\xc2\\x9b2J" in output
 
 
 def test_nor_from_an_error_message(target):

@@ -66,6 +66,7 @@ def test_no_call_is_disturbed(spawn):
     assert last_words(process) == ""
 
 
+@pytest.mark.full  # a late acknowledgement can wake the writer just as it is read
 @pytest.mark.parametrize("call", ["tcp-write", "tty-write"])
 def test_a_small_write_is_whole_only_to_a_pipe_so_others_are_left_asleep(spawn, call):
     process = start_awkward(spawn, "calls", call)

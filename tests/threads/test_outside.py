@@ -46,7 +46,7 @@ def parent_of(spawn, command, pipes):
 def test_parent_waits_for_a_child_that_waits_for_its_pipe(spawn, command, pipes, words):
     parent = parent_of(spawn, command, pipes)
     once_it_waits(parent.pid, f"{words}, whose other end is in process {parent.pid} ")
-    (finding,) = hindcast_json("why", parent.pid)["findings"]
+    (finding,) = wait_until(lambda: hindcast_json("why", parent.pid)["findings"], "a finding")
     count = 3 if command[0] == "sh" else 2
     assert finding["kind"] == "deadlock" and finding["summary"].startswith(f"{count} processes")
 
@@ -80,7 +80,8 @@ def test_connection_is_named_by_its_peer(spawn, timeout):
         )
         words = f"to read from the TCP connection to 127.0.0.1:{address[1]} (fd 3)"
         once_it_waits(client.pid, words)
-        assert words in " ".join(hindcast("why", client.pid).stdout.split())
+        # The kernel's table can skip a socket while others come and go.
+        wait_until(lambda: words in " ".join(hindcast("why", client.pid).stdout.split()), words)
 
 
 def test_listening_socket_is_named_by_its_path(spawn, tmp_path):
@@ -118,7 +119,10 @@ def kinds_once_parked(process):
 def test_standstill_needs_waits_without_a_time_out(spawn, timeout, observed):
     code = "import threading\nlock = threading.Lock()\nlock.acquire()\nprint('ready', flush=True)\n"
     process = python(spawn, f"{code}lock.acquire(timeout={timeout})")
-    assert kinds_once_parked(process) == [[], observed]
+    if observed:  # it is told only of threads that are back asleep in time after the stop
+        wait_until(lambda: kinds_once_parked(process) == [[], observed], "a standstill alone")
+    else:
+        assert kinds_once_parked(process) == [[], []]
 
 
 def test_threads_that_hand_work_to_and_fro_are_no_standstill(spawn):
