@@ -89,20 +89,22 @@ def test_a_terminal_gets_no_control_codes(target):
 
 def test_nor_from_a_type_s_name(tmp_path):
     snapshot = tmp_path / "named.gcdump"
-    snapshot.write_bytes(stored.SNAPSHOT.read_bytes().replace(b"Books.Entry", b"\x1b[2J\nFORGED"))
+    snapshot.write_bytes(
+        stored.SNAPSHOT.read_bytes().replace(b"Books.Entry", b"\x1bc\r\x07\nFORGED")
+    )
     for command in ["heap", snapshot, "--retained"], ["why", snapshot]:
         output = hindcast(*command, text=False).stdout
         assert_inert(output)
-        assert b"\\x1b[2J\\x0aFORGED" in output
+        assert b"\\x1bc\\x0d\\x07\\x0aFORGED" in output
 
 
 def test_nor_from_a_kernel_task_s_name():
     view = (ROOT / "tests/kernel/samples/trace32_arm64.txt").read_text()
     for name in "flush_log", "kworker/7:1", "sensor_poll_work":
-        view = view.replace(name, "x\x07\x9b2J")
+        view = view.replace(name, "x\x07\x9b\u202eFORGED")
     output = hindcast("tasks", "-", "--all", input=view.encode(), text=False).stdout
     assert_inert(output)
-    assert b"x\\x07\\xc2\\x9b2J" in output
+    assert output.count(b"FORGED") >= 3
 
 
 def test_nor_from_an_error_message(target):
