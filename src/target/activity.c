@@ -65,9 +65,11 @@ bool activity_all_asleep(const struct sleeper *sleepers, size_t count)
 {
     SCOPED(free) struct activity *before = xcalloc(count + 1, sizeof *before);
     uint64_t deadline = monotonic_ns() + SETTLE_LIMIT_NS;
+    // A thread shows as asleep just before it is counted so. Asking for its call waits for that.
     for (size_t i = 0; i < count; i++)
         if (!activity_settle(sleepers[i].pid, sleepers[i].tid, deadline, &before[i]) ||
-            before[i].runnable)
+            !activity_may_be_in(sleepers[i].pid, sleepers[i].tid, &sleepers[i].call) ||
+            !activity_read(sleepers[i].pid, sleepers[i].tid, &before[i]) || before[i].runnable)
             return false;
     usleep(ASLEEP_US);
     for (size_t i = 0; i < count; i++) {

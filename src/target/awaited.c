@@ -75,10 +75,9 @@ static void name_other_end(struct awaited_reader *reader, int64_t pid,
     bool complete =
         relatives_holding(&reader->relatives, pipe->device, pipe->inode, !writes, &holders);
     if (!holders.count && *pipe->path != '/')
-        out->words =
-            arena_printf(reader->arena,
-                         "%s, whose other end is in no process near it; /proc/*/fd shows it as %s",
-                         out->words, pipe->path);
+        out->words = arena_printf(
+            reader->arena, "%s, whose other end was not found near it; /proc/*/fd shows it as %s",
+            out->words, pipe->path);
     if (holders.count != 1)
         return;
     int64_t holder = (int64_t)holders.items[0];

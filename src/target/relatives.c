@@ -1,6 +1,7 @@
 #include "target/relatives.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -47,24 +48,30 @@ static int64_t parent_of(int64_t pid)
     return line ? strtoll(line + strlen("\nPPid:"), NULL, 10) : 0;
 }
 
+// Appends the process and its descendants, but for those that an earlier call has added.
+static bool add_tree(struct relatives *out, int64_t root)
+{
+    bool complete = true;
+    size_t next = out->pids.count;
+    vec_push(&out->pids, (uint64_t)root);
+    for (; next < MIN(out->pids.count, MOST_RELATIVES); next++) {
+        DEFER(vec_deinit) u64_vec children = {0};
+        complete &= relatives_children((int64_t)out->pids.items[next], &children);
+        vec_each (child, &children)
+            if (*child != out->pids.items[0] && *child != (uint64_t)getpid())
+                vec_push(&out->pids, *child);
+    }
+    return complete && out->pids.count <= MOST_RELATIVES;
+}
+
 void relatives_find(int64_t pid, struct relatives *out)
 {
-    *out = (struct relatives){.complete = true};
-    vec_push(&out->pids, (uint64_t)pid);
-    for (size_t i = 0; i < MIN(out->pids.count, MOST_RELATIVES); i++)
-        out->complete &= relatives_children((int64_t)out->pids.items[i], &out->pids);
+    *out = (struct relatives){0};
+    out->has_all_own = add_tree(out, pid);
     out->own = out->pids.count;
-    out->complete &= out->own <= MOST_RELATIVES;
     // The children of init have nothing in common.
     int64_t parent = parent_of(pid);
-    if (parent > 1) {
-        DEFER(vec_deinit) u64_vec siblings = {0};
-        vec_push(&out->pids, (uint64_t)parent);
-        relatives_children(parent, &siblings);
-        vec_each (sibling, &siblings)
-            if (*sibling != (uint64_t)pid && *sibling != (uint64_t)getpid())
-                vec_push(&out->pids, *sibling);
-    }
+    out->has_all_others = parent > 1 && add_tree(out, parent);
     out->pids.count = MIN(out->pids.count, MOST_RELATIVES);
 }
 
@@ -88,24 +95,30 @@ static bool is_end(int folder, const char *name, uint64_t device, uint64_t inode
 bool relatives_holding(const struct relatives *relatives, uint64_t device, uint64_t inode,
                        bool for_writing, u64_vec *out)
 {
-    bool complete = relatives->complete;
+    bool saw_own = relatives->has_all_own, saw_others = relatives->has_all_others;
+    bool others_hold = false;
     vec_each (pid, &relatives->pids) {
         SCOPED(free) char *path = xasprintf("/proc/%llu/fd", (unsigned long long)*pid);
         DIR *folder = opendir(path);
         bool is_own = (size_t)(pid - relatives->pids.items) < relatives->own;
+        bool *saw_all = is_own ? &saw_own : &saw_others;
         if (!folder) {
-            complete &= !is_own;
+            *saw_all = false;
             continue;
         }
         size_t seen = 0;
         for (const struct dirent *entry; (entry = readdir(folder)) && seen++ < MOST_DESCRIPTORS;) {
+            errno = 0;
             if (is_end(dirfd(folder), entry->d_name, device, inode, for_writing)) {
                 vec_push(out, *pid);
+                others_hold |= !is_own;
                 break;
             }
+            // A folder may be listed whose links may not be followed.
+            *saw_all &= errno != EACCES && errno != EPERM;
         }
-        complete &= !is_own || seen <= MOST_DESCRIPTORS;
+        *saw_all &= seen <= MOST_DESCRIPTORS;
         closedir(folder);
     }
-    return complete;
+    return saw_own && (saw_others || !others_hold);
 }

@@ -5,9 +5,9 @@
 #include "target/target.h"
 
 struct relatives {
-    u64_vec pids;  // the process, its descendants, its parent and that one's other children
-    size_t own;    // how many of those are the process and its descendants
-    bool complete; // no descendant is missing
+    u64_vec pids; // the process, its descendants, its parent and that one's other descendants
+    size_t own;   // how many of those are the process and its descendants
+    bool has_all_own, has_all_others;
 };
 
 void relatives_find(int64_t pid, struct relatives *out);
@@ -16,7 +16,7 @@ void relatives_deinit(struct relatives *relatives);
 // Appends the children of all of a process's threads. False if the kernel does not list them.
 bool relatives_children(int64_t pid, u64_vec *out);
 
-// Appends those that have the file, a pipe, open for reading or for writing. False if a descendant
-// could not be examined.
+// Appends those that have the file, a pipe, open for reading or for writing. False if one that may
+// have inherited it could not be examined.
 bool relatives_holding(const struct relatives *relatives, uint64_t device, uint64_t inode,
                        bool for_writing, u64_vec *out);

@@ -62,6 +62,25 @@ def test_no_deadlock_if_another_child_holds_the_pipe(spawn):
     assert not report["findings"] and "other end" not in report["threads"][0]["awaits"]
 
 
+@pytest.mark.parametrize("crowd", [0, pytest.param(128, marks=pytest.mark.full)])
+def test_no_deadlock_if_a_sibling_s_child_may_read_the_pipe(spawn, crowd):
+    """The parent has kept its copy of the pipe. A crowd puts the reader beyond the search."""
+    parent = python(
+        spawn,
+        "child = subprocess.Popen(['yes'], stdout=subprocess.PIPE)\n"
+        f"for _ in range({crowd}): subprocess.Popen(['cat'])\n"
+        "if not os.fork():\n"
+        "    subprocess.Popen(['cat'], pass_fds=[child.stdout.fileno()])\n"
+        "    child.stdout.close()\n"
+        "    print('ready', flush=True)\n"
+        "    os.wait()\n"
+        "child.wait()",
+    )
+    once_it_waits(parent.pid, "that one waits to write to a pipe (fd 1)")
+    writer = Path(f"/proc/{parent.pid}/task/{parent.pid}/children").read_text().split()[0]
+    assert not once_it_waits(writer, "to write to a pipe (fd 1)")["findings"]
+
+
 def test_no_deadlock_if_the_child_waits_for_someone_else(spawn):
     parent = parent_of(spawn, ["cat"], "stdout=subprocess.PIPE")
     report = once_it_waits(parent.pid, "that one waits to read from a pipe (fd 0)")
