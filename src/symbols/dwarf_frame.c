@@ -1,6 +1,7 @@
 // The parameters and locals of one frame.
 #include <string.h>
 
+#include "symbols/signature.h"
 #include "symbols/variables_state.h"
 
 // A managed runtime may have added frames of its own to the stack that the user sees.
@@ -146,6 +147,47 @@ static void add_block(struct dwarf_frame *frame, Dwarf_Die *block, variable_vec 
     }
 }
 
+static struct place place_as_passed(const struct dwarf_frame *frame, const struct passing *passing)
+{
+    struct place place = {.in_memory = passing->how == PASSED_ON_STACK,
+                          .address = frame->registers.value[X64_RSP] + passing->offset};
+    for (size_t i = 0; i < 2 && passing->how == PASSED_IN_REGISTERS; i++) {
+        struct place word = place_of_register(frame, passing->registers[i]);
+        memcpy(place.bytes + 8 * i, word.bytes, 8);
+        place.known |= (passing->registers[i] == UNUSED_WORD ? 0xff : word.known & 0xff) << 8 * i;
+        place.loss = i ? place.loss : word.loss;
+        if (type_plain(passing->type)->size <= 8 && !i)
+            place.register_name = word.register_name;
+    }
+    if (!passing->by_address)
+        return place;
+    if (place.in_memory)
+        return (struct place){.loss = "not yet in its place"};
+    struct place object = {.in_memory = true};
+    memcpy(&object.address, place.bytes, sizeof object.address);
+    return object;
+}
+
+// A breakpoint on a function stops before its first instruction. DWARF then gives the places that
+// the prologue has yet to copy the parameters to.
+static void place_parameters_at_entry(const struct dwarf_frame *frame, variable_vec *found)
+{
+    struct symbols *symbols = frame->variables->symbols;
+    Dwarf_Die function = frame->function;
+    Dwarf_Addr entry;
+    struct signature signature;
+    if (!frame->is_innermost || symbols_target(symbols)->cpu != CPU_X86_64 ||
+        dwarf_entrypc(&function, &entry) || entry != frame->pc ||
+        !variables_signature(frame->variables, frame->pc + frame->bias, &signature))
+        return;
+    vec_each (variable, found)
+        vec_each (passing, &signature.parameters)
+            if (variable->is_parameter && variable->place.in_memory &&
+                passing->how != PASSED_NOWHERE && string_equal(variable->name, passing->name))
+                variable->place = place_as_passed(frame, passing);
+    vec_deinit(&signature.parameters);
+}
+
 bool variables_of_frame(struct variables *variables, const struct scope *scope, variable_vec *out)
 {
     struct dwarf_frame frame;
@@ -165,6 +207,8 @@ bool variables_of_frame(struct variables *variables, const struct scope *scope, 
     DEFER(vec_deinit) variable_vec found = {0};
     for (size_t i = start; i < end; i++)
         add_block(&frame, &blocks.items[i], &found);
+    if (!start)
+        place_parameters_at_entry(&frame, &found);
     // An instance may put the abstract function's own locals in a block.
     for (size_t i = 0; i < found.count; i++)
         if (!is_listed(&found, i + 1, found.items[i].identity))

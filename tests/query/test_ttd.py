@@ -155,6 +155,12 @@ def test_moving_and_searching_from_there(trace):
     assert "FFFFFF:0" in prompt(trace, f'dx {process}.SetPosition("FFFFFF:0")', status=1)
 
 
+def test_parameters_are_right_at_a_function_s_first_instruction(trace):
+    arrive = f'{calls("add")}[5].TimeStart.SeekTo()'
+    result = query(trace, f"new {{ P = {arrive}, L = @$curframe.Parameters }}")
+    assert result["L"] == {"a": 10, "b": 5}
+
+
 def test_variable_history(trace):
     arrive = f'{calls("triangle")}[0].TimeStart.SeekTo()'
     result = query(trace, f"new {{ P = {arrive}, H = @$curframe.TTD.VariableHistory() }}")
