@@ -79,9 +79,65 @@ struct value *container_characters(struct query *query, struct value *string)
     return native_as_array(query, start, length);
 }
 
+static uint64_t alignment_of(const struct type *type, unsigned depth)
+{
+    type = type_plain(type);
+    if (type->kind == TYPE_ARRAY && depth < TREE_HEIGHT)
+        return alignment_of(type->target, depth + 1);
+    uint64_t alignment = type->kind != TYPE_STRUCT && type->size == 16 ? 16 : 8;
+    for (size_t i = 0; type->kind == TYPE_STRUCT && i < type->members.count && depth < 8; i++)
+        if (alignment_of(type->members.items[i].type, depth + 1) == 16)
+            alignment = 16;
+    return alignment;
+}
+
+// gcc leaves a template's arguments to the name alone if it was first declared without theirs.
+static const struct type *first_argument(struct query *query, const struct type *type)
+{
+    if (type->template_arguments.count)
+        return type->template_arguments.items[0].type;
+    SCOPED(free) char *name = xstrdup(strchr(type->name, '<') + 1);
+    name[strlen(name) - strlen(string_ends(name, " >") ? " >" : ">")] = '\0';
+    return variables_find_type(query->variables, NULL, name);
+}
+
+static struct value *iterator_pointer(struct query *query, struct value *value,
+                                      const struct type *type)
+{
+    static const struct {
+        const char *name, *node;
+        uint64_t links; // their size, or 0 if it points to the item itself
+    } kinds[] = {
+        {"__gnu_cxx::__normal_iterator<", "_M_current", 0},
+        {"std::_Deque_iterator<", "_M_cur", 0},
+        {"std::_List_iterator<", "_M_node", 16},
+        {"std::_List_const_iterator<", "_M_node", 16},
+        {"std::_Rb_tree_iterator<", "_M_node", TREE_NODE_SIZE},
+        {"std::_Rb_tree_const_iterator<", "_M_node", TREE_NODE_SIZE},
+        {"std::__detail::_Node_iterator<", "_M_cur", 8},
+        {"std::__detail::_Node_const_iterator<", "_M_cur", 8},
+    };
+    for (size_t i = 0; type->kind == TYPE_STRUCT && i < COUNT_OF(kinds); i++) {
+        if (!string_starts(type->name, kinds[i].name) || !string_ends(type->name, ">"))
+            continue;
+        struct value *node = NEED(reach(query, value, kinds[i].node));
+        uint64_t address;
+        if (!kinds[i].links)
+            return node;
+        const struct type *item = NEED(first_argument(query, type));
+        NEED(value_to_bits(query, node, &address));
+        address += address ? ALIGN_UP(kinds[i].links, alignment_of(item, 0)) : 0;
+        return native_number(query, type_pointer_to(item), address, native_of(value)->moment);
+    }
+    return NULL;
+}
+
 struct value *container_pointer(struct query *query, struct value *value)
 {
     const struct type *type = type_plain(native_of(value)->type);
+    struct value *item = iterator_pointer(query, value, type);
+    if (item || query->error)
+        return item;
     if (is_class(type, "shared_ptr") || is_class(type, "weak_ptr"))
         return reach(query, value, "_M_ptr");
     if (!is_class(type, "unique_ptr") || type->size != 8 || !type->template_arguments.count)
@@ -210,18 +266,6 @@ static struct value *of_deque(struct query *query, struct value *value)
     uint64_t count = (words[1][2] - words[0][2]) / 8 * MAX(DEQUE_BLOCK / size, 1) +
                      (words[1][0] - words[1][1]) / size - skipped;
     return make(query, value, (struct container){WALK_DEQUE, item, words[0][2], count, skipped});
-}
-
-static uint64_t alignment_of(const struct type *type, unsigned depth)
-{
-    type = type_plain(type);
-    if (type->kind == TYPE_ARRAY && depth < TREE_HEIGHT)
-        return alignment_of(type->target, depth + 1);
-    uint64_t alignment = type->kind != TYPE_STRUCT && type->size == 16 ? 16 : 8;
-    for (size_t i = 0; type->kind == TYPE_STRUCT && i < type->members.count && depth < 8; i++)
-        if (alignment_of(type->members.items[i].type, depth + 1) == 16)
-            alignment = 16;
-    return alignment;
 }
 
 static struct value *of_nodes(struct query *query, struct value *value, const struct type *type)

@@ -208,6 +208,11 @@ struct value *value_invoke(struct query *query, struct value *self, const char *
         return value_load(query, self);
     if (self->class == &native_class && string_equal(name, "size") && !count)
         return value_member(query, self, "Length");
+    if (self->class == &native_class && string_equal(name, "get") && !count) {
+        struct value *pointer = container_pointer(query, NEED(native_unreferenced(query, self)));
+        if (pointer || query->error)
+            return pointer;
+    }
     const struct method *method = find_method(query, self, name);
     NEED(!query->error);
     if (!method) {

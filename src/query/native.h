@@ -73,4 +73,4 @@ bool native_summarise(struct query *query, struct value *value, const struct val
 struct value *native_as_sequence(struct query *query, struct value *value);
 bool container_is_string(const struct type *plain);
 struct value *container_characters(struct query *query, struct value *string); // as an array
-struct value *container_pointer(struct query *query, struct value *value);     // of a smart pointer
+struct value *container_pointer(struct query *query, struct value *value); // also of an iterator

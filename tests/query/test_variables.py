@@ -137,6 +137,9 @@ def test_classes(core_of, build):
         "ages.Select(pair => pair.first)": ["ann", "bo"],
         "prices[2] + prices.Count()": 3.5,
         "owned->tag + *shared": 107,
+        "owned.get()->tag": 99,
+        "*second_word + oldest->first": "aann",
+        "*last_link + (*oldest).second + cheapest->second": 37.5,
     }
     check(core, cases)
     text = prompt(core, ".frame 1", "dx depth + hours + keepers", "dx animal", "dx -n words")

@@ -67,6 +67,10 @@ std::map<std::string, int> ages{{"ann", 31}, {"bo", 4}};
 std::unordered_map<int, double> prices{{1, 0.5}, {2, 1.5}};
 std::unique_ptr<zoo::Tagged> owned = std::make_unique<zoo::Tagged>();
 std::shared_ptr<int> shared = std::make_shared<int>(8);
+auto second_word = words.begin() + 1;
+auto last_link = --chain.cend();
+auto oldest = ages.find("ann");
+auto cheapest = prices.find(1);
 
 int main()
 {
