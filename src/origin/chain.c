@@ -3,12 +3,14 @@
 #include <inttypes.h>
 
 #include "base/strings.h"
+#include "origin/describe.h"
 #include "origin/library.h"
 #include "replay/position_text.h"
 
 enum {
     MOST_HOPS = 400,
-    MOST_JUDGED = 4, // writes to the heap or by other threads: each costs searches of its own
+    MOST_JUDGED = 4,   // writes to the heap or by other threads: each costs searches of its own
+    MOST_FOLLOWED = 6, // pointers into a stack, likewise
     MOST_DETOURS = 2,
     NULL_PAGE = 65536,
 };
@@ -17,14 +19,18 @@ struct chain_state {
     struct sleuth *sleuth;
     const struct chain_start *start;
     struct trail trail;
-    unsigned stores, judged;
-    bool computed; // the value is no longer just a copy
+    uint64_t first_value;
+    unsigned stores, judged, followed;
+    bool computed;       // the value is no longer just a copy
+    bool had_rival;      // so it may be an index, and the other part of the sum a null pointer
+    bool ends_in_number; // that is not zero
     bool in_allocator;
     bool is_fragment;        // of a value that is not zero as a whole
     bool is_restored;        // the value has just been popped into a register that calls preserve
     struct origin_step load; // the last in time from memory other than a stack; no summary if none
     struct flow load_pointer, load_index;
-    struct origin_step giver; // the first function of the program's that returned it, likewise
+    struct origin_step giver;     // the first function of the program's that returned it, likewise
+    struct origin_step reckoning; // the last arithmetic of the program's on it, likewise
 };
 
 static void chain_deinit(struct chain_state *chain)
@@ -50,57 +56,16 @@ static void add_step(struct chain_state *chain, struct origin_step step, bool is
         vec_push(steps, step);
 }
 
-static const char *describe_store(struct sleuth *sleuth, const struct hop *hop)
+// On either side: the last item of an empty array lies below it.
+static bool is_near_null(uint64_t address)
 {
-    struct arena *arena = &sleuth->origin->arena;
-    const char *place = sleuth_name_memory(sleuth, hop->to.at, hop->to.size);
-    bool replaces =
-        hop->old_value && hop->old_value != hop->value && !sleuth_is_stack(sleuth, hop->to.at);
-    return arena_printf(arena, "0x%" PRIx64 " to %s%s%s", hop->value, place,
-                        replaces ? arena_printf(arena, ", over 0x%" PRIx64, hop->old_value) : "",
-                        hop->looped ? ", in a loop" : "");
-}
-
-static bool is_system_call(const struct sleuth *sleuth)
-{
-    return sleuth->machine.code.instruction.mnemonic == ZYDIS_MNEMONIC_SYSCALL;
-}
-
-static struct origin_step describe_end(struct sleuth *sleuth, const struct hop *hop)
-{
-    uint64_t number = sleuth->machine.cpu.gpr[RAX], first = sleuth->machine.cpu.gpr[RDI];
-    bool in_memory = hop->to.kind == IN_MEMORY;
-    if (hop->kind == HOP_OTHER_PROCESS)
-        return sleuth_step(sleuth, "finds that another process wrote %s",
-                           describe_store(sleuth, hop));
-    if (hop->kind == HOP_MAPPED)
-        return sleuth_step(sleuth, "maps the memory at 0x%" PRIx64 ", which is never written",
-                           hop->to.at);
-    if (hop->kind == HOP_KERNEL && in_memory && is_system_call(sleuth))
-        return sleuth_step(sleuth,
-                           "makes system call %" PRIu64 " (first argument %" PRId64
-                           "), in which the kernel writes %s",
-                           number, (int64_t)first, describe_store(sleuth, hop));
-    if (is_system_call(sleuth))
-        return sleuth_step(sleuth, "gets 0x%" PRIx64 " from system call %" PRIu64, hop->value,
-                           number);
-    if (hop->kind == HOP_KERNEL || hop->flow.kind == FLOW_FROM_OUTSIDE)
-        return sleuth_step(sleuth, "gets 0x%" PRIx64 " from the kernel or the processor",
-                           hop->value);
-    if (hop->flow.kind == FLOW_RETURN_ADDRESS)
-        return sleuth_step(sleuth, "pushes the return address 0x%" PRIx64, hop->value);
-    if (hop->flow.kind == FLOW_ADDRESS && !in_memory)
-        return sleuth_step(sleuth, "takes the address of %s",
-                           sleuth_name_memory(sleuth, hop->value, 0));
-    if (in_memory)
-        return sleuth_step(sleuth, "writes the constant %s", describe_store(sleuth, hop));
-    return sleuth_step(sleuth, "produces the constant 0x%" PRIx64, hop->value);
+    return address + NULL_PAGE < (uint64_t)2 * NULL_PAGE;
 }
 
 static bool is_null_pointer(const struct chain_state *chain, const struct hop *hop)
 {
     return chain->trail.pursuit == PURSUE_BAD_POINTER && !hop->value && !chain->is_fragment &&
-           chain->start->fault_address < NULL_PAGE;
+           is_near_null(chain->start->fault_address);
 }
 
 static struct error *end_without_write(struct chain_state *chain, const struct hop *hop)
@@ -113,6 +78,7 @@ static struct error *end_without_write(struct chain_state *chain, const struct h
                             : "the register";
     bool at_start =
         history_image_at(sleuth->history, position.sequence) == sleuth->history->images.items;
+    const char *since = at_start ? "the recording began" : "an exec or a gap in the recording";
     const struct region *region =
         hop->to.kind == IN_MEMORY ? target_region_at(sleuth->target, hop->to.at) : NULL;
     if (hop->kind == HOP_INITIAL && hop->to.kind == IN_MEMORY && at_start &&
@@ -134,17 +100,21 @@ static struct error *end_without_write(struct chain_state *chain, const struct h
                         "The value was followed back as far as position %s, and no further: it "
                         "passes through too many hands.",
                         position_format(position).text);
+    else if (chain->reckoning.summary)
+        origin_conclude(sleuth, NULL,
+                        "The value was computed by %s from 0x%" PRIx64
+                        ", which %s has held since %s.",
+                        sleuth_site(sleuth, &chain->reckoning), hop->value, place, since);
     else
         origin_conclude(sleuth, NULL, "Nothing wrote to %s: it has held 0x%" PRIx64 " since %s.",
-                        place, hop->value,
-                        at_start ? "the recording began" : "an exec or a gap in the recording");
+                        place, hop->value, since);
     return NULL;
 }
 
 static void end_at_write(struct chain_state *chain, const struct hop *hop)
 {
     struct sleuth *sleuth = chain->sleuth;
-    struct origin_step step = describe_end(sleuth, hop);
+    struct origin_step step = hop_ending(sleuth, hop);
     const char *site = sleuth_site(sleuth, &step);
     vec_push(&sleuth->origin->steps, step);
     bool is_constant = hop->kind == HOP_INSTRUCTION && hop->flow.kind == FLOW_CONSTANT;
@@ -180,7 +150,13 @@ static struct error *end_at_allocator(struct chain_state *chain, uint64_t value,
     if (origin->kind)
         return NULL;
     vec_push(&origin->steps, block.allocation);
-    if (block.start)
+    if (block.start && chain->first_value - block.start - 1 < block.size)
+        origin_conclude(sleuth, NULL,
+                        "The value is not the start of a block: it points %" PRIu64
+                        " bytes into a %" PRIu64 "-byte one that was allocated by %s.",
+                        chain->first_value - block.start, block.size,
+                        sleuth_site(sleuth, &block.allocation));
+    else if (block.start)
         origin_conclude(sleuth, NULL, "The value is a block that was allocated by %s.",
                         sleuth_site(sleuth, &block.allocation));
     else
@@ -223,11 +199,22 @@ static void smashed(struct chain_state *chain, const struct hop *hop, const char
 {
     struct sleuth *sleuth = chain->sleuth;
     struct origin_step step =
-        sleuth_step(sleuth, "overwrites the %s: writes %s", what, describe_store(sleuth, hop));
+        sleuth_step(sleuth, "overwrites the %s: writes %s", what, hop_store_text(sleuth, hop));
     vec_push(&sleuth->origin->steps, step);
     origin_conclude(sleuth, "smashed-stack",
                     "The cause is a smashed stack: %s overwrote a %s, at position %s.",
                     sleuth_site(sleuth, &step), what, position_format(step.position).text);
+}
+
+// Most writes to a stack are read back within the same frame, without a pointer.
+static bool is_stack_hop_suspect(struct chain_state *chain, const struct memory_hop *hop)
+{
+    if (chain->trail.passed_over.count) // the write that was found need not be the last
+        return false;
+    struct machine_frame owner = stack_owner(chain->sleuth, hop->write.to.at);
+    return (hop->owner.sp && (owner.sp != hop->owner.sp || owner.pc != hop->owner.pc ||
+                              stack_reserves(chain->sleuth))) ||
+           (hop->pointer.kind == FLOW_COMPUTED && chain->followed++ < MOST_FOLLOWED);
 }
 
 // Returns with the sleuth before the write, unless the cause has been named.
@@ -237,14 +224,19 @@ static struct error *take_store(struct chain_state *chain, struct memory_hop *ho
     struct origin *origin = sleuth->origin;
     bool on_stack = sleuth_is_stack(sleuth, hop->write.to.at);
     bool is_shared = sleuth->thread_id != hop->reader;
-    if (!is_last && !is_shared && saves_register(sleuth, &hop->write))
+    bool is_routine = !is_last && !is_shared && saves_register(sleuth, &hop->write);
+    bool is_suspect = on_stack && is_stack_hop_suspect(chain, hop);
+    if (is_routine && !is_suspect)
         return NULL;
-    hop->step = is_last ? describe_end(sleuth, &hop->write)
-                        : sleuth_step(sleuth, "writes %s", describe_store(sleuth, &hop->write));
+    hop->step = is_last ? hop_ending(sleuth, &hop->write)
+                        : sleuth_step(sleuth, "writes %s", hop_store_text(sleuth, &hop->write));
     size_t count = origin->steps.count;
-    add_step(chain, hop->step, on_stack && !is_last);
+    if (!is_routine)
+        add_step(chain, hop->step, on_stack && !is_last);
     bool is_static = target_module_at(sleuth->target, hop->write.to.at);
-    if (((!on_stack && !is_static) || is_shared) && chain->judged++ < MOST_JUDGED)
+    if (is_suspect)
+        TRY_TO_PROVE(sleuth, judge_stack_hop(sleuth, hop));
+    if (!origin->cause && ((!on_stack && !is_static) || is_shared) && chain->judged++ < MOST_JUDGED)
         TRY_TO_PROVE(sleuth, judge_memory_hop(sleuth, hop));
     if (origin->cause)
         return NULL;
@@ -292,6 +284,49 @@ static void name_giver(struct chain_state *chain)
                     origin->cause);
 }
 
+// The sleuth stands before the instruction that reads the trail's value.
+static void note_reading(struct chain_state *chain, struct memory_hop *hop)
+{
+    struct sleuth *sleuth = chain->sleuth;
+    struct location from = chain->trail.location;
+    if (from.kind != IN_MEMORY)
+        return;
+    const ZydisDecodedOperand *operand = machine_operand_at(&sleuth->machine, from.at, false);
+    hop->read = from;
+    if (operand)
+        hop->pointer = machine_address_flow(&sleuth->machine, operand, PURSUE_POINTER);
+    if (sleuth_is_stack(sleuth, from.at))
+        hop->owner = stack_owner(sleuth, from.at);
+}
+
+// Arithmetic in a register is a step too, unless it only leads from a pointer to a member.
+static void note_reckoning(struct chain_state *chain, const struct hop *hop)
+{
+    struct sleuth *sleuth = chain->sleuth;
+    uint64_t input = chain->trail.value;
+    if (hop->flow.kind != FLOW_COMPUTED || hop->value == input || !input ||
+        machine_maps(&sleuth->machine, input) || library_own_frame(sleuth_stack(sleuth)))
+        return;
+    struct origin_step step =
+        sleuth_step(sleuth, "computes 0x%" PRIx64 " from 0x%" PRIx64, hop->value, input);
+    if (is_same_line(sleuth->origin->steps.items, &step))
+        return;
+    if (!chain->reckoning.summary)
+        chain->reckoning = step;
+    if (hop->to.kind != IN_MEMORY)
+        add_step(chain, step, true);
+}
+
+// The crash's own summary takes any small address for a null pointer.
+static void deny_null(struct chain_state *chain)
+{
+    struct origin *origin = chain->sleuth->origin;
+    if (chain->start->fault_address - 1 < NULL_PAGE - 1 && !origin->kind && chain->ends_in_number &&
+        !chain->had_rival && chain->trail.pursuit == PURSUE_BAD_POINTER)
+        origin->cause = arena_printf(
+            &origin->arena, "Here, though, a number was used as a pointer. %s", origin->cause);
+}
+
 static struct error *take_hop(struct chain_state *chain, bool *ended)
 {
     struct sleuth *sleuth = chain->sleuth;
@@ -299,10 +334,13 @@ static struct error *take_hop(struct chain_state *chain, bool *ended)
     const struct hop *write = &hop.write;
     uint64_t reader_sp = sleuth->machine.cpu.gpr[RSP];
     unsigned size = chain->trail.value ? chain->trail.location.size : 0;
+    note_reading(chain, &hop);
     TRY(trail_next(&chain->trail, &hop.write));
+    chain->had_rival |= write->flow.rival.kind != NOWHERE;
     chain->is_fragment |= write->to.kind == IN_MEMORY && write->to.size < size;
     bool is_last = chain->trail.location.kind == NOWHERE;
     *ended = true;
+    chain->ends_in_number = is_last && write->value && write->kind != HOP_LOST;
     sleuth->origin->is_unset = write->kind == HOP_INITIAL || write->kind == HOP_MAPPED;
     if (write->kind == HOP_INITIAL || write->kind == HOP_LOST)
         return end_without_write(chain, write);
@@ -335,6 +373,7 @@ static struct error *take_hop(struct chain_state *chain, bool *ended)
     if (!(*ended = is_last || sleuth->origin->cause)) {
         struct location from = chain->trail.location;
         chain->computed |= write->flow.kind == FLOW_COMPUTED && write->value != chain->trail.value;
+        note_reckoning(chain, write);
         if (write->to.kind != IN_MEMORY && from.kind == IN_MEMORY &&
             !sleuth_is_stack(sleuth, from.at))
             add_step(chain, note_load(chain), false);
@@ -379,6 +418,7 @@ static struct error *take_detour(struct chain_state *chain, size_t first_step, e
                                                          .detours = chain->start->detours + 1});
     bool proves = pursuit == PURSUE_INDEX ? string_equal(origin->kind, "race")
                                           : string_equal(origin->kind, "use-after-free") ||
+                                                string_equal(origin->kind, "use-after-return") ||
                                                 string_equal(origin->kind, "heap-overflow");
     origin->is_unset = false;
     struct origin *loser = proves ? &before : origin;
@@ -393,9 +433,12 @@ static struct error *take_detour(struct chain_state *chain, size_t first_step, e
 struct error *chain_follow(struct sleuth *sleuth, const struct chain_start *start)
 {
     DEFER(chain_deinit)
-    struct chain_state chain = {
-        .sleuth = sleuth, .start = start, .in_allocator = start->starts_in_allocator};
+    struct chain_state chain = {.sleuth = sleuth,
+                                .start = start,
+                                .had_rival = start->flow.rival.kind != NOWHERE,
+                                .in_allocator = start->starts_in_allocator};
     TRY(trail_start(&chain.trail, sleuth, start->flow, start->pursuit));
+    chain.first_value = chain.trail.value;
     bool ended = chain.trail.location.kind == NOWHERE;
     size_t first_step = sleuth->origin->steps.count;
     if (chain.trail.location.kind == IN_MEMORY && !sleuth_is_stack(sleuth, chain.trail.location.at))
@@ -407,11 +450,12 @@ struct error *chain_follow(struct sleuth *sleuth, const struct chain_start *star
     }
     bool is_suspect = start->pursuit == PURSUE_BAD_POINTER || start->detours;
     name_giver(&chain);
+    deny_null(&chain);
     if (is_suspect && start->detours < MOST_DETOURS && chain.load.summary)
         TRY_TO_PROVE(sleuth, take_detour(&chain, first_step, PURSUE_POINTER));
     if (is_suspect && !start->detours && chain.load.summary && sleuth->history->threads.count > 1)
         TRY_TO_PROVE(sleuth, take_detour(&chain, first_step, PURSUE_INDEX));
-    if (!sleuth->origin->kind && start->fault_address >= NULL_PAGE && !start->is_return_address)
+    if (!sleuth->origin->kind && !is_near_null(start->fault_address) && !start->is_return_address)
         TRY_TO_PROVE(sleuth, judge_unmapped(sleuth, start->fault_address));
     put_in_order(sleuth->origin);
     return NULL;

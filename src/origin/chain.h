@@ -17,15 +17,26 @@ struct error *chain_follow(struct sleuth *sleuth, const struct chain_start *star
 
 // The judges. Each may name the cause, and add its last step. They move the sleuth.
 
+// The frame that an address on the sleuth's stack lies in, known by where it returns to. Zeroes if
+// there is none.
+struct machine_frame stack_owner(struct sleuth *sleuth, uint64_t address);
+
+// Whether the sleuth's instruction is a prologue's push that only makes room for a variable.
+bool stack_reserves(struct sleuth *sleuth);
+
 struct memory_hop {
     struct position read_at; // where the value was taken from memory
     int64_t reader;
-    bool is_null; // and that is what the program crashed on
+    struct location read;       // all of it
+    struct flow pointer;        // that it was read through
+    struct machine_frame owner; // of that memory then, if it is on the reader's stack
+    bool is_null;               // and that is what the program crashed on
     struct hop write;
     struct origin_step step; // of the write
 };
 
 struct error *judge_memory_hop(struct sleuth *sleuth, const struct memory_hop *hop);
+struct error *judge_stack_hop(struct sleuth *sleuth, const struct memory_hop *hop);
 struct error *judge_race(struct sleuth *sleuth, const struct memory_hop *hop);
 // For the sleuth's thread, which entered an allocator at `call` and failed there at `end`.
 struct error *judge_heap_damage(struct sleuth *sleuth, struct position call, struct position end);

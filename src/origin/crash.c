@@ -5,11 +5,11 @@
 
 #include "base/strings.h"
 #include "origin/chain.h"
+#include "origin/check.h"
 #include "origin/explain.h"
 #include "origin/library.h"
 
 enum {
-    LONGEST_TEST = 16, // instructions from a comparison to the call that reports its failure
     STACK_REACH = 65536,
 };
 
@@ -157,51 +157,6 @@ static struct error *explain_fault(struct sleuth *sleuth, const struct history_s
     return is_transfer(&machine->code) ? explain_transfer(sleuth) : NULL;
 }
 
-// The input of a comparison that is not a constant, nor the stack guard's own copy.
-static struct location compared(const struct machine *machine, bool *is_guard)
-{
-    struct location input = {NOWHERE, 0, 0, 0};
-    *is_guard = false;
-    for (unsigned i = machine->code.instruction.operand_count_visible; i--;) {
-        const ZydisDecodedOperand *operand = &machine->code.operands[i];
-        struct location place = machine_operand(machine, operand);
-        if (place.kind == IN_MEMORY && operand->mem.segment == ZYDIS_REGISTER_FS)
-            *is_guard = true;
-        else if (place.kind != NOWHERE)
-            input = place;
-    }
-    return input;
-}
-
-// The sleuth stands before the call that reports a failed check.
-static struct error *explain_check(struct sleuth *sleuth, const char *reporter)
-{
-    const struct machine *machine = &sleuth->machine;
-    bool branched = false;
-    for (int i = 0; i < LONGEST_TEST; i++) {
-        struct whole_hit last;
-        TRY(sleuth_previous(sleuth, sleuth->timeline->position, &last));
-        if (!last.hit.kind)
-            return NULL;
-        TRY(sleuth_go(sleuth, last.hit.position, sleuth->thread_id));
-        const ZydisAccessedFlags *flags = machine->code.instruction.cpu_flags;
-        if (branched && flags && flags->modified & ZYDIS_CPUFLAG_ZF)
-            break;
-        if (decoded_is(&machine->code, ZYDIS_CATEGORY_RET) || i == LONGEST_TEST - 1)
-            return NULL;
-        branched |= decoded_is(&machine->code, ZYDIS_CATEGORY_COND_BR);
-    }
-    struct chain_start start = {.flow = {FLOW_COPIED}};
-    start.flow.from = compared(machine, &start.is_guard);
-    if (start.flow.from.kind == NOWHERE)
-        return NULL;
-    start.is_guard |= strstr(reporter, "stack_chk_fail") != NULL;
-    vec_push(&sleuth->origin->steps,
-             sleuth_step(sleuth, "tests 0x%" PRIx64 ", and so calls %s",
-                         machine_value(machine, start.flow.from), reporter));
-    return chain_follow(sleuth, &start);
-}
-
 // The last test before such an abort is the runtime's own, and says nothing of the cause.
 static bool is_rust_panic(struct stack stack)
 {
@@ -219,6 +174,9 @@ static struct error *explain_abort(struct sleuth *sleuth)
     bool called;
     if (is_rust_panic(sleuth_stack(sleuth)))
         return NULL;
+    TRY(explain_library_throw(sleuth, &called));
+    if (called)
+        return NULL;
     TRY(library_go_to_call(sleuth, &called));
     if (!called || !reporter)
         return NULL;
@@ -226,7 +184,7 @@ static struct error *explain_abort(struct sleuth *sleuth)
         return explain_allocator(sleuth, allocator, end);
     bool reports = strstr(reporter, "assert") || strstr(reporter, "stack_chk_fail") ||
                    string_equal(reporter, "abort");
-    return reports ? explain_check(sleuth, reporter) : NULL;
+    return reports ? explain_check(sleuth, reporter, false) : NULL;
 }
 
 // A crash handler raises the signal again, or aborts, with the fault still on its stack.

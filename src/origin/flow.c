@@ -139,7 +139,7 @@ static struct flow sum_flow(const struct machine *machine, const struct inputs *
             pursuit == PURSUE_INDEX || (pursuit == PURSUE_BAD_POINTER && distance > NEAR_POINTER);
         takes_second ^= flow.is_offset;
     } else if (pursuit != PURSUE_NUMBER &&
-               MAX(first, second) < NEAR_POINTER) { // null, and an index
+               MAX(magnitude(first), magnitude(second)) < NEAR_POINTER) { // null, and an index
         takes_second = !second && first;
         flow.rival = takes_second ? a : b;
     }

@@ -88,6 +88,7 @@ static const char *plain_name(struct arena *arena, const char *name)
         const char *variant = strstr(name, variants[i]);
         length = variant ? MIN(length, (size_t)(variant - name)) : length;
     }
+    length -= string_equal(name, "fopen_internal") ? strlen("_internal") : 0;
     return without_templates(arena, name, length);
 }
 

@@ -19,7 +19,7 @@ typedef VEC(struct origin_step) step_vec;
 // A result owns its strings and frames.
 struct origin {
     // heap-overflow, use-after-free, double-free, smashed-stack, race, null-pointer,
-    // uninitialised; or NULL.
+    // uninitialised, use-after-return; or NULL.
     const char *kind;
     const char *cause;  // whole sentences, or NULL
     bool is_unset;      // the value is from memory that nothing had set

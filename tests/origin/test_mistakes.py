@@ -2,8 +2,8 @@
 
 import pytest
 
-from support import hindcast_json
-from support.record import needs_recorder
+from support import compile_program, hindcast_json
+from support.record import needs_recorder, record
 from support.travel import line_of, recorded
 
 pytestmark = needs_recorder
@@ -26,8 +26,14 @@ CAUSES = {
     "checked_elsewhere": "race",
     "published": "null-pointer",
     "joined": "null-pointer",
+    "awaited": None,
+    "polled": None,
+    "handed_over": "null-pointer",
+    "outlived": "use-after-return",
+    "unset_local": "uninitialised",
+    "mid_block": None,
 }
-QUICK = {"poisoned_list", "checked_elsewhere", "joined", "duplicated"}
+QUICK = {"poisoned_list", "checked_elsewhere", "joined", "duplicated", "awaited", "outlived"}
 BUILDS = [("-O2",), ("-O0",), ("-O2", "-static"), ("-O2", "-s")]
 
 
@@ -68,3 +74,24 @@ def test_a_fraction_is_followed_through_its_arithmetic(tmp_path):
     trace = recorded(tmp_path, "mistakes", "fraction", flags=("-O2",), status=None)
     steps = hindcast_json("why", trace, "--value", "ratio")["origin"]
     assert steps[-1]["frames"][0]["line"] == line_of("mistakes", "the ratio's source")
+
+
+def test_a_small_number_is_not_taken_for_a_null_pointer(tmp_path):
+    report = hindcast_json("why", recorded(tmp_path, "mistakes", "not_null", status=None))
+    assert "a number was used as a pointer" in report["cause"]["summary"]
+    [step] = [step for step in report["origin"] if step["summary"].startswith("computes 0x3e8 ")]
+    assert step["frames"][0]["line"] == line_of("mistakes", "the number's making")
+
+
+def test_a_freed_pointer_is_placed_within_its_block(tmp_path):
+    report = hindcast_json("why", recorded(tmp_path, "mistakes", "mid_block", status=None))
+    assert "points 3 bytes into a 5-byte one" in report["cause"]["summary"]
+
+
+@pytest.mark.full
+def test_room_that_clang_makes_with_a_push_is_not_set(tmp_path):
+    program = compile_program("time/mistakes.c", "-w", compiler="clang")
+    trace = record(tmp_path / "trace.hct", program, "unset_result", status=None).trace
+    report = hindcast_json("why", trace)
+    assert "was never set" in report["cause"]["summary"]
+    assert report["origin"][-1]["frames"][0]["line"] == line_of("mistakes", "the result's use")

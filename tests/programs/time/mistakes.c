@@ -265,6 +265,131 @@ KEEP static void fraction(void)
     ratio = (double)sink / 7;
 }
 
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static long mail = 1;
+
+static void *send_mail(void *unused)
+{
+    sem_wait(&go);
+    pthread_mutex_lock(&lock);
+    mail = 0; // culprit: awaited polled
+    pthread_cond_signal(&changed);
+    pthread_mutex_unlock(&lock);
+    sem_wait(&done);
+    return unused;
+}
+
+KEEP static void awaited(void)
+{
+    sem_init(&go, 0, 0);
+    sem_init(&done, 0, 0);
+    pthread_create(&other, NULL, send_mail, NULL);
+    pthread_mutex_lock(&lock);
+    sem_post(&go);
+    while (mail == 1)
+        pthread_cond_wait(&changed, &lock);
+    pthread_mutex_unlock(&lock);
+    sink = one / mail;
+}
+
+KEEP static void polled(void)
+{
+    long seen;
+    sem_init(&go, 0, 0);
+    sem_init(&done, 0, 0);
+    pthread_create(&other, NULL, send_mail, NULL);
+    while ((seen = __atomic_load_n(&mail, __ATOMIC_SEQ_CST)) == 1) {
+        sem_post(&go);
+        sched_yield();
+    }
+    sink = one / seen;
+}
+
+static void *send_node(void *unused)
+{
+    sem_wait(&go);
+    struct node *node = calloc(1, sizeof *node); // culprit: handed_over
+    USE(node);
+    head = node;
+    sem_post(&done);
+    pause();
+    return unused;
+}
+
+KEEP static void handed_over(void)
+{
+    sem_init(&go, 0, 0);
+    sem_init(&done, 0, 0);
+    pthread_create(&other, NULL, send_node, NULL);
+    if (!*(struct node *volatile *)&head) {
+        sem_post(&go);
+        sem_wait(&done);
+    }
+    sink = head->name[0];
+}
+
+KEEP static void scribble(void)
+{
+    char junk[512];
+    memset(junk, 'x', sizeof junk - (size_t)one);
+    USE(junk);
+}
+
+KEEP static void lend_local(void)
+{
+    struct node nodes[8] = {{NULL, "x", 1}};
+    head = nodes; // culprit: outlived
+    USE(nodes);
+}
+
+KEEP static void outlived(void)
+{
+    lend_local();
+    scribble();
+    sink = head->name[0];
+}
+
+KEEP static void use_unset(void)
+{
+    struct node nodes[8];
+    USE(nodes);
+    sink = nodes[0].name[0]; // culprit: unset_local
+}
+
+KEEP static void unset_local(void)
+{
+    scribble();
+    use_unset();
+    sink = 0;
+}
+
+KEEP static void unset_result(void)
+{
+    char *result;
+    USE(&result);
+    sink = *result; // the result's use
+}
+
+KEEP static void set_text(long number)
+{
+    text = (char *)number;
+}
+
+KEEP static void not_null(void)
+{
+    set_text(one * 1000); // the number's making
+    USE(text);
+    sink = *text;
+}
+
+KEEP static void mid_block(void)
+{
+    text = strdup("   x"); // culprit: mid_block
+    text += 3 * one;
+    USE(text);
+    drop(text);
+}
+
 // NOLINTEND(clang-analyzer-*,bugprone-*,cert-*,performance-*)
 
 int main(int argc, char **argv)
@@ -293,6 +418,14 @@ int main(int argc, char **argv)
         {"scanned", scanned},
         {"raced_index", raced_index},
         {"not_found", not_found},
+        {"awaited", awaited},
+        {"polled", polled},
+        {"unset_result", unset_result},
+        {"handed_over", handed_over},
+        {"outlived", outlived},
+        {"unset_local", unset_local},
+        {"not_null", not_null},
+        {"mid_block", mid_block},
     };
     for (size_t i = 0; argc == 2 && i < sizeof kinds / sizeof *kinds; i++)
         if (!strcmp(argv[1], kinds[i].name))

@@ -1,0 +1,32 @@
+"""Mistakes with the C++ library, whose code lies between the crash and the culprit."""
+
+import pytest
+
+from support import PROGRAMS, compile_program, hindcast_json
+from support.record import needs_recorder, record
+
+pytestmark = [needs_recorder, pytest.mark.full]
+
+SOURCE = "time/containers.cc"
+CAUSES = {
+    "empty_back": "null-pointer",
+    "out_of_range": None,
+    "too_long": None,
+    "too_large": None,
+    "null_string": None,
+    "regrown": "use-after-free",
+    "gone_listener": "use-after-free",
+}
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+@pytest.mark.parametrize("kind", CAUSES)
+def test_the_chain_ends_at_the_culprit(tmp_path, kind, level):
+    trace = tmp_path / "trace.hct"
+    record(trace, compile_program(SOURCE, "-w", level), kind, status=None)
+    report = hindcast_json("why", trace)
+    assert report["cause"]["kind"] == CAUSES[kind]
+    text = (PROGRAMS / SOURCE).read_text().splitlines()
+    frames = report["origin"][-1]["frames"]
+    lines = [text[frame["line"] - 1] for frame in frames if (frame["file"] or "").endswith(SOURCE)]
+    assert any(line.endswith(f"// culprit: {kind}") for line in lines)
