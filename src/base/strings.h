@@ -25,5 +25,11 @@ struct suggestion {
 };
 void suggestion_offer(struct suggestion *suggestion, const char *candidate);
 
+// The ending for a noun that follows this count.
+static inline const char *plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
 // The length of the valid UTF-8 sequence at the start of `size` bytes, or 0.
 size_t utf8_decode(const char *text, size_t size, uint32_t *code_point);

@@ -93,7 +93,7 @@ static void greet(struct console *console, FILE *screen)
     if (target->command)
         text_print(&text, " (%s)", target->command);
     text_print(&text, ", %s thread%s\n", text_count(target->threads.count).string,
-               target->threads.count == 1 ? "" : "s");
+               plural(target->threads.count));
     if (target->crash.happened && target->crash.name)
         text_styled(&text, TEXT_ALARM, "It crashed with %s.\n", target->crash.name);
     if (target->paused_ns)

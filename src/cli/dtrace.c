@@ -81,8 +81,7 @@ static void report_drops(void *context, enum d_drop kind, uint64_t count)
         [D_DROP_NESTED] = {"nested event drop", "a lock was used while a probe ran on that CPU"},
     };
     (void)context;
-    notify("%" PRIu64 " %s%s (%s)", count, kinds[kind].noun, count == 1 ? "" : "s",
-           kinds[kind].reason);
+    notify("%" PRIu64 " %s%s (%s)", count, kinds[kind].noun, plural(count), kinds[kind].reason);
 }
 
 static int compare_inputs(const void *a, const void *b)
@@ -138,8 +137,7 @@ static void report_matches(const struct d_program *program, const struct input *
         count += __builtin_popcountll(program->clauses.items[i]->probes);
     bool is_script = input->letter == 's';
     notify("%s '%.*s' matched %d probe%s", is_script ? "script" : "description",
-           (int)strcspn(input->text, is_script ? "" : "{/"), input->text, count,
-           count == 1 ? "" : "s");
+           (int)strcspn(input->text, is_script ? "" : "{/"), input->text, count, plural(count));
 }
 
 static void note_signal(int number)

@@ -149,7 +149,7 @@ static struct error *write_core(const struct request *request)
         command_say("%s could not be read and is zero in the core",
                     text_bytes(dump.unreadable).string);
     command_say("wrote %s with %s thread%s%s%s", file.path, text_count(threads).string,
-                threads == 1 ? "" : "s", paused ? "; the process was paused for " : "",
+                plural(threads), paused ? "; the process was paused for " : "",
                 paused ? text_duration(paused).string : "");
     return NULL;
 }

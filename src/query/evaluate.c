@@ -1,6 +1,7 @@
 // Walks a syntax tree.
 #include <string.h>
 
+#include "base/strings.h"
 #include "query/native.h"
 #include "query/process.h"
 #include "query/syntax.h"
@@ -34,8 +35,8 @@ struct value *value_call(struct query *query, struct value *lambda, struct value
     }
     const struct node *node = lambda_node(lambda);
     if (count != node->count - 1) {
-        query_mistake(query, "this lambda is given %zu value%s but takes %zu", count,
-                      count == 1 ? "" : "s", node->count - 1);
+        query_mistake(query, "this lambda is given %zu value%s but takes %zu", count, plural(count),
+                      node->count - 1);
         return query_point_at(query, node->source, node->token.start);
     }
     NEED(query_goes_on(query));

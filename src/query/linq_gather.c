@@ -1,4 +1,5 @@
 // The sequence methods that must remember items: sets, groups, joins and orders.
+#include "base/strings.h"
 #include "query/linq.h"
 
 enum set_method {
@@ -79,7 +80,7 @@ static void group_summarise(struct query *query, struct value *self, struct buff
 {
     size_t count = self->held.items[1]->held.count;
     value_summarise(query, self->held.items[0], &(struct value_format){0}, out);
-    buffer_printf(out, " (%zu item%s)", count, count == 1 ? "" : "s");
+    buffer_printf(out, " (%zu item%s)", count, plural(count));
 }
 
 static const struct value_class group_class = {

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/strings.h"
 #include "report/json.h"
 
 enum {
@@ -23,8 +24,8 @@ static void write_summary(struct text *text, const struct gc_log *log)
                 text_duration(log->duration_ns).string);
     if (count)
         text_styled(text, TEXT_STRONG, "%s collection%s paused it for %s (%.1f%%), %s at most.\n",
-                    text_count(count).string, count == 1 ? "" : "s",
-                    text_duration(log->paused_ns).string, percent(log->paused_ns, log->duration_ns),
+                    text_count(count).string, plural(count), text_duration(log->paused_ns).string,
+                    percent(log->paused_ns, log->duration_ns),
                     text_duration(log->longest_pause_ns).string);
     else
         text_styled(text, TEXT_STRONG, "no collections.\n");

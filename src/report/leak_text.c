@@ -1,6 +1,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/strings.h"
 #include "report/heap.h"
 #include "report/leak.h"
 
@@ -41,7 +42,7 @@ static void write_conditions(struct text *text, const struct leak *leak)
     heading(text, "Conditions");
     text_print(text, "  %s%s%s\n", leak->subject, leak->runtime ? "; " : "",
                leak->runtime ? leak->runtime : "");
-    text_print(text, "  %zu sample%s", leak->samples, leak->samples == 1 ? "" : "s");
+    text_print(text, "  %zu sample%s", leak->samples, plural(leak->samples));
     if (leak->timed)
         text_print(text, " in %.1f s", leak->span);
     text_print(text, ": %s\n", leak->method);

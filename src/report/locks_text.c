@@ -16,11 +16,6 @@ static double percent(uint64_t part, uint64_t whole)
     return whole ? 100.0 * (double)part / (double)whole : 0;
 }
 
-static const char *plural(uint64_t count)
-{
-    return count == 1 ? "" : "s";
-}
-
 static const char *space_of(const struct contended_lock *lock)
 {
     return lock_is_user(lock->kind) ? "user" : "kernel";

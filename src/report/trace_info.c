@@ -4,6 +4,8 @@
 #include <string.h>
 #include <time.h>
 
+#include "base/strings.h"
+
 enum {
     MOST_LISTED = 40,
     LINE_WIDTH = 96,
@@ -71,9 +73,11 @@ static void print_overview(struct text *text, const struct trace_summary *summar
         text_print(text, "%s\n",
                    summary->cut_off ? "cut off; whole up to its last chunk" : summary->end);
     heading(text, "Size");
-    text_print(text, "%s: %s system calls, %s signals, %s thread switches\n",
+    text_print(text, "%s: %s system call%s, %s signal%s, %s thread switch%s\n",
                text_bytes(summary->size).string, text_count(summary->calls).string,
-               text_count(summary->signals).string, text_count(summary->switches).string);
+               plural(summary->calls), text_count(summary->signals).string,
+               plural(summary->signals), text_count(summary->switches).string,
+               summary->switches == 1 ? "" : "es");
     line(text, "Kernel", summary->kernel);
     line(text, "Processor", summary->processor);
     heading(text, "CPU needs");

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/strings.h"
 #include "query/process.h"
 #include "threads/signature.h"
 
@@ -15,18 +16,18 @@ enum {
 
 static void print_group(struct text *out, const struct unreleased_group *group)
 {
-    const char *plural = group->count == 1 ? "" : "s";
+    const char *ending = plural(group->count);
     if (group->holding == HOLDING_DESCRIPTOR)
         text_styled(out, TEXT_STRONG, "\n%s descriptor%s from %s, never closed",
-                    text_count(group->count).string, plural, group->acquirer);
+                    text_count(group->count).string, ending, group->acquirer);
     else
         text_styled(out, TEXT_STRONG, "\n%s in %s block%s from %s, %s",
-                    text_bytes(group->bytes).string, text_count(group->count).string, plural,
+                    text_bytes(group->bytes).string, text_count(group->count).string, ending,
                     group->acquirer, group->holding == HOLDING_LOST ? "lost" : "still pointed to");
     if (group->lost_count && group->lost_count < group->count)
         text_print(out, " (%s still pointed to)",
                    text_count(group->count - group->lost_count).string);
-    text_print(out, "\n  %s at " POSITION, *plural ? "the first" : "acquired",
+    text_print(out, "\n  %s at " POSITION, *ending ? "the first" : "acquired",
                group->first.sequence, group->first.steps);
     if (group->holding == HOLDING_DESCRIPTOR)
         text_print(out, ": descriptor %" PRIu64 "%s%s\n", group->first_item,

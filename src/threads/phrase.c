@@ -33,7 +33,7 @@ static const char *with_commas(struct arena *arena, size_t count)
 
 const char *phrase_count(struct arena *arena, size_t count, const char *noun)
 {
-    return arena_printf(arena, "%s %s%s", with_commas(arena, count), noun, count == 1 ? "" : "s");
+    return arena_printf(arena, "%s %s%s", with_commas(arena, count), noun, plural(count));
 }
 
 const char *phrase_threads(struct arena *arena, const struct triage *triage,

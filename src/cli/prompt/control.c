@@ -1,6 +1,7 @@
 // The commands that concern the session itself: q, .echo and .refresh.
 #include <string.h>
 
+#include "base/strings.h"
 #include "cli/prompt/session.h"
 
 static struct error *run_quit(struct session *session, const struct prompt_call *call)
@@ -47,7 +48,7 @@ static struct error *run_refresh(struct session *session, const struct prompt_ca
     TRY(error_wrap(session_reopen(session), "the old snapshot stays"));
     target = session->evidence->target;
     text_print(session->out, "New snapshot of %s thread%s; the process was paused for %s.\n",
-               text_count(target->threads.count).string, target->threads.count == 1 ? "" : "s",
+               text_count(target->threads.count).string, plural(target->threads.count),
                text_duration(target->paused_ns).string);
     return NULL;
 }

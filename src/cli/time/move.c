@@ -1,6 +1,7 @@
 // g, p, t and gu, and their backward forms.
 #include <inttypes.h>
 
+#include "base/strings.h"
 #include "cli/prompt/masm.h"
 #include "cli/prompt/words.h"
 #include "cli/time/breakpoints.h"
@@ -174,7 +175,7 @@ static void show_gaps(const struct motion *motion)
         count += image->follows_gap;
     if (count)
         text_print(motion->session->out, "Skipped %zu gap%s in the recording.\n", count,
-                   count == 1 ? "" : "s");
+                   plural(count));
 }
 
 // Also after an error, since earlier steps of the command may have moved.

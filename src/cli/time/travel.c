@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/strings.h"
 #include "cli/prompt/layout.h"
 #include "replay/position_text.h"
 #include "symbols/source_text.h"
@@ -74,7 +75,7 @@ void travel_show_access(struct session *session, const struct hit *hit)
     if (hit->kind != HIT_ACCESS && hit->kind != HIT_WRITTEN && hit->kind != HIT_MAPPED)
         return;
     text_print(session->out, "%s: %" PRIu64 " byte%s at %s", doer(hit), hit->size,
-               hit->size == 1 ? "" : "s", layout_address(session, hit->address).string);
+               plural(hit->size), layout_address(session, hit->address).string);
     layout_symbol(session, " ", hit->address);
     if (hit->size > hit->value_size)
         text_print(session->out, "; at %s", layout_address(session, hit->value_address).string);

@@ -111,7 +111,7 @@ bool d_check_arity(struct d_checker *checker, const struct d_node *call, size_t 
            least == most   ? ""
            : count < least ? "at least "
                            : "at most ",
-           limit, limit == 1 ? "" : "s", count);
+           limit, plural(limit), count);
     return false;
 }
 

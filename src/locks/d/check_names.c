@@ -196,7 +196,7 @@ void d_check_keys(struct d_checker *checker, struct d_node *node, struct d_tuple
     }
     if (tuple->count != node->operand_count)
         d_fail(checker->program, node->place, "%s has %zu key%s elsewhere, but %zu here",
-               node->text, tuple->count, tuple->count == 1 ? "" : "s", node->operand_count);
+               node->text, tuple->count, plural(tuple->count), node->operand_count);
     for (size_t i = 0; i < tuple->count && !checker->program->error; i++) {
         struct d_type *type = &tuple->types[i], given = node->operands[i]->type;
         if (type->kind != given.kind && !(d_is_scalar(*type) && d_is_scalar(given)))

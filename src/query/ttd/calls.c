@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/strings.h"
 #include "query/ttd/functions.h"
 #include "query/ttd/objects.h"
 
@@ -340,7 +341,7 @@ static bool add_pattern(struct query *query, struct function_set *set, const cha
         functions_explain_absence(travel, pattern, &why);
     else if (inlined)
         buffer_printf(&why, "%s is also inlined in %zu place%s, and those uses are not calls",
-                      pattern, inlined, inlined == 1 ? "" : "s");
+                      pattern, inlined, plural(inlined));
     if (why.size)
         query_note(query, "%s", why.data);
     return true;

@@ -3,6 +3,8 @@
 #include <Zydis/Zydis.h>
 #include <string.h>
 
+#include "base/strings.h"
+
 typedef VEC(struct symbol) symbol_vec;
 
 struct pattern {
@@ -271,7 +273,7 @@ void functions_explain_absence(struct travel *travel, const char *text, struct b
         buffer_printf(out,
                       "%s was inlined wherever it is used (%zu place%s), so it is never called; "
                       "query its caller, or build with -fno-inline",
-                      pattern.name, inlined, inlined == 1 ? "" : "s");
+                      pattern.name, inlined, plural(inlined));
         return;
     }
     buffer_printf(out, "no such symbol: no function matches '%s'", text);

@@ -5,6 +5,8 @@
 #include <limits.h>
 #include <string.h>
 
+#include "base/strings.h"
+
 enum {
     STACKS_WALKED = 20000, // after which a site that has always had one stack is believed
     BELIEVED_AFTER = 32,   // walks of that site
@@ -113,11 +115,6 @@ static int compare_groups(const void *a, const void *b)
         return COMPARE(y->bytes, x->bytes);
     return x->count != y->count ? COMPARE(y->count, x->count)
                                 : position_compare(x->first, y->first);
-}
-
-static const char *plural(uint64_t count)
-{
-    return count == 1 ? "" : "s";
 }
 
 static void judge(struct unreleased *out, bool has_allocator)

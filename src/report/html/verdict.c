@@ -175,7 +175,7 @@ static void of_collections(struct html_verdict *out, const cJSON *report)
         text_duration(amount_of(report, "duration_ns")).string);
     if (count)
         add(out, "h1", "", "%s collection%s paused it for %s", text_count(count).string,
-            count == 1 ? "" : "s", text_duration(amount_of(report, "paused_ns")).string);
+            plural(count), text_duration(amount_of(report, "paused_ns")).string);
     else
         add(out, "h1", "", "No collections");
     add(out, "p", "", "The longest pause was %s. It allocated about %s.",
