@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/strings.h"
@@ -16,6 +17,7 @@ enum {
     MOST_ATTEMPTS = 100,
     MOST_ATTEMPTS_WHILE_STUCK = 3,
     RETRY_US = 20000,
+    SPARE_DESCRIPTORS = 64,
 };
 
 static struct error *uses_ring(const char *kind, const char *remedy)
@@ -31,8 +33,11 @@ static struct error *uses_io_uring(void)
                      ", or turn that off in the program (for Node.js: UV_USE_IO_URING=0)");
 }
 
-static struct error *check_descriptors(int dir)
+static struct error *check_descriptors(int dir, pid_t pid)
 {
+    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+    prlimit(pid, RLIMIT_NOFILE, NULL, &limit);
+    uint64_t taken = 0;
     int fd = proc_open_file(dir, living_thread(dir), "fd", O_RDONLY | O_DIRECTORY);
     DIR *folder = fd < 0 ? NULL : fdopendir(fd);
     bool found = false;
@@ -40,10 +45,19 @@ static struct error *check_descriptors(int dir)
         char link[32] = "";
         (void)!readlinkat(fd, entry->d_name, link, sizeof link - 1);
         found = string_equal(link, "anon_inode:[io_uring]");
+        taken += entry->d_name[0] != '.' && strtoull(entry->d_name, NULL, 10) < limit.rlim_cur;
     }
     if (folder)
         closedir(folder);
-    return found ? uses_io_uring() : NULL;
+    if (found)
+        return uses_io_uring();
+    if (taken < limit.rlim_cur)
+        return NULL;
+    return error_remedy(error_new("it has used up its %" PRIu64 " file descriptors, and the "
+                                  "recorder needs one for a moment",
+                                  taken),
+                        "raise its limit with `prlimit --pid %d --nofile=%" PRIu64 ":`", pid,
+                        taken + SPARE_DESCRIPTORS);
 }
 
 static struct error *check_mappings(int dir, pid_t pid)
@@ -80,7 +94,7 @@ static struct error *already_recorded(pid_t pid)
 static struct error *check_program(int dir, pid_t pid)
 {
     TRY(check_mappings(dir, pid));
-    TRY(check_descriptors(dir));
+    TRY(check_descriptors(dir, pid));
     TRY(check_shadow_stack(dir));
     return leftovers_are_recorded(dir, pid) ? already_recorded(pid) : NULL;
 }

@@ -2,6 +2,7 @@
 
 import os
 import random
+import resource
 import shutil
 import signal
 import subprocess
@@ -247,6 +248,16 @@ def test_a_worker_of_the_kernel_is_refused(spawn, trace):
     process = start_resident(spawn, "kernel-worker")
     assert "worker of the kernel's" in refusal(process, trace)
     assert ask(process)
+
+
+def test_a_process_without_a_free_descriptor_is_refused(spawn, trace):
+    process = start_resident(spawn)
+    resource.prlimit(process.pid, resource.RLIMIT_NOFILE, (3, 4))
+    assert "used up its 3 file descriptors" in refusal(process, trace)
+    resource.prlimit(process.pid, resource.RLIMIT_NOFILE, (4, 4))
+    with attached(spawn, process.pid, trace):
+        said = ask(process)
+    assert replayed(trace) == said
 
 
 def test_a_32_bit_process_is_refused(spawn, trace, tmp_path):

@@ -121,10 +121,11 @@ def test_a_write_that_outlasts_the_room_for_runtimes_stays_whole(spawn, trace):
         left -= len(os.read(process.stderr.fileno(), 65536))
         wait_for_states(process.pid, "S")
         messages = hindcast(*command, status=None).stderr
+        wait_for_states(process.pid, "S")
+        assert not select.select([process.stdout], [], [], 0)[0], "the write has returned"
         if "no room for more" in messages:
             break
     assert "no room for more" in messages and "remedy: " in messages
-    assert not select.select([process.stdout], [], [], 0)[0]
     while left:
         left -= len(os.read(process.stderr.fileno(), left))
     assert process.stdout.readline() == f"{LARGE}\n"
