@@ -4,8 +4,7 @@
 #include <string.h>
 
 #include "base/buffer.h"
-#include "locks/d/lockstat.h"
-#include "report/dtrace.h"
+#include "support/d_run.h"
 
 static const char sample[] =
     "#pragma D option strsize=32\n"
@@ -17,48 +16,14 @@ static const char sample[] =
     "  printa(\"%s %x %@d %@u\", @q, @m); trunc(@q, -1); normalize(@l, n); clear(@m); trace(n); }\n"
     "rw-spin /pid == 1/ { @l = lquantize(args[1] ^^ arg2, 0, N, 2); exit(*this->p); }\n";
 
-static void ignore_fault(void *context, const struct d_record *record)
-{
-    (void)context;
-    assert_int_not_equal(record->line, 0);
-}
-
-static struct error *run_without_kernel(struct d_program *program, FILE *stream)
-{
-    const struct d_hook hook = {.role = D_CONTENTION_END, .probes = D_LOCKSTAT_PROBES};
-    struct d_viewpoint viewpoint = d_lockstat_viewpoint(program);
-    DEFER(vec_deinit) d_instructions code = {0};
-    TRY(d_lockstat_compile(program, &viewpoint, &hook, 0, &code));
-    vec_each (jump, &code)
-        if (BPF_CLASS(jump->code) == BPF_JMP)
-            assert_in_range(jump->off, 0, code.items + code.count - jump - 1);
-
-    vec_each (clause, &program->clauses)
-        (*clause)->probes &= ~D_LOCKSTAT_PROBES;
-    struct text text = text_on(stream);
-    struct dtrace_printer printer = {.text = &text, .program = program};
-    struct d_listener listener = {dtrace_begin_record,
-                                  dtrace_end_record,
-                                  dtrace_print_values,
-                                  dtrace_print_table,
-                                  ignore_fault,
-                                  NULL,
-                                  &printer};
-    SCOPED(d_session_close) struct d_session *session = NULL;
-    TRY(d_session_open(program, listener, &session, NULL));
-    d_session_begin(session);
-    d_session_end(session);
-    d_session_print_rest(session);
-    return NULL;
-}
-
 static struct error *run_script(const char *script, size_t size, FILE *stream)
 {
     DEFER(d_program_deinit) struct d_program program;
     d_program_init(&program);
     TRY(d_parse(&program, "sample", script, size));
     TRY(d_check(&program));
-    return run_without_kernel(&program, stream);
+    struct text text = text_on(stream);
+    return run_without_kernel(&program, &text);
 }
 
 TEST(a_damaged_script_runs_or_is_refused_with_its_place)

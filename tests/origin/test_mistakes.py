@@ -33,7 +33,7 @@ CAUSES = {
     "unset_local": "uninitialised",
     "mid_block": None,
 }
-QUICK = {"poisoned_list", "checked_elsewhere", "joined", "duplicated", "awaited", "outlived"}
+QUICK = {"poisoned_list", "checked_elsewhere", "joined", "duplicated", "outlived"}
 BUILDS = [("-O2",), ("-O0",), ("-O2", "-static"), ("-O2", "-s")]
 
 
