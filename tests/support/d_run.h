@@ -14,7 +14,8 @@ static struct error *run_without_kernel(struct d_program *program, struct text *
 {
     const struct d_hook hook = {.role = D_CONTENTION_END, .probes = D_LOCKSTAT_PROBES};
     DEFER(vec_deinit) d_instructions code = {0};
-    TRY(d_lockstat_compile(program, &(struct d_viewpoint){.own_pid = 1}, &hook, 0, &code));
+    struct d_viewpoint viewpoint = d_lockstat_viewpoint(program);
+    TRY(d_lockstat_compile(program, &viewpoint, &hook, 0, &code));
     vec_each (jump, &code)
         if (BPF_CLASS(jump->code) == BPF_JMP)
             ASSERT(jump->off >= 0 && jump->off < code.items + code.count - jump);
