@@ -196,7 +196,8 @@ struct error *judge_race(struct sleuth *sleuth, const struct memory_hop *hop)
     list_functions(sleuth, is_check ? 2 : 1, &lookers); // a check may be a function of its own
     if (!share_function(&lookers, &users))
         return NULL;
-    TRY(is_ordered(sleuth, hop, look.position, is_check, &ordered));
+    bool found_nothing = !found.hit.value && hop->write.value; // and may then have waited for it
+    TRY(is_ordered(sleuth, hop, look.position, is_check && !found_nothing, &ordered));
     if (!ordered && compared)
         TRY(is_checked_again(sleuth, hop, &ordered));
     if (ordered)

@@ -28,6 +28,7 @@ CAUSES = {
     "joined": "null-pointer",
     "awaited": None,
     "polled": None,
+    "woken": "null-pointer",
     "handed_over": "null-pointer",
     "outlived": "use-after-return",
     "unset_local": "uninitialised",

@@ -305,6 +305,30 @@ KEEP static void polled(void)
     sink = one / seen;
 }
 
+static volatile long stacked;
+const char *jobs[3] = {"x"};
+
+static void *stack_two(void *unused)
+{
+    sem_wait(&go);
+    stacked = 2;
+    sem_post(&done);
+    pause();
+    return unused;
+}
+
+KEEP static void woken(void)
+{
+    sem_init(&go, 0, 0);
+    sem_init(&done, 0, 0);
+    pthread_create(&other, NULL, stack_two, NULL);
+    if (!stacked) {
+        sem_post(&go);
+        sem_wait(&done);
+    }
+    sink = *jobs[stacked]; // culprit: woken
+}
+
 static void *send_node(void *unused)
 {
     sem_wait(&go);
@@ -420,6 +444,7 @@ int main(int argc, char **argv)
         {"not_found", not_found},
         {"awaited", awaited},
         {"polled", polled},
+        {"woken", woken},
         {"unset_result", unset_result},
         {"handed_over", handed_over},
         {"outlived", outlived},
