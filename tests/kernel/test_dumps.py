@@ -96,11 +96,13 @@ def test_why_leads_with_the_panic(any_guest, form):
     if any_guest.model.arch == "arm64" or form == "panic.elf":
         assert "in sysrq_handle_crash" in finding["summary"]
         assert "write_sysrq_trigger" in functions(named(report, "init"))
-        # The other CPU was stopped in an interrupt, on a stack of its own, while it idled.
-        assert any(
-            "do_idle" in functions(task) and re.search("ipi_handler|sysvec_reboot", str(task))
-            for task in report["threads"]
-        )
+        # The other CPU was stopped in an interrupt, on a stack of its own. It usually idled, but
+        # a kernel thread may have just woken there.
+        (other,) = [
+            task for task in report["threads"] if re.search("ipi_handler|sysvec_reboot", str(task))
+        ]
+        assert other["stack_end"] == "complete"
+        assert other["name"].startswith("swapper/") == ("do_idle" in functions(other))
 
 
 def test_threads_folds_idle_kernel_threads(any_guest):
