@@ -30,3 +30,9 @@ def test_the_chain_ends_at_the_culprit(tmp_path, kind, level):
     frames = report["origin"][-1]["frames"]
     lines = [text[frame["line"] - 1] for frame in frames if (frame["file"] or "").endswith(SOURCE)]
     assert any(line.endswith(f"// culprit: {kind}") for line in lines)
+
+
+def test_a_pure_virtual_call_is_put_in_words(tmp_path):
+    trace = tmp_path / "trace.hct"
+    record(trace, compile_program(SOURCE, "-w", "-O0"), "half_built", status=None)
+    assert "pure virtual function" in hindcast_json("why", trace)["findings"][0]["summary"]

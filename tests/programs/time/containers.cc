@@ -73,6 +73,24 @@ KEEP static void gone_listener()
     subscribed->hear();
 }
 
+struct shape {
+    KEEP shape()
+    {
+        shape *volatile self = this;
+        self->draw();
+    }
+    virtual void draw() = 0;
+};
+
+KEEP static void half_built()
+{
+    struct : shape {
+        void draw() override
+        {
+        }
+    } dot;
+}
+
 // NOLINTEND(clang-analyzer-*,bugprone-*,cert-*,performance-*)
 
 int main(int argc, char **argv)
@@ -80,7 +98,7 @@ int main(int argc, char **argv)
     const std::map<std::string, void (*)()> kinds = {
         {"empty_back", empty_back},       {"out_of_range", out_of_range}, {"too_long", too_long},
         {"too_large", too_large},         {"null_string", null_string},   {"regrown", regrown},
-        {"gone_listener", gone_listener},
+        {"gone_listener", gone_listener}, {"half_built", half_built},
     };
     if (argc == 2)
         kinds.find(argv[1])->second();
