@@ -391,6 +391,18 @@ bool gcdump_recognise(const void *data, size_t size)
            memmem(data, MIN(size, 256), type, sizeof type - 1);
 }
 
+// References go by address, so those to one such object lead to the other.
+static void warn_of_shared_addresses(struct graph *graph)
+{
+    for (uint32_t i = 0; !graph->totals_only && i < graph->count; i++) {
+        if (graph_find(graph, graph->address[i]) == i)
+            continue;
+        graph_warn(graph, "Some objects in the .gcdump share an address, so paths and retained "
+                          "sizes may be wrong.");
+        return;
+    }
+}
+
 struct error *gcdump_read(const void *data, size_t size, struct graph *graph)
 {
     if (!gcdump_recognise(data, size))
@@ -419,5 +431,7 @@ struct error *gcdump_read(const void *data, size_t size, struct graph *graph)
         graph_warn(graph, "dotnet-gcdump stops at 10 million objects, so part of this heap is "
                           "probably missing.");
     scale_sample(&reader);
-    return graph_finish(graph);
+    TRY(graph_finish(graph));
+    warn_of_shared_addresses(graph);
+    return NULL;
 }

@@ -1,4 +1,4 @@
-// Heap snapshots. Whatever is read can be written, and then loses nothing more.
+// Heap snapshots. Whatever is read can be written, and then loses nothing unannounced.
 #include "format/gcdump.h"
 
 #include <sys/mman.h>
@@ -29,6 +29,6 @@ FUZZ_TARGET(gcdump)
     fuzz_report_leak(&leak, NULL);
 
     DEFER(graph_deinit) struct graph reachable = {0}, again = {0};
-    if (write_and_read(&graph, &reachable))
+    if (write_and_read(&graph, &reachable) && !reachable.warnings.count)
         ASSERT(write_and_read(&reachable, &again) && again.count == reachable.count);
 }
