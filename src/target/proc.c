@@ -71,7 +71,7 @@ bool proc_read_stat(int dir, int64_t tid, struct proc_stat *out)
     if (!read_line(dir, tid, "stat", line, sizeof line))
         return false;
     char *name = strchr(line, '('), *next = strrchr(line, ')'); // a name may hold either
-    if (!name || !next || strlen(next) < 3)
+    if (!name || !next || next < name || strlen(next) < 3)
         return false;
     *out = (struct proc_stat){.state = next[2]};
     memcpy(out->name, name + 1, MIN((size_t)(next - name - 1), sizeof out->name - 1));
