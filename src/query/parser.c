@@ -6,7 +6,7 @@
 struct parser {
     struct query *query;
     const char *source;
-    const struct token *next;
+    const struct token *first, *next;
     string_vec parameters; // of the lambdas around what is being read
 };
 
@@ -37,8 +37,7 @@ static void *expected(struct parser *p, const char *what)
     query_mistake(p->query, "expected %s", what);
     if (is_sign(p->next, "="))
         query_remedy(p->query, "compare with ==; only an @$name can be assigned to");
-    else if (is_sign(p->next, ":") && p->next->start > p->source &&
-             p->next[-1].kind == TOKEN_INTEGER)
+    else if (is_sign(p->next, ":") && p->next > p->first && p->next[-1].kind == TOKEN_INTEGER)
         query_remedy(p->query, "write a position in quotes: \"1A0:12F\"");
     else if (is_word(p->next, "and") || is_word(p->next, "or"))
         query_remedy(p->query, "write && or ||");
@@ -413,7 +412,7 @@ bool parse_statement(struct query *query, const char *text, struct statement *ou
         *blank = ' ';
     DEFER(vec_deinit) token_vec tokens = {0};
     NEED(lex(query, source, &tokens));
-    struct parser parser = {query, source, tokens.items, {0}};
+    struct parser parser = {query, source, tokens.items, tokens.items, {0}};
     bool parsed = parse_all(&parser, out);
     vec_deinit(&parser.parameters);
     return parsed;
