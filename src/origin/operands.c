@@ -68,17 +68,6 @@ bool decoded_updates(const struct decoded *code, struct location location)
              first->reg.value == second->reg.value);
 }
 
-static uint8_t vector_byte(const struct packed_vectors *vectors, unsigned number, uint64_t at)
-{
-    if (at >= sizeof vectors->zmm_upper[0])
-        return 0;
-    if (number >= 16)
-        return vectors->zmm_upper[number - 16][at];
-    return at < 16   ? vectors->legacy.xmm[number][at]
-           : at < 32 ? vectors->ymm_high[number][at - 16]
-                     : vectors->zmm_high[number][at - 32];
-}
-
 uint64_t machine_value(const struct machine *machine, struct location location)
 {
     uint64_t value = 0;

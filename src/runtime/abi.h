@@ -160,12 +160,21 @@ enum operand_flags {
     OPERAND_32_BIT = 64,     // the address wraps
     OPERAND_REPEATED = 128,  // rcx times, in the direction flag's sense
     OPERAND_IRREGULAR = 256, // not one run of bytes at the address: gathers, bit strings
+    // See lanes.h for these.
+    OPERAND_BY_OPMASK = 1 << 9,
+    OPERAND_BY_SIGNS = 1 << 10,     // of a vector register's lanes
+    OPERAND_COMPRESSED = 1 << 11,   // the chosen lanes lie side by side
+    OPERAND_VECTOR_INDEX = 1 << 12, // `index` is a vector register
+    OPERAND_WIDE_INDEX = 1 << 13,
+    OPERAND_BIT_STRING = 1 << 14, // `selector` is the general register that counts the bits
 };
 
 struct __attribute__((packed)) operand {
     int64_t displacement;
     uint16_t size, flags;
     uint8_t base, index, scale; // NO_REGISTER where there is none
+    uint8_t selector : 4;       // the register that picks the lanes
+    uint8_t lane_shift : 2;
 };
 
 enum {

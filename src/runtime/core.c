@@ -205,8 +205,13 @@ uint64_t operand_address(const struct operand *operand, const struct cpu_state *
     uint64_t address = operand->displacement;
     if (operand->base != NO_REGISTER)
         address += cpu->gpr[operand->base];
-    if (operand->index != NO_REGISTER)
+    if (operand->index != NO_REGISTER && !(operand->flags & OPERAND_VECTOR_INDEX))
         address += cpu->gpr[operand->index] * operand->scale;
+    if (operand->flags & OPERAND_BIT_STRING) {
+        unsigned unused = 64 - 8 * operand->size;
+        int64_t bits = (int64_t)(cpu->gpr[operand->selector] << unused) >> unused;
+        address += (uint64_t)(bits >> 3) & -(uint64_t)operand->size;
+    }
     if (operand->flags & OPERAND_32_BIT)
         address = (uint32_t)address;
     if (operand->flags & (OPERAND_FS | OPERAND_GS))

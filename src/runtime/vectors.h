@@ -32,6 +32,18 @@ struct packed_vectors {
     uint8_t zmm_upper[16][64];
 };
 
+static inline uint8_t vector_byte(const struct packed_vectors *vectors, unsigned number,
+                                  uint64_t at)
+{
+    if (at >= sizeof vectors->zmm_upper[0])
+        return 0;
+    if (number >= 16)
+        return vectors->zmm_upper[number % 16][at];
+    return at < 16   ? vectors->legacy.xmm[number][at]
+           : at < 32 ? vectors->ymm_high[number][at - 16]
+                     : vectors->zmm_high[number][at - 32];
+}
+
 // This processor's standard form.
 struct xsave_area {
     _Alignas(64) struct legacy_vectors legacy;

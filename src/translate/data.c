@@ -153,8 +153,9 @@ void build_watch(struct builder *b, const struct instruction *instruction, unsig
         if (!(operands[i].flags & b->options->watch))
             continue;
         watched |= 1U << i;
-        filterable &= operands[i].size <= LARGEST_FILTERED_ACCESS &&
-                      !(operands[i].flags & (OPERAND_FS | OPERAND_GS | OPERAND_REPEATED));
+        filterable &=
+            operands[i].size <= LARGEST_FILTERED_ACCESS &&
+            !(operands[i].flags & (OPERAND_FS | OPERAND_GS | OPERAND_REPEATED | OPERAND_IRREGULAR));
     }
     if (!watched)
         return;

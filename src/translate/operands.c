@@ -3,6 +3,7 @@
 
 #include "base/common.h"
 #include "translate/instruction.h"
+#include "translate/lanes.h"
 
 enum {
     XSAVE_AREA_BOUND = 2696 // the end of the last part that a program saves in practice, PKRU
@@ -27,18 +28,22 @@ static uint8_t gpr_number(ZydisRegister name)
     return general ? (uint8_t)(whole - ZYDIS_REGISTER_RAX) : NO_REGISTER;
 }
 
+static bool is_bit_string(const ZydisDecodedInstruction *decoded)
+{
+    return decoded->meta.category == ZYDIS_CATEGORY_BITBYTE &&
+           decoded->operand_count_visible == 2 && !decoded->raw.imm[0].size;
+}
+
 static uint16_t describe_flags(const ZydisDecodedInstruction *decoded,
                                const ZydisDecodedOperand *operand)
 {
-    bool bit_string = decoded->meta.category == ZYDIS_CATEGORY_BITBYTE &&
-                      decoded->operand_count_visible == 2 && !decoded->raw.imm[0].size;
     bool repeated = decoded->attributes &
                     (ZYDIS_ATTRIB_HAS_REP | ZYDIS_ATTRIB_HAS_REPE | ZYDIS_ATTRIB_HAS_REPNE);
     bool masked = decoded->avx.mask.reg > ZYDIS_REGISTER_K0 ||
                   strstr(ZydisMnemonicGetString(decoded->mnemonic), "maskmov");
     bool atomic =
         decoded->attributes & ZYDIS_ATTRIB_HAS_LOCK || decoded->mnemonic == ZYDIS_MNEMONIC_XCHG;
-    bool irregular = bit_string || operand->mem.type == ZYDIS_MEMOP_TYPE_VSIB ||
+    bool irregular = is_bit_string(decoded) || operand->mem.type == ZYDIS_MEMOP_TYPE_VSIB ||
                      decoded->mnemonic == ZYDIS_MNEMONIC_XLAT;
     return (uint16_t)((operand->actions & ZYDIS_OPERAND_ACTION_MASK_READ ? OPERAND_READ : 0) |
                       (operand->actions & ZYDIS_OPERAND_ACTION_MASK_WRITE ? OPERAND_WRITE : 0) |
@@ -49,6 +54,7 @@ static uint16_t describe_flags(const ZydisDecodedInstruction *decoded,
 }
 
 static struct operand describe(const struct instruction *instruction,
+                               const ZydisDecodedOperand *operands,
                                const ZydisDecodedOperand *operand)
 {
     const ZydisDecodedInstruction *decoded = &instruction->decoded;
@@ -72,6 +78,11 @@ static struct operand describe(const struct instruction *instruction,
     if (decoded->meta.category == ZYDIS_CATEGORY_XSAVE ||
         decoded->meta.category == ZYDIS_CATEGORY_XSAVEOPT)
         out.size = XSAVE_AREA_BOUND;
+    if (is_bit_string(decoded)) {
+        out.flags |= OPERAND_BIT_STRING;
+        out.selector = gpr_number(operands[1].reg.value) & 15U;
+    }
+    lanes_describe(decoded, operands, operand, &out);
     return out;
 }
 
@@ -90,7 +101,7 @@ unsigned instruction_accesses(const struct instruction *instruction,
         if (operands[i].type == ZYDIS_OPERAND_TYPE_MEMORY &&
             (operands[i].mem.type == ZYDIS_MEMOP_TYPE_MEM ||
              operands[i].mem.type == ZYDIS_MEMOP_TYPE_VSIB))
-            out[count++] = describe(instruction, &operands[i]);
+            out[count++] = describe(instruction, operands, &operands[i]);
     return count;
 }
 
@@ -102,7 +113,7 @@ unsigned instruction_branch_source(const struct instruction *instruction, struct
     ASSERT(instruction_operands(instruction, operands));
     if (operands[0].type == ZYDIS_OPERAND_TYPE_REGISTER)
         return gpr_number(operands[0].reg.value);
-    *memory = describe(instruction, &operands[0]);
+    *memory = describe(instruction, operands, &operands[0]);
     return NO_REGISTER;
 }
 

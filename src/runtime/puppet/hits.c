@@ -1,8 +1,9 @@
 // Notes what the engine's search looks for, in a buffer that the engine empties.
+#include "runtime/lanes.h"
 #include "runtime/puppet/puppet.h"
 
 enum {
-    MOST_PENDING = 16,
+    MOST_PENDING = 64,
     HITS_SLACK = (MOST_PENDING + 4) * sizeof(struct whole_hit), // for one more instruction
     HITS_LINGER = 1 << 22,                                      // ticks
     LONGEST_REPEAT = 40,                                        // bits
@@ -183,16 +184,40 @@ static unsigned access_of(const struct operand *operand)
     return operand->flags & (OPERAND_READ | OPERAND_WRITE);
 }
 
+// The runs of bytes that an operand is about to touch. They last until the next call.
+static unsigned operand_runs(const struct operand *operand, const struct span **out)
+{
+    static struct span runs[MOST_LANES];
+    static struct xsave_area area;
+    static struct packed_vectors vectors;
+    uint64_t first = operand_address(operand, hot.cpu);
+    *out = runs;
+    if (!(operand->flags & OPERAND_HAS_LANES)) {
+        runs[0] = operand_span(operand, first, hot.cpu->gpr[RCX]);
+        return 1;
+    }
+    vectors_save(&xsave_layout, &area);
+    vectors_pack(&xsave_layout, &area, &vectors);
+    unsigned count = 0;
+    for (uint64_t left = lanes_chosen(operand, &vectors); left; left &= left - 1) {
+        uint64_t start = lane_address(operand, first, (unsigned)__builtin_ctzll(left), &vectors);
+        if (!count || runs[count - 1].end != start)
+            runs[count++].start = start;
+        runs[count - 1].end = start + lane_size(operand);
+    }
+    return count;
+}
+
 bool hits_touched_by(const struct exit_record *record)
 {
     for (unsigned i = 0; i < record->operand_count; i++) {
         const struct operand *operand = &record->operand[i];
-        struct span span =
-            operand_span(operand, operand_address(operand, hot.cpu), hot.cpu->gpr[RCX]);
-        for (unsigned j = 0; j < SEARCH->watch_count; j++)
-            if (SEARCH->watches[j].access & with_change(access_of(operand)) &&
-                overlaps(&SEARCH->watches[j], span))
-                return true;
+        const struct span *runs;
+        for (unsigned run = operand_runs(operand, &runs); run--;)
+            for (unsigned j = 0; j < SEARCH->watch_count; j++)
+                if (SEARCH->watches[j].access & with_change(access_of(operand)) &&
+                    overlaps(&SEARCH->watches[j], runs[run]))
+                    return true;
     }
     return false;
 }
@@ -201,13 +226,14 @@ void hits_begin_instruction(const struct exit_record *record)
 {
     for (unsigned i = 0; i < record->operand_count; i++) {
         const struct operand *operand = &record->operand[i];
-        uint64_t first = operand_address(operand, hot.cpu), count = hot.cpu->gpr[RCX];
-        struct span span = operand_span(operand, first, count);
-        for (unsigned j = begin(HIT_ACCESS, place_now(), span, access_of(operand));
-             j < pending_count; j++) {
+        const struct span *runs;
+        unsigned count = operand_runs(operand, &runs), j = pending_count;
+        for (unsigned run = 0; run < count; run++)
+            begin(HIT_ACCESS, place_now(), runs[run], access_of(operand));
+        for (; j < pending_count; j++) {
             pending[j].operand = *operand;
-            pending[j].first = first;
-            pending[j].count = count;
+            pending[j].first = operand_address(operand, hot.cpu);
+            pending[j].count = hot.cpu->gpr[RCX];
         }
     }
 }
@@ -247,8 +273,8 @@ void hits_begin_effect(const struct record *record)
     }
 }
 
-// A comparison or a scan can end early. Which bytes a masked store leaves alone is not known, so
-// it counts only if it changes some.
+// A comparison or a scan can end early. A store that leaves some bytes alone, and it is not known
+// which, counts only if it changes some.
 static bool finish(const struct pending *access)
 {
     struct hit *hit = access->hit;
@@ -268,7 +294,7 @@ static bool finish(const struct pending *access)
     if (hit->kind == HIT_MAPPED ? hit->value != hit->old_value
                                 : checksum_watched(hit) != access->checksum)
         hit->access |= ACCESS_CHANGE;
-    else if (access->operand.flags & OPERAND_MASKED)
+    else if (access->operand.flags & OPERAND_MASKED && !(access->operand.flags & OPERAND_HAS_LANES))
         return false;
     return hit->access & watch->access;
 }
