@@ -28,10 +28,10 @@ struct error *damaged_index(void)
                         "build it again with `hindcast index --force`");
 }
 
-struct error *blob_read(const struct trace_index *index, ZSTD_DCtx *decompressor, uint64_t offset,
+struct error *blob_read(const struct mapped_file *index, ZSTD_DCtx *decompressor, uint64_t offset,
                         struct buffer *out)
 {
-    struct cursor file = cursor_over(index->file.data, index->file.size);
+    struct cursor file = cursor_over(index->data, index->size);
     struct blob_header header;
     cursor_seek(&file, offset);
     cursor_read(&file, &header, sizeof header);

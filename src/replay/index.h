@@ -9,7 +9,7 @@
 #define INDEX_MAGIC "\x89HCI\r\n\x1a\n"
 
 enum {
-    INDEX_VERSION = 1,
+    INDEX_VERSION = 2,
     INDEX_DEFAULT_RATE = 9000000, // bytes for each recorded second
 };
 

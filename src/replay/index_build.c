@@ -23,7 +23,7 @@ struct builder {
     uint64_t size;
     XXH3_state_t *checksum;
     VEC(struct keyframe) keyframes;
-    struct map hashes;
+    struct known_pages known;
     uint64_t last_taken_ns, last_size;
     range_vec written; // since the last checkpoint
 
@@ -58,12 +58,28 @@ static bool can_afford(const struct builder *builder, uint64_t sequence, uint64_
            (double)builder->most_rate * (double)(until - start) / 1e9;
 }
 
+static struct error *reopen(const struct builder *builder, int *fd)
+{
+    SCOPED(free) char *written = xasprintf("/proc/self/fd/%d", builder->fd);
+    *fd = open(written, O_RDONLY | O_CLOEXEC);
+    return *fd < 0 ? error_errno("cannot read the index back") : NULL;
+}
+
+static struct error *draft_keyframe(struct builder *builder)
+{
+    DEFER(mapped_file_close) struct mapped_file so_far = {0};
+    int fd;
+    builder->draft = (struct keyframe_draft){0};
+    TRY(reopen(builder, &fd));
+    TRY(mapped_file_adopt(fd, &so_far));
+    return keyframe_capture(&builder->checkpoint, &builder->known,
+                            builder->is_baseline ? NULL : &so_far, &builder->draft);
+}
+
 static void *capture(void *context)
 {
     struct builder *builder = context;
-    builder->capture_error =
-        keyframe_capture(&builder->checkpoint, &builder->hashes,
-                         builder->is_baseline ? 0 : builder->size, &builder->draft);
+    builder->capture_error = draft_keyframe(builder);
     return NULL;
 }
 
@@ -111,7 +127,7 @@ static struct error *finish_capture(struct builder *builder)
         vec_push(&builder->keyframes, draft.keyframe);
         written->count = 0;
     }
-    keyframe_accept(&draft, &builder->hashes);
+    keyframe_accept(&draft, &builder->known);
     return NULL;
 }
 
@@ -149,7 +165,7 @@ static struct error *index_image(struct builder *builder, const struct history_i
     uint64_t due = history_cost_at(history, image->first) + LEAST_COST_BETWEEN;
     if (image->end <= image->first + 2 || history_cost_at(history, image->end - 1) < due)
         return NULL;
-    map_deinit(&builder->hashes);
+    known_pages_deinit(&builder->known);
     TRY(engine_start_image(engine, image->chunk));
     TRY(begin_capture(builder, true));
     for (enum stop_reason reason;;) {
@@ -205,7 +221,7 @@ static void builder_deinit(struct builder *builder)
     vec_deinit(&builder->keyframes);
     vec_deinit(&builder->written);
     vec_deinit(&builder->written_before);
-    map_deinit(&builder->hashes);
+    known_pages_deinit(&builder->known);
     process_state_deinit(&builder->checkpoint.state);
     show_progress(builder, builder->history->last.sequence);
 }
@@ -234,10 +250,8 @@ struct error *index_build(const struct trace_history *history, struct file_store
     builder.fd = file.path ? file.fd : scratch;
     TRY(write_index(&builder));
 
-    SCOPED(free) char *written = xasprintf("/proc/self/fd/%d", builder.fd);
-    int fd = open(written, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return error_errno("cannot read the index back");
+    int fd;
+    TRY(reopen(&builder, &fd));
     index_adopt(history, fd, out);
     SCOPED(error_free) struct error *unstored = file.path ? new_file_commit(&file) : NULL;
     out->is_temporary = scratch >= 0 || unstored;

@@ -23,8 +23,8 @@ struct slice {
     pthread_t thread;
     bool has_thread;
     int memory;
-    const struct map *hashes;
-    bool stores;
+    const struct known_pages *known;
+    struct page_reader stored; // its file is NULL if only the changes are wanted
     VEC(struct page_run) runs;
 
     ZSTD_CCtx *compressor;
@@ -42,20 +42,22 @@ static void flush_blob(struct slice *slice)
     buffer_truncate(&slice->blob, 0);
 }
 
-static void take_page(struct slice *slice, uint64_t address, const uint8_t *page, bool skip_zeroes)
+static void take_page(struct slice *slice, uint64_t address, uint8_t *page, bool skip_zeroes)
 {
     if (skip_zeroes && !page[0] && !memcmp(page, page + 1, GUEST_PAGE - 1))
         return;
     vec_push(&slice->present, address);
     uint64_t hash = XXH3_64bits(page, GUEST_PAGE) | 1;
-    const union map_value *known = map_find(slice->hashes, address);
+    const union map_value *known = map_find(&slice->known->hashes, address);
     if (known && known->number == hash)
         return;
     vec_push(&slice->changes, (struct page_hash){address, hash});
-    if (!slice->stores)
+    if (!slice->stored.file)
         return;
+    const union map_value *base = map_find(&slice->known->bases, address);
+    bool is_patch = base && stored_page_patch(&slice->stored, base->number, page);
     uint64_t place = slice->bytes.size * BLOB_PAGES + slice->blob.size / GUEST_PAGE;
-    vec_push(&slice->entries, (struct page_entry){address, place});
+    vec_push(&slice->entries, (struct page_entry){address, place, is_patch ? base->number : 0});
     buffer_append(&slice->blob, page, GUEST_PAGE);
     if (slice->blob.size == (size_t)BLOB_PAGES * GUEST_PAGE)
         flush_blob(slice);
@@ -69,7 +71,8 @@ static void *read_slice(void *context)
         size_t size = run->end - run->start;
         slice->failed |= !fd_pread_all(slice->memory, pages, size, run->start);
         for (size_t at = 0; at < size && !slice->failed; at += GUEST_PAGE)
-            take_page(slice, run->start + at, pages + at, slice->stores && run->starts_as_zeroes);
+            take_page(slice, run->start + at, pages + at,
+                      slice->stored.file && run->starts_as_zeroes);
     }
     flush_blob(slice);
     return NULL;
@@ -78,6 +81,7 @@ static void *read_slice(void *context)
 static void slice_deinit(struct slice *slice)
 {
     ZSTD_freeCCtx(slice->compressor);
+    page_reader_deinit(&slice->stored);
     buffer_deinit(&slice->blob);
     buffer_deinit(&slice->bytes);
     vec_deinit(&slice->runs);
@@ -144,7 +148,8 @@ static void join(struct slice *all, struct slice *slice, uint64_t offset)
     vec_each (entry, &slice->entries)
         vec_push(&all->entries,
                  (struct page_entry){entry->address,
-                                     entry->place + (offset + all->bytes.size) * BLOB_PAGES});
+                                     entry->place + (offset + all->bytes.size) * BLOB_PAGES,
+                                     entry->base});
     vec_each (change, &slice->changes)
         vec_push(&all->changes, *change);
     vec_each (address, &slice->present)
@@ -162,8 +167,8 @@ static void read_in_slices(struct slice *all, uint64_t offset)
     size_t count = MIN(MIN((size_t)MAX(get_nprocs() - 1, 1), worth), MOST_SLICES);
     for (size_t i = 0; i < count; i++) {
         struct slice *slice = &slices[i];
-        *slice =
-            (struct slice){.memory = all->memory, .hashes = all->hashes, .stores = all->stores};
+        *slice = (struct slice){
+            .memory = all->memory, .known = all->known, .stored.file = all->stored.file};
         slice->compressor = ZSTD_createCCtx();
         for (size_t j = all->runs.count * i / count; j < all->runs.count * (i + 1) / count; j++)
             vec_push(&slice->runs, all->runs.items[j]);
@@ -174,27 +179,30 @@ static void read_in_slices(struct slice *all, uint64_t offset)
         join(all, &slices[i], offset);
 }
 
-struct error *keyframe_capture(const struct checkpoint *checkpoint, const struct map *hashes,
-                               uint64_t offset, struct keyframe_draft *out)
+struct error *keyframe_capture(const struct checkpoint *checkpoint, const struct known_pages *known,
+                               const struct mapped_file *index, struct keyframe_draft *out)
 {
+    uint64_t offset = index ? index->size : 0;
     *out = (struct keyframe_draft){
         .keyframe = {checkpoint->position.sequence, checkpoint->chunk, checkpoint->applied}};
     // Not process_vm_readv: pinning a page would make the checkpoint's copy of it a separate one.
     SCOPED(close) int memory = proc_open_to_read(checkpoint->pid, "mem");
     DEFER(slice_deinit)
-    struct slice all = {.memory = memory, .hashes = hashes, .stores = offset != 0};
+    struct slice all = {.memory = memory, .known = known, .stored.file = index};
     TRY(list_pages(checkpoint, &all));
     read_in_slices(&all, offset);
     if (all.failed)
         return error_new("cannot read the replay's memory");
-    map_each (known, hashes) {
-        if (!vec_search(&all.present, &known->key, compare_u64)) {
-            vec_push(&all.entries, (struct page_entry){known->key, 0});
-            vec_push(&all.changes, (struct page_hash){known->key, 0});
+    map_each (page, &known->hashes) {
+        if (!vec_search(&all.present, &page->key, compare_u64)) {
+            vec_push(&all.entries, (struct page_entry){page->key, 0, 0});
+            vec_push(&all.changes, (struct page_hash){page->key, 0});
         }
     }
     vec_each (change, &all.changes)
         vec_push(&out->changes, *change);
+    vec_each (entry, &all.entries)
+        vec_push(&out->entries, *entry);
     all.compressor = ZSTD_createCCtx();
     out->keyframe.threads = offset + all.bytes.size;
     put_threads(checkpoint, all.compressor, &all.bytes);
@@ -206,18 +214,31 @@ struct error *keyframe_capture(const struct checkpoint *checkpoint, const struct
     return NULL;
 }
 
-void keyframe_accept(const struct keyframe_draft *draft, struct map *hashes)
+void keyframe_accept(const struct keyframe_draft *draft, struct known_pages *known)
 {
     vec_each (change, &draft->changes) {
         if (change->hash)
-            map_slot(hashes, change->address)->number = change->hash;
+            map_slot(&known->hashes, change->address)->number = change->hash;
         else
-            map_remove(hashes, change->address);
+            map_remove(&known->hashes, change->address);
     }
+    vec_each (entry, &draft->entries) {
+        if (!entry->place)
+            map_remove(&known->bases, entry->address);
+        else if (!entry->base)
+            map_slot(&known->bases, entry->address)->number = entry->place;
+    }
+}
+
+void known_pages_deinit(struct known_pages *known)
+{
+    map_deinit(&known->hashes);
+    map_deinit(&known->bases);
 }
 
 void keyframe_draft_deinit(struct keyframe_draft *draft)
 {
     buffer_deinit(&draft->bytes);
     vec_deinit(&draft->changes);
+    vec_deinit(&draft->entries);
 }

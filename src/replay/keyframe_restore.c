@@ -29,8 +29,7 @@ struct rebuilder {
     size_t chunk;         // the image's next
     struct buffer source; // entries, a chunk, or the threads
     size_t taken;         // of that
-    struct buffer pages;
-    uint64_t pages_blob;
+    struct page_reader pages;
 };
 
 static void rebuilder_deinit(struct rebuilder *rebuilder)
@@ -39,12 +38,12 @@ static void rebuilder_deinit(struct rebuilder *rebuilder)
     ZSTD_freeDCtx(rebuilder->decompressor);
     map_deinit(&rebuilder->done);
     buffer_deinit(&rebuilder->source);
-    buffer_deinit(&rebuilder->pages);
+    page_reader_deinit(&rebuilder->pages);
 }
 
 static struct error *read_blob(struct rebuilder *rebuilder, uint64_t offset, struct buffer *out)
 {
-    return blob_read(rebuilder->index, rebuilder->decompressor, offset, out);
+    return blob_read(&rebuilder->index->file, rebuilder->decompressor, offset, out);
 }
 
 static void put_mappings(struct rebuilder *rebuilder, struct buffer *out)
@@ -72,13 +71,9 @@ static struct error *put_page(struct rebuilder *rebuilder, struct buffer *out)
     rebuilder->taken += sizeof entry;
     if (map_slot(&rebuilder->done, entry.address)->number++ || !entry.place)
         return NULL;
-    uint64_t blob = entry.place / BLOB_PAGES, at = entry.place % BLOB_PAGES * GUEST_PAGE;
-    if (blob != rebuilder->pages_blob)
-        TRY(read_blob(rebuilder, rebuilder->pages_blob = blob, &rebuilder->pages));
-    if (at + GUEST_PAGE > rebuilder->pages.size)
-        return damaged_index();
-    record_append(out, RECORD_WRITE, FIELDS(entry.address, WRITE_OF_IMAGE),
-                  rebuilder->pages.data + at, GUEST_PAGE);
+    uint8_t page[GUEST_PAGE];
+    TRY(stored_page_read(&rebuilder->pages, &entry, page));
+    record_append(out, RECORD_WRITE, FIELDS(entry.address, WRITE_OF_IMAGE), page, GUEST_PAGE);
     return NULL;
 }
 
@@ -165,6 +160,7 @@ struct error *keyframe_restore(const struct trace_history *history, const struct
                                   .keyframe = keyframe,
                                   .state = {.strings = &engine->strings},
                                   .decompressor = ZSTD_createDCtx(),
+                                  .pages = {.file = &index->file},
                                   .layers_left = number + 1,
                                   .chunk = image->chunk};
     TRY(history_state_at(history, keyframe->chunk, keyframe->offset, &rebuilder.state));

@@ -69,7 +69,8 @@ bool written_may_hit(const struct trace_index *index, size_t keyframe, const str
         return true;
     DEFER(buffer_deinit) struct buffer blob = {0};
     SCOPED(error_free)
-    struct error *err = blob_read(index, NULL, index->keyframes.items[keyframe].written, &blob);
+    struct error *err =
+        blob_read(&index->file, NULL, index->keyframes.items[keyframe].written, &blob);
     const struct range *ranges = (const struct range *)blob.data;
     for (size_t i = 0; i < blob.size / sizeof *ranges && !err; i++)
         for (size_t j = 0; j < search->watch_count; j++)

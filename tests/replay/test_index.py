@@ -57,6 +57,18 @@ def test_its_size_can_be_capped(trace):
     assert "number of megabytes" in hindcast("index", trace, "--max-rate", "x", status=2).stderr
 
 
+@pytest.mark.full
+def test_pages_that_change_little_are_stored_once_and_restored_exactly(tmp_path):
+    trace, heap_size = recorded(tmp_path, "marking", 200, flags=("-O2",)), 4 << 20
+    look = [command for at in (95, 70, 45) for command in (f"!tt {at}", "dq heap L10000")]
+    assert hindcast_json("index", trace, "--max-rate", "0.001")["keyframes"] == 0
+    replayed = prompt(f"{trace}@0", *look)
+    report = hindcast_json("index", trace, "--force", "--max-rate", "1000")
+    assert report["keyframes"] >= 3
+    assert heap_size < report["size"] < heap_size * (1.3 + report["keyframes"] / 16)
+    assert prompt(f"{trace}@0", *look) == replayed
+
+
 def test_a_folder_that_cannot_be_written_to_needs_none(trace):
     os.mkdir(f"{trace}.idx")  # unlike permissions, this also stops root
     assert "ready" in prompt(f"{trace}@90%", "!index -status")

@@ -78,7 +78,7 @@ def recording():
 
 
 def index():
-    data = b"\x89HCI\r\n\x1a\n" + struct.pack("<QQ", 1, 0)
+    data = b"\x89HCI\r\n\x1a\n" + struct.pack("<QQ", 2, 0)
 
     def blob(content):
         nonlocal data
@@ -86,7 +86,8 @@ def index():
         data += struct.pack("<II", len(packed), len(content)) + packed
         return offset
 
-    pages = blob(struct.pack("<QQ", DATA, blob(bytes(4096)) * 16))
+    whole = blob(bytes(8192)) * 16
+    pages = blob(struct.pack("<6Q", DATA, whole, 0, DATA + 4096, whole + 1, whole))
     threads, written = blob(record(32, 0, 42)), blob(struct.pack("<QQ", DATA, DATA + 4096))
     return data + struct.pack("<7Q", 6, 2, 0, threads, pages, written, 1)
 
