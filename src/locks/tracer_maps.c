@@ -24,21 +24,38 @@ void tracer_read_samples(struct tracer *tracer)
     ring_buffer__consume(tracer->ring);
 }
 
+// A walk by batches, because one from key to key starts again whenever its key is deleted.
+struct batches {
+    int map;
+    bool deletes, begun, ended;
+    uint32_t position, count;
+};
+
+// Reads `count` entries into arrays of BATCH. Returns false at the end.
+static bool next_batch(struct batches *walk, void *keys, void *values)
+{
+    if (walk->ended)
+        return false;
+    walk->count = BATCH;
+    int result = (walk->deletes ? bpf_map_lookup_and_delete_batch : bpf_map_lookup_batch)(
+        walk->map, walk->begun ? &walk->position : NULL, &walk->position, keys, values,
+        &walk->count, NULL);
+    walk->begun = true;
+    walk->ended = result != 0;
+    return !result || result == -ENOENT;
+}
+
 // The programs fill one map while we empty the other, so that no addition is lost in between.
 static void drain_and_swap(struct tracer *tracer)
 {
     tracer_read_samples(tracer);
-    uint32_t idle = !tracer->control->side, position;
+    uint32_t idle = !tracer->control->side;
     struct tally_key keys[BATCH];
     struct tally tallies[BATCH];
-    int result = 0;
-    for (void *from = NULL; !result; from = &position) {
-        uint32_t count = BATCH;
-        result = bpf_map_lookup_and_delete_batch(tracer->tallies[idle], from, &position, keys,
-                                                 tallies, &count, NULL);
-        for (uint32_t i = 0; i < count && (!result || result == -ENOENT); i++)
+    struct batches walk = {.map = tracer->tallies[idle], .deletes = true};
+    while (next_batch(&walk, keys, tallies))
+        for (uint32_t i = 0; i < walk.count; i++)
             tracer->sink.tally(&keys[i], &tallies[i], tracer->sink.context);
-    }
     tracer->control->side = idle;
 }
 
@@ -49,19 +66,14 @@ struct listed_wait {
 
 typedef VEC(struct listed_wait) wait_vec;
 
-// By batches, because a walk from key to key starts again whenever its key is deleted.
 static void list_waits(const struct tracer *tracer, wait_vec *out)
 {
     struct wait_key keys[BATCH];
     struct wait_state states[BATCH];
-    uint32_t position;
-    int result = 0;
-    for (void *from = NULL; !result; from = &position) {
-        uint32_t count = BATCH;
-        result = bpf_map_lookup_batch(tracer->waits, from, &position, keys, states, &count, NULL);
-        for (uint32_t i = 0; i < count && (!result || result == -ENOENT); i++)
+    struct batches walk = {.map = tracer->waits};
+    while (next_batch(&walk, keys, states))
+        for (uint32_t i = 0; i < walk.count; i++)
             vec_push(out, {keys[i], states[i]});
-    }
 }
 
 // A user wait stays until its thread unlocks, which some never do.
@@ -137,12 +149,9 @@ static void list_open_holds(struct tracer *tracer, const struct map *awaited, ui
 {
     struct lock_key keys[BATCH];
     struct queue queues[BATCH];
-    uint32_t position;
-    int result = 0;
-    for (void *from = NULL; !result; from = &position) {
-        uint32_t count = BATCH;
-        result = bpf_map_lookup_batch(tracer->queues, from, &position, keys, queues, &count, NULL);
-        for (uint32_t i = 0; i < count && (!result || result == -ENOENT); i++) {
+    struct batches walk = {.map = tracer->queues};
+    while (next_batch(&walk, keys, queues)) {
+        for (uint32_t i = 0; i < walk.count; i++) {
             const struct queue *queue = &queues[i];
             bool waited_for = queue->waiters > 0 && map_find(awaited, keys[i].address);
             uint64_t ns = queue->owed + (waited_for ? now - MIN(now, queue->since) : 0);
