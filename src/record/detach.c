@@ -154,6 +154,7 @@ void detach_serve(struct recorder *recorder, bool may_help)
 {
     struct home *home = recorder->image->home;
     struct held_process *hold = &recorder->hold;
+    recorder->image->shared->will_return = recorder_will_return(recorder);
     home_answer(home);
     if (!await_leaving(recorder)) {
         hold_release(hold);
@@ -168,12 +169,12 @@ void detach_serve(struct recorder *recorder, bool may_help)
         see_threads_out(recorder, asker);
         left = hold->threads.count ? leftovers_remove(hold) : LEFTOVERS_NONE;
     }
-    if (recorder->intervals && !recorder->end)
+    if (recorder_will_return(recorder))
         intervals_resume_watch(recorder);
     hold_release(hold);
     if (left && may_help && !err)
         left = remove_after_lingering(recorder);
-    if (left && !recorder_process_ended(recorder))
+    if (left && !recorder_will_return(recorder) && !recorder_process_ended(recorder))
         recorder_note(recorder,
                       "some of the recorder's memory stays in the process until it is "
                       "next recorded: %s",

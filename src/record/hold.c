@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "record/socket_waits.h"
 #include "record/waits.h"
 #include "runtime/record/call_kinds.h"
 #include "target/live.h"
@@ -287,6 +288,8 @@ struct error *hold_capture(struct held_process *hold)
         struct error *failure = tracee_capture(thread);
         uint64_t known = map_slot(&since, (uint64_t)thread->tid)->number;
         thread->wait_began = !thread->start.waiting ? 0 : known ? known : stopped;
+        if (!failure)
+            socket_wait_take_back(thread);
         if (err)
             error_free(failure);
         else

@@ -10,6 +10,7 @@
 
 #include "base/embedded.h"
 #include "record/intervals.h"
+#include "record/socket_waits.h"
 #include "record/transfers.h"
 #include "record/twin.h"
 #include "target/proc.h"
@@ -85,6 +86,7 @@ static void configure(const struct recorder *recorder, struct record_control *sh
     shared->chaos = recorder->options.chaos;
     intervals_configure(recorder->intervals, shared);
     shared->children = recorder->options.children;
+    shared->will_return = recorder_will_return(recorder);
     shared->attached = recorder->ran_natively;
     shared->may_ask_sockets = filters_spare_sockets(&recorder->filters);
     shared->streams_are_one = recorder->streams_are_one;
@@ -214,7 +216,8 @@ bool inject_release(struct recorder *recorder)
     struct held_process *hold = &recorder->hold;
     DEFER(vec_deinit) VEC(struct tracee) cut = {0};
     for (size_t i = hold->threads.count; i-- > 0;) {
-        if (!transfer_was_cut_short(&hold->threads.items[i], recorder->dir))
+        if (!transfer_was_cut_short(&hold->threads.items[i], recorder->dir) &&
+            !socket_wait_needs_runtime(recorder, &hold->threads.items[i]))
             continue;
         vec_push(&cut, hold->threads.items[i]);
         hold->threads.items[i] = hold->threads.items[--hold->threads.count];

@@ -96,6 +96,10 @@ void recorder_wake(void); // from a signal handler
 void recorder_stop(struct recorder *recorder, const char *format, ...) PRINTF_LIKE(2, 3);
 void recorder_drop_image(struct recorder *recorder);
 void recorder_attend(struct recorder *recorder); // to requests, interrupts and the terminal
+static inline bool recorder_will_return(const struct recorder *recorder) // for another interval
+{
+    return recorder->intervals && !recorder->end;
+}
 bool recorder_process_ended(const struct recorder *recorder);
 bool recorder_process_ends_soon(const struct recorder *recorder); // waits a moment to see
 void recorder_conclude(struct recorder *recorder); // finishes the trace, and says how it went
@@ -137,7 +141,8 @@ struct error *inject_find_room(struct mappings *mappings, uint64_t *address); //
 // Starts an image. The threads are captured, and are let go whatever happens.
 struct error *inject_runtime(struct recorder *recorder, struct tracee *threads, size_t count);
 // Lets the captured threads of `hold` go on natively; their filters have been checked. Those in a
-// transfer that our stop has cut short finish it in a runtime's code. Says whether any do.
+// transfer that our stop has cut short, or with a socket's time-out, finish their calls in a
+// runtime's code. Says whether any do.
 bool inject_release(struct recorder *recorder);
 
 // new_filter.c: answers REQUEST_FILTER.

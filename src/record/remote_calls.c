@@ -62,13 +62,7 @@ struct error *remote_call(struct remote_calls *calls, const char *what, uint64_t
     }
     struct user_regs_struct regs = tracee->regs;
     regs.rip = calls->stub;
-    regs.rax = number;
-    regs.rdi = args[0];
-    regs.rsi = args[1];
-    regs.rdx = args[2];
-    regs.r10 = args[3];
-    regs.r8 = args[4];
-    regs.r9 = args[5];
+    tracee_set_call(&regs, number, args);
     if (ptrace(PTRACE_SETREGS, tracee->tid, 0, &regs))
         return error_errno("cannot steer thread %d", tracee->tid);
     tracee_set_mask(tracee, UINT64_MAX);

@@ -119,6 +119,17 @@ struct cpu_state tracee_cpu_of(const struct user_regs_struct *r)
                                        r->gs_base}};
 }
 
+void tracee_set_call(struct user_regs_struct *regs, long number, const uint64_t args[6])
+{
+    regs->rax = number;
+    regs->rdi = args[0];
+    regs->rsi = args[1];
+    regs->rdx = args[2];
+    regs->r10 = args[3];
+    regs->r8 = args[4];
+    regs->r9 = args[5];
+}
+
 // The stop has preempted the thread, so the kernel would do this on the way back to it.
 static void abort_restartable_sequence(struct tracee *tracee)
 {
@@ -140,6 +151,8 @@ static void step_back_onto_call(struct tracee *tracee)
     start->cpu = tracee_cpu_of(regs);
     start->restart = -result == RESTART_BLOCK;
     start->waiting = start->restart || -result == RESTART_SYS || -result == RESTART_NO_HANDLER;
+    // Only with one does it fail with EINTR, which tracee_repair_call has turned into this.
+    tracee->has_socket_timeout = -result == RESTART_NO_HANDLER && socket_timeout_of(number);
     start->transferred = result > 0 && call_transfers_all(number, &start->cpu) ? result : 0;
     if (!start->waiting && !start->transferred && -result != RESTART_ALWAYS)
         return;

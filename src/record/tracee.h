@@ -9,6 +9,10 @@
 #include "base/error.h"
 #include "runtime/record/shared.h"
 
+enum {
+    RED_ZONE = 128 // below the stack pointer
+};
+
 struct tracee {
     pid_t tid;
     bool stopped;
@@ -16,6 +20,7 @@ struct tracee {
     struct user_regs_struct regs; // from which it can go on without the kernel's help
     struct thread_start start;
     uint64_t wait_began;  // on our monotonic clock, if it is in a call and we know; else 0
+    bool has_socket_timeout; // in its call
     bool kill_on_release; // we launched it, and it must not run unrecorded
     bool stop_withheld;   // a SIGSTOP came while we held it
 };
@@ -37,6 +42,7 @@ void tracee_repair_call(const struct tracee *tracee);
 bool tracee_read(const struct tracee *tracee, uint64_t address, void *out, size_t size);
 void tracee_set_mask(const struct tracee *tracee, uint64_t mask);
 struct cpu_state tracee_cpu_of(const struct user_regs_struct *r);
+void tracee_set_call(struct user_regs_struct *regs, long number, const uint64_t args[6]);
 struct error *tracee_run_to_call(struct tracee *tracee); // its next entry to one, or exit from one
 
 // Reads a stopped thread's state, and steps back onto any call that the stop interrupted.

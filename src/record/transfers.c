@@ -19,21 +19,41 @@ static uint64_t size_of_vectors(const struct tracee *thread, uint64_t address, u
     return size;
 }
 
+static uint64_t size_of_message(const struct tracee *thread, uint64_t address)
+{
+    struct msghdr message = {0};
+    tracee_read(thread, address, &message, sizeof message);
+    return size_of_vectors(thread, (uint64_t)message.msg_iov, message.msg_iovlen);
+}
+
+static bool last_message_is_partial(const struct tracee *thread)
+{
+    const struct thread_start *start = &thread->start;
+    uint64_t last = start->cpu.gpr[RSI] + (start->transferred - 1) * sizeof(struct mmsghdr);
+    uint32_t sent;
+    return start->cpu.gpr[RAX] == SYS_sendmmsg &&
+           tracee_read(thread, last + offsetof(struct mmsghdr, msg_len), &sent, sizeof sent) &&
+           sent < size_of_message(thread, last);
+}
+
 static uint64_t amount_asked(const struct tracee *thread)
 {
     const uint64_t *gpr = thread->start.cpu.gpr;
-    struct msghdr message = {0};
     switch (gpr[RAX]) {
     case SYS_getrandom:
         return gpr[RSI];
     case SYS_sendfile:
         return gpr[R10];
+    case SYS_splice:
+        return gpr[R8];
     case SYS_writev:
+    case SYS_pwritev2:
         return size_of_vectors(thread, gpr[RSI], gpr[RDX]);
     case SYS_sendmsg:
-        tracee_read(thread, gpr[RSI], &message, sizeof message);
-        return size_of_vectors(thread, (uint64_t)message.msg_iov, message.msg_iovlen);
+    case SYS_recvmsg:
+        return size_of_message(thread, gpr[RSI]);
     case SYS_sendmmsg:
+    case SYS_recvmmsg:
         return (uint32_t)gpr[RDX];
     default:
         return gpr[RDX];
@@ -52,7 +72,9 @@ static bool may_block(int dir, pid_t tid, int fd)
 bool transfer_was_cut_short(const struct tracee *thread, int dir)
 {
     const struct thread_start *start = &thread->start;
-    return thread->stopped && start->transferred && start->transferred < amount_asked(thread) &&
-           (start->cpu.gpr[RAX] == SYS_getrandom ||
-            may_block(dir, thread->tid, (int)start->cpu.gpr[RDI]));
+    const uint64_t *gpr = start->cpu.gpr;
+    return thread->stopped && start->transferred &&
+           (start->transferred < amount_asked(thread) || last_message_is_partial(thread)) &&
+           (gpr[RAX] == SYS_getrandom ||
+            may_block(dir, thread->tid, (int)gpr[gpr[RAX] == SYS_splice ? RDX : RDI]));
 }

@@ -11,7 +11,6 @@
 
 enum {
     PROCESSOR_COLUMN = 36, // of /proc/PID/stat, counted from the state
-    RED_ZONE = 128,
     MOST_INSTRUCTIONS = 256,
     OP_MOVE_TO_EAX = 0xb8,
     LOWEST_ADDRESS = 0x10000,

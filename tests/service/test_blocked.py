@@ -24,6 +24,7 @@ TIMED |= {"epoll": (0, 0), "futex": (-1, errno.ETIMEDOUT), "sigtimedwait": (-1, 
 TIMED |= {"socket": (-1, errno.EAGAIN)}
 UNTIMED = {"read": 1, "semaphore": 0, "waitpid": 1, "waitall": 8}
 UNTIMED |= dict.fromkeys(["write", "writev", "send", "sendfile", "sendmmsg"], LARGE)
+UNTIMED |= {"splice": 1 << 20, "stream": LARGE, "pwritev2": LARGE, "recvmsg": 8, "recvmmsg": 2}
 
 
 def in_full_tier(*values):
@@ -35,8 +36,8 @@ def trace(tmp_path):
     return tmp_path / "t.hct"
 
 
-def start_blocked(spawn, milliseconds):
-    process = spawn(compile_program("service/blocked.c"), milliseconds)
+def start_blocked(spawn, milliseconds, **options):
+    process = spawn(compile_program("service/blocked.c"), milliseconds, **options)
     read_until(process, "ready")
     wait_for_states(process.pid, "S")
     return process
@@ -89,6 +90,14 @@ def test_results(spawn, trace, ending):
 
 
 @pytest.mark.full
+def test_results_beside_shared_memory(spawn, trace):
+    process = start_blocked(spawn, AN_HOUR, env={"SHARE_MEMORY": "1"})
+    with attached(spawn, process.pid, trace):
+        said = unblock(process)
+    assert replayed(trace) == said
+
+
+@pytest.mark.full
 def test_nothing_is_touched_while_a_thread_will_not_stop(spawn, trace):
     process = spawn(compile_program("service/blocked.c"), AN_HOUR, "vfork")
     read_until(process, "ready")
@@ -134,7 +143,7 @@ def test_a_write_that_outlasts_the_room_for_runtimes_stays_whole(spawn, trace):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("ending", ["stay", "stop", "twice", "kill"])
+@pytest.mark.parametrize("ending", ["stay", "stop", "twice", "kill", "watch"])
 def test_time_outs(spawn, trace, ending):
     process = start_blocked(spawn, 12000)
     time.sleep(3)  # a part of the time-outs, which must not be waited for again
@@ -144,7 +153,37 @@ def test_time_outs(spawn, trace, ending):
     assert {name: result[:2] for name, result in results.items()} == TIMED
     for name, (_, _, milliseconds) in results.items():
         assert milliseconds >= 11995, name
-        assert milliseconds < 14900 or (name == "socket" and ending != "stay"), name
+        assert milliseconds < 14900, name
+
+
+SOCKET_READER = """
+import socket, struct, sys
+ends = socket.socketpair()
+ends[0].setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("qq", 8, 0))
+print("ready", flush=True)
+try:
+    ends[0].recv(1)
+except BlockingIOError:
+    print("timed out", flush=True)
+input()
+"""
+
+
+@pytest.mark.full
+def test_a_sockets_time_out_runs_out_between_frequent_intervals(spawn, trace):
+    process = spawn(sys.executable, "-c", SOCKET_READER)
+    read_until(process, "ready")
+
+    def timed_out():
+        for word in ["start", "stop"]:
+            hindcast("interval", process.pid, word)
+        return select.select([process.stdout], [], [], 0)[0]
+
+    with attached(spawn, process.pid, trace, "--manual"):
+        wait_until(timed_out, "the time-out")
+    assert process.stdout.readline() == "timed out\n"
+    assert not own_mappings(process.pid)
+    replayed(trace)
 
 
 @pytest.mark.parametrize("seconds", [3600, pytest.param(8, marks=pytest.mark.full)])

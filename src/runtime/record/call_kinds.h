@@ -3,6 +3,8 @@
 #pragma once
 
 #include <sys/socket.h>
+#include <sys/time.h>
+#include <sys/uio.h>
 
 #include "runtime/abi.h"
 #include "runtime/sys.h"
@@ -109,6 +111,19 @@ static inline int socket_timeout_of(long number)
     }
 }
 
+// 0 for none, or one too long for poll.
+static inline uint64_t socket_timeout_ms(struct timeval whole)
+{
+    return whole.tv_sec >= INT32_MAX / 1000 ? 0 : whole.tv_sec * 1000 + (whole.tv_usec + 999) / 1000;
+}
+
+// Only the runtime's code can keep a socket's time-out, and so has to stay in the process. That is
+// not worth it for one delay within the kernel's own rounding, which is up to an eighth.
+static inline bool socket_timeout_is_kept(uint64_t whole_ms, uint64_t waited_ns, bool will_return)
+{
+    return whole_ms && (will_return || waited_ns / NS_PER_MS > whole_ms / 16);
+}
+
 // Whether a signal handler makes it fail with EINTR in spite of SA_RESTART; see signal(7).
 static inline bool call_never_restarts(long number, const struct cpu_state *cpu)
 {
@@ -146,7 +161,14 @@ static inline bool call_transfers_all(long number, const struct cpu_state *cpu)
     case SYS_writev:
     case SYS_getrandom:
     case SYS_sendfile:
+    case SYS_splice:
         return true;
+    case SYS_pwritev2:
+        return cpu->gpr[R10] == UINT64_MAX && !(cpu->gpr[R9] & RWF_NOWAIT);
+    case SYS_recvmmsg:
+        return !(cpu->gpr[R10] & (MSG_WAITFORONE | MSG_DONTWAIT | MSG_ERRQUEUE));
+    case SYS_recvmsg:
+        return (cpu->gpr[RDX] & (MSG_WAITALL | MSG_PEEK | MSG_DONTWAIT)) == MSG_WAITALL;
     case SYS_sendmmsg: // which counts messages
     case SYS_sendto:
         return !(cpu->gpr[R10] & MSG_DONTWAIT);

@@ -85,7 +85,8 @@ static void finish_message(uint64_t address, const struct msghdr *message,
         guest_write((uint64_t)original->msg_control, message->msg_control, message->msg_controllen);
     original->msg_controllen = message->msg_controllen;
     original->msg_flags = message->msg_flags;
-    guest_write(address, original, offsetof(struct msghdr, msg_flags) + sizeof(int));
+    if (address != (uint64_t)&token_holder->rest.message) // which a replay does not have
+        guest_write(address, original, offsetof(struct msghdr, msg_flags) + sizeof(int));
 }
 
 // The copy is an array of struct mmsghdr, then one of struct message_copy.

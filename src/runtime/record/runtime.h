@@ -32,12 +32,9 @@ struct fault {
 
 // What is left of a call that we have interrupted.
 struct call_rest {
-    struct way_back { // finish_call_natively knows this layout
-        uint64_t transferred, rdi, rsi, rdx, r10, rbx, pc;
-        atomic_uint *lingering;
-    } way_back;
+    struct way_back way_back;
     struct timespec timeout;
-    struct msghdr message;
+    struct mmsghdr message;
     struct iovec vectors[1024];
 };
 
@@ -112,7 +109,7 @@ _Noreturn void return_through_frame(void *context);
 extern char safe_start[], safe_end[], safe_failed[], safe_exchange_start[], safe_exchange_failed[];
 extern char syscall_window_start[], syscall_window_end[], syscall_interrupted[];
 void fault_entry(void);
-void finish_call_natively(void);
+extern char finish_call_natively[], finish_message_natively[], await_socket_natively[];
 
 // lifetime.c
 extern struct process main_process;
@@ -280,6 +277,17 @@ long unfinished_fill(const struct thread *t, const struct call *call, long resul
 void unfinished_note(struct thread *t, long number); // after an attempt at any call
 void unfinished_interrupt(struct thread *t, const struct signal_action *action); // for its handler
 void unfinished_hand_over(struct thread *t, bool recorder_helps); // before it goes native
+
+// remainder.c. The calls that these make up point into `rest`.
+struct message_part {
+    struct call call;
+    uint64_t length_at, sent, left;
+};
+bool remainder_of_call(struct thread *t, struct call *call); // false if nothing is left
+// On a stream, the last message that sendmmsg has counted may have gone only in part.
+bool remainder_of_message(struct thread *t, const struct call *call, struct message_part *out);
+// Leaves the value alone if it is no socket, or if a filter forbids the question.
+void socket_ask(uint64_t fd, int option, void *value, socklen_t size);
 
 // calls_stream.c
 // After the last stop: logs output whose writers have not had the token back to do so.

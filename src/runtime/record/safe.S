@@ -129,24 +129,63 @@ function clone_into_runtime
     call thread_born
     jmp runtime_enter_cache
 
-// Runs natively, on the program's stack. rbx points to a struct way_back.
+// These three run natively, on the program's stack, with a call in the registers. rbx points to a
+// struct way_back.
+    .set TRANSFERRED, 0
+    .set CALL, 8
+    .set SAVED_RBX, 64
+    .set SAVED_PC, 72
+    .set LINGERING, 80
+    .set LENGTH_AT, 88
+    .set LENGTH_LEFT, 96
+
+// The rest of the last message that sendmmsg has counted, and then those after it.
+function finish_message_natively
+    syscall
+    test rax, rax
+    jle add_nothing
+    mov eax, [rsi + 56] // msg_len
+    mov rsi, [rbx + LENGTH_AT]
+    add [rsi], eax
+    cmp rax, [rbx + LENGTH_LEFT]
+    jne add_nothing
+    add rsi, 8
+    mov edx, [rbx + CALL + 24]
+    sub edx, [rbx + TRANSFERRED]
+    mov rax, [rbx + CALL]
+
 function finish_call_natively
     syscall
-    cmp qword ptr [rbx], 0
-    je 2f
+    cmp qword ptr [rbx + TRANSFERRED], 0
+    je go_past_call
     test rax, rax
     jns 1f
+add_nothing:
     xor eax, eax
-1:  add rax, [rbx]
-2:  mov rdi, [rbx + 8]
-    mov rsi, [rbx + 16]
-    mov rdx, [rbx + 24]
-    mov r10, [rbx + 32]
-    mov rcx, [rbx + 48]
-    mov r11, [rbx + 56]
-    mov rbx, [rbx + 40]
+1:  add rax, [rbx + TRANSFERRED]
+go_past_call:
+    mov rcx, [rbx + SAVED_PC]
+go_back:
+    mov r11, rax
+    load_call rbx + CALL
+    mov rax, r11
+    mov r11, [rbx + LINGERING]
+    mov rbx, [rbx + SAVED_RBX]
     lock dec dword ptr [r11]
     jmp rcx
+
+    mov eax, 7 // never runs, but tells wait_identify_restarted that this is poll
+function await_socket_natively
+    syscall
+    cmp rax, -4 // EINTR
+    je go_past_call
+    test rax, rax
+    mov rax, -11 // EAGAIN
+    jz go_past_call
+    mov rax, [rbx + CALL]
+    mov rcx, [rbx + SAVED_PC]
+    sub rcx, 2
+    jmp go_back
 
 function return_through_frame
     mov rsp, rdi

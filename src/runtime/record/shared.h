@@ -1,6 +1,8 @@
 // What the recorder and the recording runtime agree on, beyond runtime/abi.h.
 #pragma once
 
+#include <poll.h>
+
 #include "hindcast/record.h"
 #include "runtime/abi.h"
 
@@ -28,6 +30,19 @@ struct thread_start {
     bool restart; // restart_syscall continues it
     uint64_t waited_ns, transferred;
 };
+
+// Of a thread that finishes a call natively, in the runtime's code; rbx points here. safe.S knows
+// the layout, and a later recorder checks `magic` before it relies on it.
+struct way_back {
+    uint64_t transferred;
+    uint64_t number, args[6], rbx, pc; // the program's, with the pc past its call
+    uint64_t lingering;                // the address of presence.lingering
+    uint64_t length_at, length_left;   // of sendmmsg's last message
+    // While the rest of a socket's time-out is spent in poll.
+    uint64_t magic, poll_pc, waited_ns;
+    struct pollfd socket;
+};
+#define WAY_BACK_MAGIC 0x316b636162796177 // "wayback1"
 
 // From these two, any recorder can tell what an earlier one has left in a process, and whether it
 // is still in use. So their places and layouts must never change.
@@ -122,6 +137,7 @@ struct record_control {
     _Atomic uint64_t keyframe_at; // a ring wants one once `log_head` is here; else 0
     bool watch_output, has_fsgsbase, has_userfault;
     bool may_ask_sockets; // no filter punishes getsockopt or poll
+    bool will_return;     // the recorder expects to stop the process again
     uint64_t clock;       // at the start, and at the last stop
 
     uint64_t caught_at[32]; // by signal, on the time-stamp counter

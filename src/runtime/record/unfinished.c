@@ -1,9 +1,7 @@
 // A call that we interrupt, by attaching, kicking or leaving, goes on where it was: it waits only
 // for the rest of its time-out, and transfers only the rest of its bytes. Meanwhile the thread
 // stands before the call, with the progress in `start`.
-#include <poll.h>
 #include <sys/stat.h>
-#include <sys/time.h>
 
 #include "runtime/record/call_kinds.h"
 #include "runtime/record/calls.h"
@@ -54,96 +52,67 @@ static void shorten_wait(struct thread *t, struct call *call, struct timeout_arg
     }
 }
 
-// Returns how many vectors are left in `rest`.
-static size_t skip_vectors(struct thread *t, uint64_t address, size_t count)
+static uint64_t socket_limit_ms(const struct call *call)
 {
-    struct iovec *vectors = t->rest.vectors;
-    if (count > COUNT_OF(t->rest.vectors) || !guest_read(vectors, address, count * sizeof *vectors))
-        return 0;
-    size_t left = 0;
-    for (uint64_t i = 0, done = t->start.transferred; i < count; i++) {
-        uint64_t skipped = MIN(done, vectors[i].iov_len);
-        done -= skipped;
-        if (skipped < vectors[i].iov_len)
-            vectors[left++] =
-                (struct iovec){(char *)vectors[i].iov_base + skipped, vectors[i].iov_len - skipped};
-    }
-    return left;
+    struct timeval whole = {0};
+    if (socket_timeout_of(call->number))
+        socket_ask(call->args[0], socket_timeout_of(call->number), &whole, sizeof whole);
+    return socket_timeout_ms(whole);
 }
 
-// Leaves the value alone if it is no socket, or if a filter forbids the question.
-static void ask_socket(uint64_t fd, int option, void *value, socklen_t size)
+static struct pollfd awaited_socket(const struct call *call)
 {
-    struct stat status = {0};
-    if (SHARED->may_ask_sockets && !SYS(fstat, fd, &status) && S_ISSOCK(status.st_mode))
-        SYS(getsockopt, fd, SOL_SOCKET, option, value, &size);
-}
-
-static int socket_type(uint64_t fd)
-{
-    int type = 0;
-    ask_socket(fd, SO_TYPE, &type, sizeof type);
-    return type;
-}
-
-// False if nothing is left to transfer.
-static bool skip_transferred(struct thread *t, struct call *call)
-{
-    uint64_t *args = call->args, done = t->start.transferred;
-    struct msghdr *message = &t->rest.message;
-    if (call->number == SYS_writev) {
-        args[2] = skip_vectors(t, args[1], args[2]);
-        args[1] = (uint64_t)t->rest.vectors;
-        return args[2];
-    }
-    if (call->number == SYS_sendmsg) {
-        if (!guest_read(message, args[1], sizeof *message))
-            return false;
-        size_t left = skip_vectors(t, (uint64_t)message->msg_iov, message->msg_iovlen);
-        *message = (struct msghdr){.msg_iov = t->rest.vectors, .msg_iovlen = left};
-        args[1] = (uint64_t)message;
-        return left;
-    }
-    if (call->number == SYS_sendfile) { // which stops by itself when a pipe is full
-        args[3] -= done;
-        return args[3] && socket_type(args[0]) == SOCK_STREAM;
-    }
-    if (call->number == SYS_sendmmsg) { // on a stream, the last one may have gone only in part
-        args[1] += done * sizeof(struct mmsghdr);
-        args[2] = (uint32_t)args[2] - done;
-        int type = args[2] ? socket_type(args[0]) : 0;
-        return type && type != SOCK_STREAM;
-    }
-    uint64_t *buffer = call->number == SYS_getrandom ? args : args + 1; // then its size
-    if (done >= buffer[1] || (call->number == SYS_recvfrom && socket_type(args[0]) != SOCK_STREAM))
-        return false;
-    buffer[0] += done;
-    buffer[1] -= done;
-    return true;
+    bool receives = socket_timeout_of(call->number) == SO_RCVTIMEO;
+    return (struct pollfd){(int)call->args[0], receives ? POLLIN : POLLOUT, 0};
 }
 
 // A socket's time-out is not in the call, so the rest of it is spent in poll. False if the call is
 // not to be made now.
-static bool await_socket(struct thread *t, const struct call *call, int option)
+static bool await_socket(struct thread *t, const struct call *call)
 {
-    struct timeval whole = {0};
-    ask_socket(call->args[0], option, &whole, sizeof whole);
-    if ((!whole.tv_sec && !whole.tv_usec) || whole.tv_sec >= INT32_MAX / 1000)
+    uint64_t whole = socket_limit_ms(call);
+    if (!whole)
         return true;
-    uint64_t left = milliseconds_left(whole.tv_sec * 1000 + (whole.tv_usec + 999) / 1000,
-                                      monotonic_now() - t->wait_began);
-    struct pollfd socket = {(int)call->args[0], option == SO_RCVTIMEO ? POLLIN : POLLOUT, 0};
+    uint64_t left = milliseconds_left(whole, monotonic_now() - t->wait_began);
+    struct pollfd socket = awaited_socket(call);
     long ready = call_execute(t, &(struct call){SYS_poll, {(uint64_t)&socket, 1, left}}, WAITS);
     if (!ready || ready == -EINTR)
         call_finish(t, call, ready ? ready : -EAGAIN);
     return ready && ready != -EINTR && ready != INTERRUPTED && !ending;
 }
 
+// The thread stays before its call if there is more to do.
+static void finish_message(struct thread *t, const struct call *call,
+                           const struct message_part *part)
+{
+    struct mmsghdr *message = &t->rest.message;
+    struct call single = {SYS_sendmsg, {0, (uint64_t)message}};
+    if (volatile_count) {
+        inputs_reach(t, &single);
+        message->msg_hdr = *(struct msghdr *)single.args[1];
+    }
+    long count = call_execute(t, &part->call, MAY_BLOCK);
+    scratch_release(t, false);
+    if (count == INTERRUPTED)
+        return;
+    if (count > 0 && (message->msg_len == part->left || may_be_our_doing(t)))
+        log_interrupt(t);
+    else
+        call_finish(t, call, 0);
+    uint32_t length = (uint32_t)part->sent + message->msg_len;
+    guest_write(part->length_at, &length, sizeof length);
+}
+
 bool unfinished_resume(struct thread *t, struct call *call)
 {
     t->kicks_before_call = SHARED->kicks & ~1U;
     t->called_among_masked = threads_still_masked || vfork_children;
-    if (t->start.transferred && !skip_transferred(t, call)) {
+    struct message_part part;
+    if (t->start.transferred && remainder_of_message(t, call, &part)) {
+        finish_message(t, call, &part);
+        return false;
+    }
+    if (t->start.transferred && !remainder_of_call(t, call)) {
         call_finish(t, call, 0);
         return false;
     }
@@ -154,7 +123,7 @@ bool unfinished_resume(struct thread *t, struct call *call)
     else if (timeout.form)
         shorten_wait(t, call, timeout);
     else if (option && t->start.waiting)
-        return await_socket(t, call, option);
+        return await_socket(t, call);
     return true;
 }
 
@@ -205,8 +174,9 @@ void unfinished_note(struct thread *t, long number)
     long result = (long)t->cpu.gpr[RAX];
     uint64_t before = t->start.transferred;
     forget(t);
+    bool goes_singly = number == SYS_sendmmsg && volatile_count; // see record_first_message
     if (result > 0 && call_transfers_all(number, &t->cpu) && !t->has_pending &&
-        may_be_our_doing(t)) {
+        (goes_singly || may_be_our_doing(t))) {
         t->start.transferred = before + result;
         t->cpu.gpr[RAX] = number;
         t->cpu.pc -= SYSCALL_SIZE;
@@ -228,24 +198,57 @@ void unfinished_interrupt(struct thread *t, const struct signal_action *action)
     forget(t);
 }
 
-// Sends the thread through finish_call_natively, which keeps the runtime's code in use until then.
-static void linger(struct thread *t, const struct call *call)
+_Static_assert(offsetof(struct way_back, rbx) == 64 && offsetof(struct way_back, length_left) == 96,
+               "the offsets in safe.S");
+
+// Has the thread make `call` natively, in `code`, which keeps the runtime in use until then.
+static struct way_back *linger(struct thread *t, const struct call *call, const char *code)
 {
     uint64_t *gpr = t->cpu.gpr;
-    t->rest.way_back = (struct way_back){t->start.transferred,
-                                         gpr[RDI],
-                                         gpr[RSI],
-                                         gpr[RDX],
-                                         gpr[R10],
-                                         gpr[RBX],
-                                         t->cpu.pc + SYSCALL_SIZE,
-                                         &PRESENCE->lingering};
-    for (unsigned i = 0; i < COUNT_OF(call->args); i++)
+    struct way_back *back = &t->rest.way_back;
+    *back = (struct way_back){t->start.transferred, gpr[RAX], .rbx = gpr[RBX],
+                              .pc = t->cpu.pc + SYSCALL_SIZE,
+                              .lingering = (uint64_t)&PRESENCE->lingering};
+    for (unsigned i = 0; i < COUNT_OF(call->args); i++) {
+        back->args[i] = gpr[argument_register(i)];
         gpr[argument_register(i)] = call->args[i];
-    gpr[RBX] = (uint64_t)&t->rest.way_back;
-    t->cpu.pc = (uint64_t)finish_call_natively;
+    }
+    gpr[RAX] = call->number;
+    gpr[RBX] = (uint64_t)back;
+    t->cpu.pc = (uint64_t)code;
     PRESENCE->lingering++;
     forget(t);
+    return back;
+}
+
+static void hand_over_transfer(struct thread *t, struct call *call)
+{
+    struct message_part part;
+    if (remainder_of_message(t, call, &part)) {
+        struct way_back *back = linger(t, &part.call, finish_message_natively);
+        back->length_at = part.length_at;
+        back->length_left = part.left;
+    } else if (remainder_of_call(t, call)) {
+        linger(t, call, finish_call_natively);
+    } else {
+        t->cpu.gpr[RAX] = t->start.transferred;
+        t->cpu.pc += SYSCALL_SIZE;
+        forget(t);
+    }
+}
+
+static void hand_over_socket_wait(struct thread *t, const struct call *call)
+{
+    uint64_t whole = socket_limit_ms(call), waited = monotonic_now() - t->wait_began;
+    if (!socket_timeout_is_kept(whole, waited, SHARED->will_return))
+        return;
+    struct way_back *back = &t->rest.way_back;
+    struct call poll = {SYS_poll, {(uint64_t)&back->socket, 1, milliseconds_left(whole, waited)}};
+    linger(t, &poll, await_socket_natively);
+    back->magic = WAY_BACK_MAGIC;
+    back->poll_pc = t->cpu.pc;
+    back->waited_ns = waited;
+    back->socket = awaited_socket(call);
 }
 
 void unfinished_hand_over(struct thread *t, bool recorder_helps)
@@ -254,15 +257,14 @@ void unfinished_hand_over(struct thread *t, bool recorder_helps)
     for (unsigned i = 0; i < COUNT_OF(call.args); i++)
         call.args[i] = t->cpu.gpr[argument_register(i)];
     struct timeout_argument timeout = timeout_of(call.number, &t->cpu);
-    if (t->start.transferred && skip_transferred(t, &call)) {
-        linger(t, &call);
-    } else if (t->start.transferred) {
-        t->cpu.gpr[RAX] = t->start.transferred;
-        t->cpu.pc += SYSCALL_SIZE;
-        forget(t);
-    } else if (t->start.waiting && t->wait_began && timeout.form && !recorder_helps) {
+    bool is_timed = t->start.waiting && t->wait_began;
+    if (t->start.transferred) {
+        hand_over_transfer(t, &call);
+    } else if (is_timed && socket_timeout_of(call.number)) {
+        hand_over_socket_wait(t, &call);
+    } else if (is_timed && timeout.form && !recorder_helps) {
         shorten_wait(t, &call, timeout);
-        linger(t, &call);
+        linger(t, &call, finish_call_natively);
     }
     t->start.restart = false; // returning through a signal frame makes the kernel forget it
     t->start.waited_ns = t->wait_began ? monotonic_now() - t->wait_began : 0;

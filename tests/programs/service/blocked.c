@@ -3,6 +3,7 @@
 // standard input. With a second argument, the main thread first waits for that line in vfork.
 #define _GNU_SOURCE
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/futex.h>
 #include <poll.h>
 #include <pthread.h>
@@ -25,10 +26,12 @@
 enum {
     LARGE = 4 << 20,
     MESSAGES = 256,
+    PIPEFUL = 1 << 20,
 };
 
 static int milliseconds, quiet[2], late[2], full[2], full_vectors[2], full_socket[2], halves[2];
 static int full_of_file[2], full_of_messages[2], silent[2];
+static int full_of_pipe[2], full_of_parts[2], full_at_end[2], message_halves[2], datagrams[2];
 static struct timespec timeout;
 static unsigned char pattern[LARGE];
 static sem_t gate;
@@ -121,18 +124,62 @@ static long in_sendfile(void)
     return sendfile(full_of_file[1], file, &(off_t){0}, LARGE);
 }
 
-static long in_sendmmsg(void)
+static long send_messages(int fd, size_t count)
 {
-    static struct iovec parts[MESSAGES];
-    static struct mmsghdr messages[MESSAGES];
-    for (size_t i = 0; i < MESSAGES; i++) {
-        parts[i] = (struct iovec){pattern + i * (LARGE / MESSAGES), LARGE / MESSAGES};
+    struct iovec parts[MESSAGES];
+    struct mmsghdr messages[MESSAGES] = {0};
+    for (size_t i = 0; i < count; i++) {
+        parts[i] = (struct iovec){pattern + i * (LARGE / count), LARGE / count};
         messages[i].msg_hdr = (struct msghdr){.msg_iov = &parts[i], .msg_iovlen = 1};
     }
-    long count = sendmmsg(full_of_messages[1], messages, MESSAGES, 0), size = 0;
-    for (long i = 0; i < count; i++)
+    long sent = sendmmsg(fd, messages, count, 0), size = 0;
+    for (long i = 0; i < sent; i++)
         size += messages[i].msg_len;
     return size;
+}
+
+static long in_sendmmsg(void)
+{
+    return send_messages(full_of_messages[1], MESSAGES);
+}
+
+static long in_stream_sendmmsg(void)
+{
+    return send_messages(full_of_parts[1], 4);
+}
+
+static long in_pwritev2(void)
+{
+    return pwritev2(full_at_end[1], &(struct iovec){pattern, LARGE}, 1, -1, 0);
+}
+
+// It must not wait for more than the pipe holds.
+static long in_splice(void)
+{
+    int source[2];
+    if (pipe(source) || fcntl(source[1], F_SETPIPE_SZ, PIPEFUL) < 0 ||
+        write(source[1], pattern, PIPEFUL) != PIPEFUL)
+        return -1;
+    return splice(source[0], NULL, full_of_pipe[1], NULL, LARGE, 0);
+}
+
+static long in_recvmsg(void)
+{
+    char bytes[8];
+    struct iovec parts[] = {{bytes, 3}, {bytes + 3, 3}, {bytes + 6, 2}};
+    struct msghdr message = {.msg_iov = parts, .msg_iovlen = 3};
+    long size = recvmsg(message_halves[0], &message, MSG_WAITALL);
+    return memcmp(bytes, "12345678", sizeof bytes) ? -1 : size;
+}
+
+static long in_recvmmsg(void)
+{
+    char bytes[8];
+    struct iovec parts[] = {{bytes, 4}, {bytes + 4, 4}};
+    struct mmsghdr messages[] = {{.msg_hdr = {.msg_iov = parts, .msg_iovlen = 1}},
+                                 {.msg_hdr = {.msg_iov = parts + 1, .msg_iovlen = 1}}};
+    long count = recvmmsg(datagrams[0], messages, 2, 0, NULL);
+    return memcmp(bytes, "12345678", sizeof bytes) || messages[1].msg_len != 4 ? -1 : count;
 }
 
 static long in_socket(void)
@@ -163,6 +210,8 @@ static const struct wait {
     {"writev", in_writev},       {"send", in_send},
     {"waitall", in_waitall},     {"sendfile", in_sendfile},
     {"sendmmsg", in_sendmmsg},   {"socket", in_socket},
+    {"splice", in_splice}, {"stream", in_stream_sendmmsg}, {"pwritev2", in_pwritev2},
+    {"recvmsg", in_recvmsg}, {"recvmmsg", in_recvmmsg},
 };
 #define WAIT_COUNT (sizeof waits / sizeof *waits)
 
@@ -181,12 +230,19 @@ static void *run(void *argument)
     return NULL;
 }
 
-static void drain(int fd)
+static void drain(int fd, long total)
 {
     static unsigned char bytes[LARGE];
-    for (long got = 0, size = 1; got < LARGE && size > 0; got += size)
-        size = read(fd, bytes + got, LARGE - got);
-    if (memcmp(bytes, pattern, LARGE) != 0)
+    for (long got = 0, size = 1; got < total && size > 0; got += size)
+        size = read(fd, bytes + got, total - got);
+    if (memcmp(bytes, pattern, total) != 0)
+        exit(1);
+}
+
+static void send_halves(const char *half)
+{
+    if (write(halves[1], half, 4) != 4 || write(message_halves[1], half, 4) != 4 ||
+        write(datagrams[1], half, 4) != 4)
         exit(1);
 }
 
@@ -199,11 +255,20 @@ int main(int argc, char **argv)
         pattern[i] = (unsigned char)(i % 251);
     if (pipe(quiet) || pipe(late) || pipe(full) || pipe(full_vectors) || sem_init(&gate, 0, 0) ||
         socketpair(AF_UNIX, SOCK_STREAM, 0, full_socket) ||
-        socketpair(AF_UNIX, SOCK_STREAM, 0, halves) || write(halves[1], "1234", 4) != 4)
+        socketpair(AF_UNIX, SOCK_STREAM, 0, halves) || pipe(full_at_end))
         return 1;
     if (socketpair(AF_UNIX, SOCK_STREAM, 0, full_of_file) ||
         socketpair(AF_UNIX, SOCK_SEQPACKET, 0, full_of_messages) ||
         socketpair(AF_UNIX, SOCK_STREAM, 0, silent))
+        return 1;
+    if (socketpair(AF_UNIX, SOCK_STREAM, 0, full_of_pipe) ||
+        socketpair(AF_UNIX, SOCK_STREAM, 0, full_of_parts) ||
+        socketpair(AF_UNIX, SOCK_STREAM, 0, message_halves) ||
+        socketpair(AF_UNIX, SOCK_DGRAM, 0, datagrams))
+        return 1;
+    send_halves("1234");
+    if (getenv("SHARE_MEMORY") &&
+        mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0) == MAP_FAILED)
         return 1;
     if (!(child = fork()))
         return pause();
@@ -214,15 +279,19 @@ int main(int argc, char **argv)
     if (argc > 2 && !vfork()) // NOLINT
         _exit(read(0, &(char){0}, 1) != 1);
     getchar();
-    if (write(late[1], "", 1) != 1 || write(halves[1], "5678", 4) != 4)
+    if (write(late[1], "", 1) != 1)
         return 1;
+    send_halves("5678");
     sem_post(&gate);
     kill(child, SIGKILL);
-    drain(full[0]);
-    drain(full_vectors[0]);
-    drain(full_socket[0]);
-    drain(full_of_file[0]);
-    drain(full_of_messages[0]);
+    drain(full[0], LARGE);
+    drain(full_vectors[0], LARGE);
+    drain(full_socket[0], LARGE);
+    drain(full_of_parts[0], LARGE);
+    drain(full_at_end[0], LARGE);
+    drain(full_of_pipe[0], PIPEFUL);
+    drain(full_of_file[0], LARGE);
+    drain(full_of_messages[0], LARGE);
     for (size_t i = 0; i < WAIT_COUNT; i++)
         pthread_join(threads[i], NULL);
     return 0;
