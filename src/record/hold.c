@@ -113,6 +113,8 @@ static pid_t collect_stops(struct held_process *hold, bool look_closely, bool *e
         *execed |= event == TRACEE_EXECED;
         if (event == TRACEE_SIGNALLED || event == TRACEE_HALTED)
             tracee_repair_call(thread);
+        if (event == TRACEE_HALTED && hold->lifeline.place)
+            lifeline_tie(&hold->lifeline, thread, hold->dir);
         if (event == TRACEE_SIGNALLED) {
             ptrace(PTRACE_INTERRUPT, thread->tid, 0, 0);
             tracee_continue(thread, false);
@@ -147,7 +149,10 @@ static struct error *await_stops(struct held_process *hold, uint64_t stuck_patie
             continue;
         return does_not_stop(hold, running);
     }
-    return execed || !hold->threads.count ? live_ended(hold->pid) : NULL;
+    struct error *err = execed || !hold->threads.count ? live_ended(hold->pid) : NULL;
+    if (execed)
+        err->number = EAGAIN;
+    return err;
 }
 
 // In quick succession, because an ignored signal for a thread that is still traced would break into
@@ -181,6 +186,7 @@ void hold_forget(struct held_process *hold)
         futex_wake_all(&hold->reaping);
         pthread_join(hold->reaper, NULL);
     }
+    lifeline_take_up(&hold->lifeline, hold->dir);
     hold_relax(hold);
     vec_deinit(&hold->threads);
     map_deinit(&hold->seen);
@@ -230,8 +236,10 @@ static uint64_t sleeps_of(const struct held_process *hold, pid_t tid)
     return at ? strtoull(at + strlen(label), NULL, 10) : 0;
 }
 
-static void find_sleepers(const struct held_process *hold, sleeper_vec *out)
+// Says whether any thread waits in a call that a stop may cut short.
+static bool find_sleepers(const struct held_process *hold, sleeper_vec *out)
 {
+    bool transfers = false;
     DEFER(vec_deinit) u64_vec tids = {0};
     DEFER(map_deinit) struct map clocks = {0};
     proc_list_threads(hold->dir, &tids);
@@ -243,12 +251,14 @@ static void find_sleepers(const struct held_process *hold, sleeper_vec *out)
             continue;
         for (unsigned i = 0; i < COUNT_OF(now.call.args); i++)
             cpu.gpr[argument_register(i)] = now.call.args[i];
+        transfers |= call_transfers_all(now.call.number, &cpu);
         if (now.call.number != SYS_restart_syscall && !timeout_of(now.call.number, &cpu).form &&
             !socket_timeout_of(now.call.number))
             continue;
         sleeper.since = wait_find_start(hold->dir, sleeper.tid, &clocks);
         vec_push(out, sleeper);
     }
+    return transfers;
 }
 
 // A stuck thread would stay traced after the others had been let go, and its ignored signals would
@@ -276,14 +286,15 @@ struct error *hold_capture(struct held_process *hold)
     DEFER(vec_deinit) sleeper_vec sleepers = {0};
     DEFER(map_deinit) struct map since = {0};
     TRY(await_stuck_threads(hold));
-    find_sleepers(hold, &sleepers);
+    if (find_sleepers(hold, &sleepers))
+        lifeline_lay(&hold->lifeline, hold->dir, hold->pid);
     struct error *err = stop_all(hold, STUCK_PATIENCE_NS);
     uint64_t stopped = monotonic_ns();
     vec_each (sleeper, &sleepers)
         if (sleeps_of(hold, sleeper->tid) <= sleeper->sleeps + 1)
             map_slot(&since, (uint64_t)sleeper->tid)->number = sleeper->since;
     vec_each (thread, &hold->threads) {
-        if (!thread->stopped)
+        if (!thread->stopped || thread->lifeline_users)
             continue;
         struct error *failure = tracee_capture(thread);
         uint64_t known = map_slot(&since, (uint64_t)thread->tid)->number;

@@ -5,7 +5,7 @@
 
 #include "base/map.h"
 #include "base/vec.h"
-#include "record/tracee.h"
+#include "record/lifeline.h"
 
 // Give `dir` and `pid`, and zeroes for the rest.
 struct held_process {
@@ -13,6 +13,7 @@ struct held_process {
     pid_t pid;
     VEC(struct tracee) threads;
     struct map seen; // thread ids
+    struct lifeline lifeline;
     pthread_t reaper;
     atomic_uint reaping;
     bool is_hurried;
@@ -25,7 +26,7 @@ void hold_relax(struct held_process *hold);
 // Stops every thread, without capturing it. On failure, they have all been let go.
 struct error *hold_stop(struct held_process *hold);
 // For a process that runs natively. It also captures the threads, and keeps them even if it fails:
-// with EAGAIN if one is stuck.
+// with EAGAIN if one is stuck, or an exec has come between.
 struct error *hold_capture(struct held_process *hold);
 // Lets the threads run although job control has stopped the process, until they are let go.
 // Call it again and again meanwhile.

@@ -294,5 +294,7 @@ void tracee_send(struct tracee *tracee, uint64_t pc, uint64_t sp)
     regs.rip = pc;
     regs.rsp = sp;
     ptrace(PTRACE_SETREGS, tracee->tid, 0, &regs);
+    if (tracee->lifeline_users)
+        --*TAKE(tracee->lifeline_users);
     tracee_set_mask(tracee, UINT64_MAX);
 }

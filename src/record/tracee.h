@@ -19,10 +19,11 @@ struct tracee {
     int signal;                   // that it was about to take when it stopped, or 0
     struct user_regs_struct regs; // from which it can go on without the kernel's help
     struct thread_start start;
-    uint64_t wait_began;  // on our monotonic clock, if it is in a call and we know; else 0
-    bool has_socket_timeout; // in its call
-    bool kill_on_release; // we launched it, and it must not run unrecorded
-    bool stop_withheld;   // a SIGSTOP came while we held it
+    uint64_t wait_began;      // on our monotonic clock, if it is in a call and we know; else 0
+    unsigned *lifeline_users; // while `regs` lead to one
+    bool has_socket_timeout;  // in its call
+    bool kill_on_release;     // we launched it, and it must not run unrecorded
+    bool stop_withheld;       // a SIGSTOP came while we held it
 };
 
 enum tracee_event {

@@ -114,7 +114,8 @@ static inline int socket_timeout_of(long number)
 // 0 for none, or one too long for poll.
 static inline uint64_t socket_timeout_ms(struct timeval whole)
 {
-    return whole.tv_sec >= INT32_MAX / 1000 ? 0 : whole.tv_sec * 1000 + (whole.tv_usec + 999) / 1000;
+    return whole.tv_sec >= INT32_MAX / 1000 ? 0
+                                            : whole.tv_sec * 1000 + (whole.tv_usec + 999) / 1000;
 }
 
 // Only the runtime's code can keep a socket's time-out, and so has to stay in the process. That is

@@ -117,9 +117,11 @@ bool remainder_of_message(struct thread *t, const struct call *call, struct mess
     struct mmsghdr last;
     uint64_t address = call->args[1] + (t->start.transferred - 1) * sizeof last;
     if (call->number != SYS_sendmmsg || !t->start.transferred ||
-        !guest_read(&last, address, sizeof last) || !skip_in_message(t, &last.msg_hdr, last.msg_len))
+        !guest_read(&last, address, sizeof last) ||
+        !skip_in_message(t, &last.msg_hdr, last.msg_len))
         return false;
-    *out = (struct message_part){*call, address + offsetof(struct mmsghdr, msg_len), last.msg_len, 0};
+    *out =
+        (struct message_part){*call, address + offsetof(struct mmsghdr, msg_len), last.msg_len, 0};
     out->call.args[1] = (uint64_t)&t->rest.message;
     out->call.args[2] = 1;
     for (size_t i = 0; i < t->rest.message.msg_hdr.msg_iovlen; i++)

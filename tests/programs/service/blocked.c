@@ -210,8 +210,9 @@ static const struct wait {
     {"writev", in_writev},       {"send", in_send},
     {"waitall", in_waitall},     {"sendfile", in_sendfile},
     {"sendmmsg", in_sendmmsg},   {"socket", in_socket},
-    {"splice", in_splice}, {"stream", in_stream_sendmmsg}, {"pwritev2", in_pwritev2},
-    {"recvmsg", in_recvmsg}, {"recvmmsg", in_recvmmsg},
+    {"splice", in_splice},       {"stream", in_stream_sendmmsg},
+    {"pwritev2", in_pwritev2},   {"recvmsg", in_recvmsg},
+    {"recvmmsg", in_recvmmsg},
 };
 #define WAIT_COUNT (sizeof waits / sizeof *waits)
 
