@@ -36,6 +36,7 @@ struct newcomer {
     const char *mode;           // for the trace's facts
     struct span runtime_stacks; // ARRIVES_FORKED: its parent's thread blocks
     bool of_recorded_parent, ran_natively;
+    uint64_t inherited_filters; // ARRIVES_RUNNING: as its parent's recorder counts them
     // Hears that it has its new program after an exec, and may turn it down. Or NULL.
     bool (*is_wanted)(const struct crew *crew, pid_t pid);
 };
@@ -48,6 +49,10 @@ bool crew_wait(struct crew *crew); // for those; false if any trace has failed
 char *crew_name_trace(const struct crew *crew, const char *program, pid_t pid, bool is_first);
 
 // children.c
+#define CHILD_MODE "child"
+// Between intervals, nothing tells of a new child. This finds those that are there by now.
+void children_look(struct recorder *recorder);
+void children_leave_out_present(struct recorder *recorder);        // from that
 pid_t children_find(const struct recorder *recorder, pid_t inner); // 0 if it has no such child
 // Answers REQUEST_FORKED and REQUEST_CHILD_EXEC.
 void children_serve(struct recorder *recorder, enum arrival arrival, pid_t inner);

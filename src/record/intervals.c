@@ -161,10 +161,15 @@ static bool gives_up_on_traps(struct recorder *recorder, struct error *err)
     return err;
 }
 
+static bool allows_discarding(const struct recorder *recorder)
+{
+    return !recorder->filters.programs.count ||
+           FILTERS_ALLOW(&recorder->filters, madvise, GUEST_PAGE, GUEST_PAGE, MADV_DONTNEED);
+}
+
 static struct error *survey(struct recorder *recorder)
 {
-    if (recorder->filters.programs.count &&
-        !FILTERS_ALLOW(&recorder->filters, madvise, GUEST_PAGE, GUEST_PAGE, MADV_DONTNEED))
+    if (!allows_discarding(recorder))
         return error_new("a process whose seccomp filter forbids madvise");
     return traps_survey(recorder->intervals->traps);
 }
@@ -182,6 +187,8 @@ static struct error *decide_by_modules(struct recorder *recorder, struct visit *
                                        bool may_be_in_use, bool *record)
 {
     struct intervals *intervals = recorder->intervals;
+    if (may_be_in_use && allows_discarding(recorder))
+        traps_clear_foreign(intervals->traps, &visit->calls, &visit->mappings);
     traps_note_entries(intervals->traps, recorder->hold.threads.items,
                        recorder->hold.threads.count);
     *record =
@@ -299,12 +306,12 @@ static void finish(struct recorder *recorder)
             usleep(REMOVAL_RETRY_US);
     }
     for (size_t i = 0; i < recorder->options.modules.count; i++)
-        if (!traps_saw_module(intervals->traps, i))
+        if (!recorder->is_on_trial && !traps_saw_module(intervals->traps, i))
             recorder_warn(recorder, "no module called %s was ever loaded",
                           recorder->options.modules.items[i]);
     if (intervals->count)
         recorder_note(recorder, "intervals: %llu", (unsigned long long)intervals->count);
-    else
+    else if (!recorder->is_on_trial)
         recorder_warn(recorder, "the trace is empty: no interval began");
     intervals_destroy(TAKE(recorder->intervals));
 }
@@ -344,6 +351,7 @@ bool intervals_watch(struct recorder *recorder)
     recorder_attend(recorder);
     triggers_check(recorder);
     answer_supervisors(recorder);
+    children_look(recorder);
     if (!recorder->end && !recorder_process_ended(recorder) && needs_visit(recorder)) {
         recorder->program_noted &= !has_execed(intervals);
         SCOPED(error_free) struct error *err = attach_start(recorder);

@@ -107,9 +107,9 @@ static void say_what_was_missed(struct recorder *recorder)
     proc_read_schedule(recorder->dir, 0, &schedule);
     double milliseconds = (double)schedule.cpu_ns / 1e6;
     facts_write(recorder, "missed-cpu-ns=%llu", (unsigned long long)schedule.cpu_ns);
-    recorder_warn(recorder,
-                  "process %d was caught late: up to %.1f ms of its main thread's work is missing",
-                  recorder->pid, milliseconds);
+    (recorder->intervals ? recorder_note : recorder_warn)(
+        recorder, "process %d was caught late: up to %.1f ms of its main thread's work is missing",
+        recorder->pid, milliseconds);
 }
 
 static struct error *record_newcomer(struct crew *crew, const struct newcomer *newcomer,
@@ -119,6 +119,7 @@ static struct error *record_newcomer(struct crew *crew, const struct newcomer *n
     hold_relax(hold); // or the writer's thread would inherit the priority
     TRY(recorder_init(&recorder, crew, &(struct subject){hold->pid, .mode = newcomer->mode}));
     recorder.filters_are_inherited = newcomer->of_recorded_parent;
+    recorder.inherited_filters = newcomer->inherited_filters;
     recorder.ran_natively = newcomer->ran_natively;
     hold_move(hold, &recorder.hold);
     facts_write_start(&recorder);
@@ -133,6 +134,8 @@ static struct error *record_newcomer(struct crew *crew, const struct newcomer *n
     while (recorder_serve(&recorder))
         continue;
     recorder_conclude(&recorder);
+    if (recorder.is_on_trial)
+        recorder_discard(&recorder);
     return NULL;
 }
 

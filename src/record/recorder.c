@@ -82,7 +82,11 @@ struct error *recorder_init(struct recorder *recorder, struct crew *crew,
     recorder->files.writer = recorder->writer;
     recorder->intervals = intervals_create(recorder);
     logbook_open(recorder);
-    if (!string_equal(recorder->path, crew->options.path))
+    if (recorder->intervals && string_equal(subject->mode, CHILD_MODE))
+        recorder->is_on_trial = true;
+    else if (recorder->intervals && recorder->options.children)
+        children_leave_out_present(recorder);
+    if (!recorder->is_on_trial && !string_equal(recorder->path, crew->options.path))
         recorder_warn(recorder, "recording process %d to %s", pid, recorder->path);
     SCOPED(error_free) struct error *deaf = control_listen(pid, &recorder->listener);
     if (deaf)
@@ -130,6 +134,7 @@ void recorder_deinit(struct recorder *recorder)
     hold_release(&recorder->hold);
     intervals_destroy(recorder->intervals);
     vec_deinit(&recorder->marks);
+    vec_deinit(&recorder->known_children);
     filters_deinit(&recorder->filters);
     free(recorder->end);
     free(recorder->path);
@@ -177,6 +182,11 @@ static void serve_start(struct recorder *recorder)
     if (!recorder->program_noted)
         facts_write_program(recorder);
     recorder->program_noted = true;
+    if (recorder->is_on_trial)
+        recorder_warn(recorder, "recording process %d to %s", recorder->pid, recorder->path);
+    recorder->is_on_trial = false;
+    if (recorder->intervals)
+        children_look(recorder);
     if (image->shared->twin_wanted)
         image->twin = twin_find(recorder, image);
     image_write(recorder, image);
@@ -341,6 +351,9 @@ static void answer_stoppers(struct recorder *recorder, const struct error *failu
     vec_each (request, &recorder->stoppers) {
         if (failure)
             control_fail(request, error_new("%s", failure->message));
+        else if (recorder->is_on_trial)
+            control_reply(request, "stopped recording process %d: no interval began",
+                          recorder->pid);
         else
             control_reply(request, "stopped recording process %d: %s", recorder->pid,
                           recorder->path);

@@ -49,8 +49,10 @@ struct recorder {
     bool attached;               // not launched by us
     char **command;              // that we launched, or NULL
     struct intervals *intervals; // NULL if the whole run is recorded
-    bool program_noted;          // in the facts
-    bool ran_natively;           // its present program
+    u64_vec known_children;      // with intervals
+    bool is_on_trial;   // a child with no interval yet, whose trace may not be worth keeping
+    bool program_noted; // in the facts
+    bool ran_natively;  // its present program
     struct held_process hold;
     uint64_t paused_at; // when we stopped the running process, or 0
     struct filters filters;

@@ -76,3 +76,12 @@ void trap_code_make(uint8_t page[GUEST_PAGE], struct span text, uint32_t nonce, 
     memcpy(page, trap_code_start, size);
     memcpy(page + size, &parameters, sizeof parameters);
 }
+
+bool trap_code_recognise(const uint8_t page[GUEST_PAGE], struct span *text)
+{
+    struct parameters parameters;
+    size_t size = (uintptr_t)trap_code_end - (uintptr_t)trap_code_start;
+    memcpy(&parameters, page + size, sizeof parameters);
+    *text = (struct span){parameters.text, parameters.text + parameters.text_size};
+    return !memcmp(page, trap_code_start, size);
+}

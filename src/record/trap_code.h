@@ -13,3 +13,5 @@ bool trap_code_has_saved(uint64_t offset);
 // `text` is what to discard when no recorder answers. A trap that is no entry stands in for an
 // empty function.
 void trap_code_make(uint8_t page[GUEST_PAGE], struct span text, uint32_t nonce, bool is_entry);
+// Whether it is such a page, and for which code.
+bool trap_code_recognise(const uint8_t page[GUEST_PAGE], struct span *text);

@@ -350,6 +350,46 @@ struct error *traps_clear(struct traps *traps, struct remote_calls *calls)
     return NULL;
 }
 
+static bool calls_page(int memory, struct span text, uint64_t page)
+{
+    size_t size = text.end - text.start;
+    SCOPED(free) uint8_t *code = xmalloc(size);
+    if (!fd_pread_all(memory, code, size, text.start))
+        return false;
+    for (size_t i = 0; i + SITE_SIZE <= size; i++) {
+        int32_t distance;
+        memcpy(&distance, code + i + 1, sizeof distance);
+        if (code[i] == OP_CALL && text.start + i + SITE_SIZE + distance == page)
+            return true;
+    }
+    return false;
+}
+
+static bool is_private_code(const struct mapping *mapping)
+{
+    return (mapping->region.flags & (REGION_EXECUTE | REGION_WRITE | REGION_SHARED)) ==
+           REGION_EXECUTE;
+}
+
+void traps_clear_foreign(struct traps *traps, struct remote_calls *calls, struct mappings *mappings)
+{
+    mappings_refresh(mappings);
+    vec_each (mapping, &mappings->all) {
+        uint8_t code[GUEST_PAGE];
+        struct trapped old = {.page = mapping->region.start};
+        if (mapping->inode || !is_private_code(mapping) ||
+            mapping->region.end - old.page != sizeof code ||
+            !fd_pread_all(calls->memory, code, sizeof code, old.page) ||
+            !trap_code_recognise(code, &old.text))
+            continue;
+        vec_push(&traps->pages, old.page);
+        const struct mapping *module = mappings_at(mappings, old.text.start);
+        if (module && module->inode && is_private_code(module) && old.text.start < old.text.end &&
+            old.text.end <= module->region.end && calls_page(calls->memory, old.text, old.page))
+            error_free(discard(&old, calls));
+    }
+}
+
 static bool is_trap_code(const struct traps *traps, uint64_t address)
 {
     vec_each (page, &traps->pages)

@@ -27,6 +27,9 @@ void traps_unwind_entries(const struct traps *traps, struct tracee *threads, siz
 
 // These need all the threads stopped, and none inside a module that has no traps yet.
 struct error *traps_set(struct traps *traps, struct remote_calls *calls, struct mappings *mappings);
+// Those of a recorder that was killed, or that a child has inherited. Their pages become ours.
+void traps_clear_foreign(struct traps *traps, struct remote_calls *calls,
+                         struct mappings *mappings);
 struct error *traps_clear(struct traps *traps, struct remote_calls *calls);
 // Unmaps the traps' own code. False if a thread still needs it.
 bool traps_remove(struct traps *traps, struct remote_calls *calls, const struct tracee *threads,

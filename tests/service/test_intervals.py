@@ -50,6 +50,12 @@ def converse(process, *lines):
     return [ask(process, line).rstrip("\n") for line in lines]
 
 
+def settled_state(process):
+    """A thread that has been joined is still listed for a moment."""
+    wait_until(lambda: len(os.listdir(f"/proc/{process.pid}/task")) == 1, "its threads to end")
+    return outward_state(process.pid)
+
+
 def labels(trace):
     return [mark["label"] for mark in hindcast_json("info", trace)["marks"]]
 
@@ -93,7 +99,7 @@ def test_intervals_of_several_threads_overlap(spawn, trace):
 def test_a_supervisor_does_the_same(spawn, trace):
     process = start_natively(spawn)
     ask(process)
-    before = outward_state(process.pid)
+    before = settled_state(process)
     recorder = start_recorder(spawn, trace, "--manual", "--attach", process.pid)
     assert "start an interval" in hindcast("interval", process.pid, "mark", "x", status=1).stderr
     for word in "ab":
@@ -103,7 +109,7 @@ def test_a_supervisor_does_the_same(spawn, trace):
         hindcast("interval", process.pid, "mark", f"after {word}")
         hindcast("interval", process.pid, "stop")
     stop(recorder, process.pid)
-    assert outward_state(process.pid) == before
+    assert settled_state(process) == before
     assert ask(process, "start") == "started 0\n"
     assert replayed(trace) == "a 1\nb 1\n"
     assert labels(trace) == ["after a", "after b"]
@@ -149,14 +155,14 @@ def test_frequent_entries_share_an_interval(spawn, trace):
 def test_attaching_inside_a_module_and_leaving_no_trap(spawn, trace):
     process = start_natively(spawn)
     assert converse(process, "greet", "callback") == ["plugin 7.5", "called back"]
-    before = outward_state(process.pid)
+    before = settled_state(process)
     recorder = start_recorder(spawn, trace, "--module", "plugin", "--attach", process.pid)
     assert ask(process) == "plugin returns\n"
     await_native(process.pid)
     assert ask(process, "fork") == "plugin 7.5\n"
     ask(process)
     stop(recorder, process.pid)
-    assert outward_state(process.pid) == before
+    assert settled_state(process) == before
     assert converse(process, "greet", "after") == ["plugin 7.5", "after 0"]
     assert replayed(trace) == "plugin returns\n"
 
@@ -180,6 +186,61 @@ def test_a_killed_recorder_leaves_nothing_that_waits(spawn, trace, flags, succes
     if successor is not None:
         stop(recorder, process.pid)
         assert replayed(trace).count("plugin 7.5") == 2
+
+
+def test_a_killed_recorders_traps_do_not_mislead_the_next(spawn, trace):
+    process = start_natively(spawn)
+    ask(process, "greet")
+    before = settled_state(process)
+    flags = ["--module", "plugin", "--attach", process.pid]
+    recorder = start_recorder(spawn, trace, *flags)
+    recorder.kill()
+    recorder.wait()
+    recorder = start_recorder(spawn, trace, *flags)
+    assert converse(process, "outside", "greet") == ["outside 0", "plugin 7.5"]
+    stop(recorder, process.pid)
+    assert replayed(trace) == "plugin 7.5\n"
+    assert settled_state(process) == before
+
+
+def start_child(process):
+    """Returns its id, once a recorder watches it."""
+    child = int(ask(process, "child"))
+    wait_until(lambda: beacon_in(child), "the child to be watched")
+    return child
+
+
+def beacon_in(pid):
+    return "3f0000000000-" in Path(f"/proc/{pid}/maps").read_text()
+
+
+@pytest.mark.parametrize("inside", [False, True], ids=["between intervals", "inside one"])
+def test_children_have_intervals_of_their_own(spawn, trace, inside):
+    recorder = launch(spawn, trace, "--manual", "--children")
+    if inside:
+        ask(recorder, "start")
+    child = start_child(recorder)
+    said = converse(recorder, "outside", "start", "a", "stop")
+    assert said == ["outside 0", "started 1", "a 1", "stopped"]
+    start_child(recorder)  # with no interval, and so no trace
+    assert int(ask(recorder, "exit")) == child
+    recorder.communicate("")
+    assert [path.name for path in trace.parent.glob("t-*.hct")] == [f"t-{child}.hct"]
+    assert replayed(trace.with_name(f"t-{child}.hct")) == "started 1\na 1\n"
+
+
+def test_a_child_inherits_no_traps_but_gets_its_own(spawn, trace):
+    process = start_natively(spawn)
+    ask(process, "load")
+    flags = ["--module", "plugin", "--children", "--attach", process.pid]
+    recorder = start_recorder(spawn, trace, *flags)
+    child = start_child(process)
+    assert converse(process, "outside", "greet") == ["outside 0", "plugin 7.5"]
+    hindcast("stop", child)
+    assert not own_mappings(child)
+    assert replayed(trace.with_name(f"t-{child}.hct")) == "plugin 7.5\n"
+    ask(process, "exit")
+    stop(recorder, process.pid)
 
 
 @pytest.mark.parametrize("rounds", [4, pytest.param(100, marks=pytest.mark.full)])

@@ -119,8 +119,8 @@ static struct error *complete_options(struct request *request)
         options->manual = true;
     else if (request->mode && strcasecmp(request->mode, "automatic") != 0)
         return error_new("-recordmode takes Automatic or Manual, not '%s'", request->mode);
-    if (options->manual + !!options->modules.count + options->children > 1)
-        return error_new("give only one of --manual, --module and --children");
+    if (options->manual && options->modules.count)
+        return error_new("give only one of --manual and --module");
     if (isatty(STDERR_FILENO) && !request->quiet && !string_equal(getenv("TERM"), "dumb"))
         options->show_status =
             request->program.count && isatty(STDOUT_FILENO) ? show_in_title : show_in_line;

@@ -112,8 +112,11 @@ static void remove_ranges(uint64_t start, uint64_t end, bool move_back)
     for (; first + count < volatile_count && ranges[first + count].start < end; count++) {
         const struct volatile_range *range = &ranges[first + count];
         uint64_t size = range->end - range->start;
-        if (!move_back || !move_mapping(range->start + range->alias, range->start, size))
+        bool is_back = move_back && move_mapping(range->start + range->alias, range->start, size);
+        if (!is_back)
             SYS(munmap, range->start + range->alias, size);
+        if (move_back && !is_back) // a child inherits the cover in spite of MADV_DONTFORK
+            SYS(munmap, range->start, size);
         SYS(munmap, range->start + range->shadow, size);
     }
     erase(first, count);

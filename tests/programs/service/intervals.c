@@ -102,6 +102,12 @@ int main(int argc, char **argv)
         } else if (!strcmp(line, "overlap")) {
             in_threads(overlap, 4);
             puts("overlapped");
+        } else if (!strcmp(line, "child")) { // which serves until "exit"
+            if (fork())
+                wait(NULL);
+            printf("%d\n", getpid());
+        } else if (!strcmp(line, "exit")) {
+            exit(0);
         } else if (!strcmp(line, "exec")) {
             execv("/proc/self/exe", argv);
         } else {
