@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/map.h"
+#include "base/strings.h"
 #include "threads/extend.h"
 #include "threads/phrase.h"
 
@@ -67,6 +68,32 @@ static bool is_convoy(const struct queue *queue, const struct triaged_thread *ro
     return queue->locked_out >= (sleeps ? CONVOY_BEHIND_SLEEPER : CONVOY_BEHIND_RUNNER);
 }
 
+// In a leader-and-followers pool, one worker waits for a client while its like queue for that turn.
+static bool waits_for_client_in_turn(const struct triage *triage, const struct queue *queue,
+                                     const struct triaged_thread *holder)
+{
+    const struct stack *held = &holder->stack;
+    bool listens = false;
+    for (size_t i = 0; i < MIN(holder->reading.first_frame, held->count); i++) {
+        const char *function = held->frames[i].function;
+        listens |= function && (wildcard_match("*accept*", function, true) ||
+                                wildcard_match("*epoll_*wait*", function, false));
+    }
+    if (!listens || queue->locked_out != queue->waiters.count)
+        return false;
+    size_t own = first_own_frame(held, holder->reading.first_frame);
+    vec_each (index, &queue->waiters) {
+        const struct triaged_thread *waiter = thread_at(triage, *index);
+        const struct stack *stack = &waiter->stack;
+        size_t place = first_own_frame(stack, waiter->reading.first_frame);
+        if (own >= held->count || stack->count - place != held->count - own ||
+            !held->frames[own].function ||
+            !string_equal(stack->frames[place].function, held->frames[own].function))
+            return false;
+    }
+    return true;
+}
+
 static void judge_held(struct triage *triage, const struct queue *queue)
 {
     struct arena *arena = &triage->arena;
@@ -76,12 +103,15 @@ static void judge_held(struct triage *triage, const struct queue *queue)
     if (root->class == CLASS_CRASHED && root->reading.top == READING_NO_WAIT)
         return;
     const char *more = "";
-    if (holder->class == CLASS_IDLE)
+    bool takes_turns = waits_for_client_in_turn(triage, queue, holder);
+    if (takes_turns)
+        more = " That is how workers take turns to wait for a client.";
+    else if (holder->class == CLASS_IDLE)
         more = " It has probably gone back to its pool without unlocking.";
     else if (root != holder)
         more = arena_printf(arena, " At the end of that chain, thread %s %s.",
                             phrase_thread(arena, root), phrase_doing(arena, triage, root));
-    struct finding *finding = is_convoy(queue, root)
+    struct finding *finding = !takes_turns && is_convoy(queue, root)
                                   ? triage_add_finding(triage, "convoy", RANK_CONVOY)
                                   : triage_add_observation(triage, "contention");
     vec_push(&finding->threads, owner);
@@ -107,7 +137,8 @@ static void judge(struct triage *triage, const struct queue *queue)
         judge_held(triage, queue);
     } else if (wait->owner_id) {
         fill(triage, triage_add_observation(triage, "absent-owner"), queue,
-             arena_printf(arena, ". Its owner, thread %" PRId64 ", %s.", wait->owner_id,
+             arena_printf(arena, ". Its owner, thread %s, %s.",
+                          phrase_absent_thread(arena, triage, wait->owner_id),
                           queue->lock->shared
                               ? "is not in this process: it is in another that shares the lock, "
                                 "or has exited"

@@ -24,6 +24,13 @@ const char *phrase_thread(struct arena *arena, const struct triaged_thread *tria
     return arena_printf(arena, "%s \"%s\"", label, thread->name);
 }
 
+const char *phrase_absent_thread(struct arena *arena, const struct triage *triage, int64_t id)
+{
+    if (triage->target->os == OS_WINDOWS && !target_has_memory(triage->target))
+        return arena_printf(arena, "0x%" PRIx64, (uint64_t)id);
+    return arena_printf(arena, "%" PRId64, id);
+}
+
 static const char *with_commas(struct arena *arena, size_t count)
 {
     if (count < 1000)
@@ -85,7 +92,8 @@ const char *phrase_wait(struct arena *arena, const struct triage *triage,
         owner = arena_printf(arena, "thread %s",
                              phrase_thread(arena, &triage->threads.items[wait->owner]));
     else if (wait->owner_id)
-        owner = arena_printf(arena, "thread %" PRId64, wait->owner_id);
+        owner =
+            arena_printf(arena, "thread %s", phrase_absent_thread(arena, triage, wait->owner_id));
     else if (blocked->readers)
         owner = phrase_count(arena, blocked->readers, "reader");
     if (wait->kind == WAIT_JOIN)

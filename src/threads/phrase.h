@@ -5,6 +5,8 @@
 
 // `4711 "auditor"`: without the word "thread".
 const char *phrase_thread(struct arena *arena, const struct triaged_thread *triaged);
+// A thread that is known only by its id, which Windows' debuggers print in hexadecimal.
+const char *phrase_absent_thread(struct arena *arena, const struct triage *triage, int64_t id);
 // The first few of several threads: `4711 "a", 4712 "b" and 6 more`.
 const char *phrase_threads(struct arena *arena, const struct triage *triage,
                            const index_vec *threads);

@@ -52,8 +52,10 @@ enum chain_end {
 
 struct chain {
     enum chain_end end;
-    size_t root;      // the free thread, or one fixed member of the cycle
-    size_t last_lock; // of a free chain: its last thread that waits for a lock; or NO_THREAD
+    size_t root; // the free thread, or one fixed member of the cycle
+    // Of a free chain: its last thread that waits for a lock, and if there is a choice, for one
+    // whose holder is known; or NO_THREAD.
+    size_t last_lock;
 };
 
 struct triaged_thread {

@@ -75,6 +75,11 @@ static bool waits_for_lock(const struct triaged_thread *thread)
     return thread->blocked.wait.kind != WAIT_NONE && thread->blocked.wait.kind != WAIT_JOIN;
 }
 
+static bool tells_no_holder(const struct lock_wait *blocked)
+{
+    return blocked->wait.owner == NO_THREAD && !blocked->wait.owner_id && !blocked->readers;
+}
+
 // A thread's chain, given that of its owner.
 static struct chain chain_behind(const struct triaged_thread *threads, size_t index)
 {
@@ -84,7 +89,8 @@ static struct chain chain_behind(const struct triaged_thread *threads, size_t in
         chain = threads[owner].chain;
     if (chain.end != CHAIN_FREE)
         chain.end = CHAIN_BEHIND_CYCLE;
-    else if (chain.last_lock == NO_THREAD && waits_for_lock(&threads[index]))
+    else if (waits_for_lock(&threads[index]) &&
+             (chain.last_lock == NO_THREAD || tells_no_holder(&threads[chain.last_lock].blocked)))
         chain.last_lock = index;
     return chain;
 }

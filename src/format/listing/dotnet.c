@@ -90,6 +90,15 @@ static void read_clr_header(struct reader *reader, struct record *record)
     reader_begin(reader, TOOL_CLRSTACK, who)->keep_if_empty = true;
 }
 
+static void read_clr_heading(struct reader *reader, struct record *record)
+{
+    (void)record;
+    if (reader->open && reader->frames.count) { // the next thread's header was not pasted
+        reader_end(reader);
+        reader->selected = (struct identity){0};
+    }
+}
+
 static bool clr_frame_continues(const char *text, const char *next)
 {
     if (span_ends(span_of(text), "]") && !strchr(text, '(') && scan(next, "%j(", NULL))
@@ -174,12 +183,13 @@ static void read_thread_row(struct reader *reader, struct record *record)
 const struct rule dotnet_rules[] = {
     {"Thread (0x%x):", read_stack_header, MODE_DOTNET_STACK, .unmistakable = true},
     {"%m!%w", read_stack_frame, .only_in = MODE_DOTNET_STACK},
+    {"Anonymously Hosted DynamicMethods", read_stack_frame, .only_in = MODE_DOTNET_STACK},
     {"?!?", read_stack_frame, .only_in = MODE_DOTNET_STACK},
     {"%m!%j", read_stack_frame, MODE_DOTNET_STACK, .check = is_from_il},
     {"CPU_TIME%$", read_running, .only_in = MODE_DOTNET_STACK},
     {"[Native Frames]", .enters = MODE_DOTNET_STACK},
     {"OS Thread Id: %x", read_clr_header, MODE_CLRSTACK, .unmistakable = true},
-    {"Child SP IP", .enters = MODE_CLRSTACK},
+    {"Child SP IP", read_clr_heading, .enters = MODE_CLRSTACK},
     {"Child-SP RetAddr", .only_in = MODE_CLRSTACK},
     {"%p %p", read_clr_frame, .only_in = MODE_CLRSTACK},
     {"%p [", read_clr_frame, .only_in = MODE_CLRSTACK},

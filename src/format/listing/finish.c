@@ -84,7 +84,7 @@ static void resolve_wait(struct reader *reader, struct entry *entry)
     unsigned process = entry->thread.process;
     const struct fact *own = reader_find_fact(reader, process, entry->who.number);
     if (!wait->address && wait->kind == WAIT_MUTEX && own)
-        wait->address = own->futex;
+        wait->address = own->wanted;
     if (!wait->address && wait->kind == WAIT_MONITOR && entry->tool != TOOL_JSTACK && entry->who.id)
         eliminate_monitors(reader, entry);
 
@@ -105,6 +105,12 @@ static void resolve_wait(struct reader *reader, struct entry *entry)
     }
     if (wait->owner == NO_THREAD)
         wait->owner = find_thread(reader, process, entry->owner);
+    // A thread may enter these again, so the text has stale values or two stacks run together.
+    if (wait->owner == (size_t)(entry - reader->entries.items) &&
+        (wait->kind == WAIT_MONITOR || wait->kind == WAIT_CRITICAL_SECTION)) {
+        wait->owner = NO_THREAD;
+        entry->owner = (struct key){0};
+    }
     if (wait->owner != NO_THREAD)
         wait->owner_id = reader->entries.items[wait->owner].who.id;
     else if (entry->owner.kind == KEY_ID)
@@ -116,6 +122,18 @@ static void resolve_wait(struct reader *reader, struct entry *entry)
     bool owned = wait->owner != NO_THREAD || wait->owner_id;
     if (!owned && (entry->needs_owner || !wait->address))
         *wait = (struct wait){.owner = NO_THREAD};
+}
+
+// jhsdb shows a monitor that a thread waits for as locked, and the wait only in its summary.
+static void take_wait_from_summary(const struct reader *reader, struct entry *entry)
+{
+    struct key name = {entry->who.name ? KEY_NAME : KEY_NONE, (uintptr_t)entry->who.name};
+    const struct fact *fact = reader_find_fact(reader, entry->thread.process, name);
+    if (entry->tool == TOOL_JSTACK && !entry->thread.wait.kind && fact && fact->wanted &&
+        !fact->ambiguous && entry->thread.state == LISTING_SLEEPING) {
+        entry->thread.wait.kind = WAIT_MONITOR;
+        entry->thread.wait.address = fact->wanted;
+    }
 }
 
 static size_t find_crashed(const struct reader *reader)
@@ -199,6 +217,7 @@ void reader_finish(struct reader *reader)
     vec_each (entry, &reader->entries) {
         if (entry->dropped)
             continue;
+        take_wait_from_summary(reader, entry);
         if (entry->thread.wait.kind)
             resolve_wait(reader, entry);
         else

@@ -87,6 +87,8 @@ static void read_switch(struct reader *reader, struct record *record)
 static const char *find_arguments(const char *name)
 {
     const char *end = name + strlen(name);
+    if (scan(name, "()%$", NULL) || scan(name, "() ", NULL)) // gdb 8 to 13 leave out the "??"
+        return name;
     for (const char *at = name; at < end; at = name_step(at, end)) {
         const char *inside = *at == ' ' ? scan(at, " (%_", NULL) : NULL;
         if (!inside)
@@ -117,12 +119,19 @@ static bool frame_continues(const char *text, const char *next)
                       scan(next, "at%$", NULL) || scan(next, "from%$", NULL));
 }
 
+// Some versions say "at" of a library too.
+static bool is_library(const char *path)
+{
+    return scan_find(path, ".so%$", NULL) || scan_find(path, ".so.%d", NULL) ||
+           scan_find(path, ".dll%$", NULL) || scan_find(path, ".dylib%$", NULL);
+}
+
 static void read_location(struct reader *reader, struct frame *frame, const char *rest)
 {
-    const char *text;
-    if ((text = scan(rest, " at ", NULL)))
+    const char *text = scan(rest, " at ", NULL);
+    if (text && !is_library(text))
         reader_set_source(reader, frame, span_of(text));
-    else if ((text = scan(rest, " from ", NULL)))
+    else if (text || (text = scan(rest, " from ", NULL)))
         frame->module = reader_module(reader, span_of(text));
     if (text && !reader->out->cpu)
         reader->out->cpu = strstr(text, "x86_64")    ? CPU_X86_64
@@ -139,6 +148,16 @@ static bool is_eu_stack_frame(const struct reader *reader, const struct record *
     if (!*rest && record->more_count && scan(record->more[0], "in ", NULL))
         return false;
     return !reader->open || reader->current.tool != TOOL_GDB;
+}
+
+// `frame N` shows the source line, as in "31  pthread_mutex_lock(&orders);".
+static const char *read_lock_operand(struct reader *reader, const struct record *record)
+{
+    const char *call = record->more_count ? scan(record->more[0], "%d ", NULL) : NULL;
+    const char *operand = call ? scan_find(call, "pthread_mutex_lock%_(%_", NULL) : NULL;
+    if (!operand || strstr(operand, "pthread_mutex_lock"))
+        return NULL;
+    return reader_string(reader, span_until(operand + (*operand == '&'), ")"));
 }
 
 static void read_frame(struct reader *reader, struct record *record)
@@ -161,8 +180,12 @@ static void read_frame(struct reader *reader, struct record *record)
         return;
     if (reader->muted) {
         reader->in_lock_frame = span_find(function, "pthread_mutex_lock");
+        reader->lock_operand = read_lock_operand(reader, record);
         return;
     }
+    const char *export = scan(name, "%m!", NULL); // on Windows
+    if (export && export < function.end)
+        function.start = export;
     if (is_signal)
         frame.function = "<signal handler called>";
     else if (!string_starts(name, "??") && !string_starts(name, "0x") && (arguments || !is_last))
@@ -205,6 +228,8 @@ static void read_prompt(struct reader *reader, struct record *record)
     }
     reader_prompt(reader, command);
     reader->muted = is_command(command, "f fr frame up down");
+    if (reader->muted || is_command(command, "t thread"))
+        reader->lock_operand = NULL;
     if (is_command(command, "c cont continue r run attach core core-file"))
         reader_resume(reader);
     uint64_t number;
@@ -233,9 +258,18 @@ static struct key printed_lock(struct reader *reader, const char *expression)
     while (name.end > name.start && !is_word(name.end[-1]))
         name.end--;
     const char *text = reader_string(reader, name);
-    if (reader->in_lock_frame && string_equal(text, "mutex") && reader->selected.number.kind)
+    bool is_wanted = (reader->in_lock_frame && string_equal(text, "mutex")) ||
+                     (text && text == reader->lock_operand);
+    if (is_wanted && reader->selected.number.kind)
         return (struct key){KEY_LOCK_WANTED_BY, reader->selected.number.value};
     return (struct key){KEY_LOCK_NAME, (uintptr_t)text};
+}
+
+// Returns what follows the number, which `print/x` gives in hexadecimal.
+static const char *find_field(const char *text, const char *label, uint64_t *value)
+{
+    const char *number = scan_find(text, label, NULL);
+    return scan(number, "0x%x", value) ?: scan(number, "%d", value);
 }
 
 static void read_value(struct reader *reader, struct record *record)
@@ -243,14 +277,17 @@ static void read_value(struct reader *reader, struct record *record)
     const char *command = reader->command;
     if (!command || !is_command(command, "p print"))
         return;
-    const char *text = record_join(record, value_continues), *rest;
+    const char *text = record_join(record, value_continues), *rest = NULL;
     uint64_t owner = 0;
     if (string_ends(command, "__owner"))
-        rest = scan_find(text, "= %d%$", &owner);
-    else if (!(rest = scan_find(text, "__owner = %d", &owner)))
-        rest = scan_find(text, "__cur_writer = %d", &owner);
+        rest = find_field(text, "= ", &owner);
+    // The third is from glibc's pretty printers.
+    static const char *const labels[] = {"__owner = ", "__cur_writer = ", "Owner ID = "};
+    for (size_t i = 0; !rest && i < COUNT_OF(labels); i++)
+        rest = find_field(text, labels[i], &owner);
     // A structure with several locks does not say which is meant.
-    if (rest && owner && !strstr(rest, "__owner") && !strstr(rest, "__cur_writer"))
+    if (rest && owner && !strstr(rest, "__owner") && !strstr(rest, "__cur_writer") &&
+        !strstr(rest, "Owner ID"))
         reader_set_owner(reader, printed_lock(reader, skip_blanks(scan(command, "%w", NULL))),
                          (struct key){KEY_ID, owner});
 }
@@ -259,7 +296,7 @@ static void read_value(struct reader *reader, struct record *record)
 static void read_register(struct reader *reader, struct record *record)
 {
     if (reader->selected.number.kind)
-        scan(record->text, "rdi %x", &reader_fact(reader, reader->selected.number)->futex);
+        scan(record->text, "rdi %x", &reader_fact(reader, reader->selected.number)->wanted);
 }
 
 static void read_signal(struct reader *reader, struct record *record)
@@ -297,7 +334,8 @@ static void read_stop(struct reader *reader, struct record *record)
 static bool may_be_frame(const char *text)
 {
     const char *rest = scan(text, "#%d ", NULL);
-    if (scan(rest, "Id:", NULL) || scan(rest, "prio=", NULL) || scan(rest, "daemon ", NULL))
+    if (scan(rest, "Id:", NULL) || scan(rest, "prio=", NULL) || scan(rest, "daemon ", NULL) ||
+        *rest == '"')
         return false;
     return string_starts(rest, "0x") || scan(rest, "%m%$", NULL) || strpbrk(rest, "(<:");
 }

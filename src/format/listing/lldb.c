@@ -84,7 +84,8 @@ static void read_site(struct reader *reader, struct frame *frame, const char *te
         }
     }
     if (!string_starts(text, "___lldb_unnamed_symbol")) {
-        frame->function = reader_string(reader, name_bare(name));
+        struct span bare = name_bare(name); // nothing is left of some of Swift's
+        frame->function = reader_string(reader, span_size(bare) ? bare : name);
         frame->has_offset = scan(at, " + %d", &frame->offset);
     }
     const char *source = scan_find(at, " at ", NULL);

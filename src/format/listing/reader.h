@@ -48,7 +48,7 @@ struct fact {
     bool ambiguous;
     struct identity who; // from a table of threads
     uint64_t cpu_ns;
-    uint64_t futex;   // from its registers
+    uint64_t wanted;  // the lock that it waits for, by its registers or the JVM's summary
     struct key owner; // of a lock
     const char *name; // of a lock, or a thread's role
 };
@@ -90,7 +90,9 @@ struct reader {
     bool muted;               // what looks like a frame now is not part of a stack
     uint64_t lock;            // that the last lines were about
     bool past_java_start;     // so Java frames with no header are an exception's
+    bool has_forced_deadlock; // in the summary of jhsdb or jstack -F
     const char *go_failure;   // the line that may have begun a panic
+    const char *lock_operand; // what the source line of gdb's selected frame locks
     struct key crashed;       // the thread
     unsigned crashed_process;
     size_t crashed_at; // the number of entries then
@@ -106,6 +108,8 @@ struct reader {
     uint64_t released; // a monitor given up for a wait
     uint64_t futex_value;
     bool in_object_wait, blocked, in_lock_frame;
+    bool at_java_start; // the last frame starts a thread, and other text has followed it
+    bool has_raw_stack; // the lines after its first are a scan of the stack's words
 };
 
 // A lasting copy of the trimmed text, the same pointer for the same text; NULL if it is empty.

@@ -285,7 +285,7 @@ static void read_records(const struct splitter *splitter, struct reader *reader)
 static void split(struct splitter *splitter, char *text)
 {
     splitter->lines.count = 0;
-    splitter->mode = MODE_SAME;
+    splitter->mode = MODE_START;
     splitter->prefix = (struct span){0};
     bool gap = false;
     for (char *line; (line = decode_next_line(&text));) {

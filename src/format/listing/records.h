@@ -9,12 +9,14 @@
 
 // What the last anchor was part of. Anchors too plain to trust anywhere count only in their mode.
 enum mode {
-    MODE_SAME, // in a rule: any mode, or no change
+    MODE_SAME,  // in a rule: any mode, or no change
+    MODE_START, // no anchor so far has told the tool
     MODE_GDB,
     MODE_EU_STACK,
     MODE_SOLARIS,
     MODE_LLDB,
     MODE_JAVA,
+    MODE_JAVA_FILE,
     MODE_WINDBG,
     MODE_WINDBG_COLUMNS,
     MODE_WINDBG_LOCKS,

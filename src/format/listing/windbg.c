@@ -10,19 +10,20 @@ enum {
     COLUMN_LIMIT = 8,
     // RtlEnterCriticalSection is short. Further on, the name is only the nearest export.
     ENTER_SIZE_LIMIT = 0x200,
+    LARGEST_SYSTEM_FRAME = 64 << 10,
 };
 
 struct columns {
     uint64_t value[COLUMN_LIMIT];
     size_t count;
     size_t before_colon; // x64 sets the arguments off with colons
-    bool wide, inlined, has_colon;
+    bool wide, inlined, has_colon, is_frame_zero;
 };
 
 // Returns the call site, which follows the columns.
 static const char *read_columns(const char *text, struct columns *out)
 {
-    *out = (struct columns){0};
+    *out = (struct columns){.is_frame_zero = scan(text, "00 ", NULL)};
     for (const char *end;; text = skip_blanks(end)) {
         uint64_t value;
         if ((end = scan(text, "%p", &value)) && (!*end || is_blank(*end))) {
@@ -132,6 +133,29 @@ static void read_wait(struct reader *reader, const struct frame *frame, uint64_t
     }
 }
 
+// People paste several stacks with only their own words in between.
+static bool starts_another_stack(const struct reader *reader, const struct columns *columns,
+                                 const struct frame *frame, uint64_t stack_pointer)
+{
+    if (!reader->open || !reader->frames.count)
+        return false;
+    // Nothing is beyond a frame with no return address.
+    if (reader->current.thread.stack.end == STACK_END_COMPLETE || columns->is_frame_zero)
+        return true;
+    const char *name = frame->function ? frame->function : "";
+    if (!string_starts(name, "Nt") && !string_starts(name, "Zw") &&
+        !string_starts(name, "KiFastSystemCall"))
+        return false;
+    // A system call lies inside a stack only right beneath its stub, a callback or the kernel.
+    const struct frame *last = vec_last(&reader->frames);
+    uint64_t below = *vec_last(&reader->stack_pointers);
+    if (!is_in(frame, "ntdll") || is_in(last, "nt") != is_in(last, "ntdll") || is_in(last, "wow64"))
+        return false;
+    if (stack_pointer && below)
+        return stack_pointer - below > LARGEST_SYSTEM_FRAME && reader->frames.count > 1;
+    return last->function && strstr(last->function, "ThreadStart");
+}
+
 static void read_frame(struct reader *reader, struct record *record)
 {
     struct columns columns;
@@ -139,8 +163,9 @@ static void read_frame(struct reader *reader, struct record *record)
     const char *site = read_columns(record_join(record, windbg_site_continues), &columns);
     if (reader->muted || !read_site(reader, &frame, site))
         return;
-    // Nothing is beyond a frame with no return address.
-    if (reader->open && reader->current.thread.stack.end == STACK_END_COMPLETE) {
+    size_t places = columns.has_colon ? columns.before_colon : MIN(columns.count, 2);
+    uint64_t stack_pointer = places > 1 ? columns.value[0] : 0;
+    if (starts_another_stack(reader, &columns, &frame, stack_pointer)) {
         reader_end(reader);
         reader->selected = (struct identity){0};
     }
@@ -150,8 +175,7 @@ static void read_frame(struct reader *reader, struct record *record)
         frame.has_address = true;
     }
     frame.inlined = columns.inlined;
-    size_t places = columns.has_colon ? columns.before_colon : MIN(columns.count, 2);
-    uint64_t stack_pointer = places > 1 ? columns.value[0] : 0;
+    frame.stale = reader->has_raw_stack;
     if (places && !columns.inlined) {
         reader->return_address = columns.value[places - 1];
         if (!reader->return_address && frame.function && strstr(frame.function, "ThreadStart"))
@@ -160,6 +184,7 @@ static void read_frame(struct reader *reader, struct record *record)
             reader->out->cpu = columns.wide ? CPU_X86_64 : CPU_X86;
     }
     reader_add(reader, frame, stack_pointer);
+    reader->current.past_wait |= frame.stale;
     // x64 passes arguments in registers, and its columns show whatever lies in their home slots.
     read_wait(reader, &frame, !columns.wide && columns.count == 5 ? columns.value[2] : 0);
 }
@@ -194,6 +219,14 @@ static bool is_bare_frame(const char *text)
     return !*at || *at == '[' || *at == '(';
 }
 
+// With no heading, a stack is known by the system's code at its top.
+static bool is_bare_system_frame(const char *text)
+{
+    return (!strncasecmp(text, "ntdll", 5) || !strncasecmp(text, "win32u", 6) ||
+            !strncasecmp(text, "user32", 6) || !strncasecmp(text, "kernelbase", 10)) &&
+           is_bare_frame(text);
+}
+
 static bool header_continues(const char *text, const char *next)
 {
     return !strstr(text, "rozen") || *next == '"' ||
@@ -216,8 +249,24 @@ static void read_header(struct reader *reader, struct record *record)
     reader_begin(reader, TOOL_WINDBG, who);
 }
 
+// SOS's !dumpstack and !eestack give the innermost frame, then every address on the stack.
+static void read_current_frame(struct reader *reader, struct record *record)
+{
+    struct frame frame = {0};
+    reader_end(reader);
+    reader->selected = (struct identity){0};
+    reader_ensure(reader, TOOL_WINDBG);
+    read_site(reader, &frame, scan(record->text, "Current frame:%_", NULL));
+    reader_add(reader, frame, 0);
+    reader->has_raw_stack = true;
+    reader_note(reader, "!dumpstack and !eestack also show calls that have returned, so no finding "
+                        "rests on them: `~*k` and `~*e !clrstack` give true stacks");
+}
+
 static void read_heading(struct reader *reader, struct record *record)
 {
+    if (reader->open && reader->has_raw_stack && strstr(record->text, "Callee"))
+        return;
     bool analysis = string_starts(record->text, "STACK_TEXT");
     if (reader->frames.count || analysis)
         reader_end(reader);
@@ -288,6 +337,9 @@ const struct rule windbg_rules[] = {
     {"%x (Inline", read_frame, .enters = MODE_WINDBG_COLUMNS},
     {"%m!", read_bare_frame, .only_in = MODE_WINDBG, .check = is_bare_frame},
     {"%x %m!", read_bare_frame, .only_in = MODE_WINDBG, .check = is_bare_frame},
+    {"%m!", read_bare_frame, MODE_WINDBG, MODE_START, .check = is_bare_system_frame},
+    {"00 %m!", read_bare_frame, MODE_WINDBG, MODE_START, .check = is_bare_frame},
+    {"Current frame: ", read_current_frame, .enters = MODE_WINDBG_COLUMNS},
     {"ChildEBP RetAddr", read_heading, MODE_WINDBG_COLUMNS, .unmistakable = true},
     {"Child-SP RetAddr", read_heading, MODE_WINDBG_COLUMNS, .unmistakable = true},
     {"RetAddr : Args to Child", read_heading, .enters = MODE_WINDBG_COLUMNS},

@@ -3,6 +3,8 @@
 
 #include "format/listing/reader.h"
 
+static const uint32_t APPLICATION_HANG = 0xcfffffff; // Windows Error Reporting's, for such a dump
+
 static bool lock_continues(const char *text, const char *next)
 {
     (void)next;
@@ -43,6 +45,16 @@ static void read_owner(struct reader *reader, struct record *record)
     reader->lock = 0;
 }
 
+// A field in the output of `dt ntdll!_RTL_CRITICAL_SECTION ADDRESS`.
+static void read_owner_field(struct reader *reader, struct record *record)
+{
+    uint64_t lock, id;
+    const char *type = scan(reader->command, "dt ", NULL);
+    if (type && scan_find(type, "CRITICAL_SECTION %x%$", &lock) &&
+        scan_find(record->text, ": %x", &id) && id)
+        reader_set_owner(reader, (struct key){KEY_LOCK_ADDRESS, lock}, (struct key){KEY_ID, id});
+}
+
 static void read_time_heading(struct reader *reader, struct record *record)
 {
     reader_end(reader);
@@ -64,7 +76,7 @@ static void read_time(struct reader *reader, struct record *record)
 static void set_crash(struct reader *reader, uint64_t code, bool unhandled, struct span reason,
                       struct key thread)
 {
-    if (code >> 28 != 0xc && (!unhandled || code >> 28 != 0xe))
+    if (code == APPLICATION_HANG || (code >> 28 != 0xc && (!unhandled || code >> 28 != 0xe)))
         return;
     struct listing_crash crash = {
         .name = arena_printf(reader->arena, "0x%08x", (unsigned)code),
@@ -102,6 +114,7 @@ const struct rule windbg_fact_rules[] = {
     {"CritSec ", read_lock, .enters = MODE_WINDBG_LOCKS},
     {"Critical section = %x", read_lock, .enters = MODE_WINDBG_LOCKS},
     {"OwningThread ", read_owner, .only_in = MODE_WINDBG_LOCKS},
+    {"+0x%x OwningThread", .read = read_owner_field},
     {"User Mode Time%$", .read = read_time_heading},
     {"Kernel Mode Time%$", .read = read_time_heading},
     {"Elapsed Time%$", read_time_heading, .only_in = MODE_WINDBG},
