@@ -16,6 +16,7 @@ enum {
     MACH_SOFTWARE = 5,
     MACH_CRASH = 10,
     MACH_BREAKPAD_ABORT = 0x10002,
+    MACH_CRASHPAD_NS_EXCEPTION = 0x43506e78,
 };
 
 static const uint32_t NONCONTINUABLE = 0xc0000025;
@@ -175,6 +176,8 @@ static void set_mach_crash(struct target *target, const struct exception *except
     bool known = target->os == OS_MACOS && exception->code < COUNT_OF(names);
     target->crash.name = known ? names[exception->code]
                                : arena_printf(&target->arena, "0x%08" PRIx32, exception->code);
+    if (exception->code == MACH_CRASHPAD_NS_EXCEPTION)
+        target->crash.reason = "an Objective-C exception was not caught";
     target->crash.has_address = known && exception->code == 1;
     target->crash.address = exception->address;
 }

@@ -4,6 +4,8 @@
 #include "unwind/guess.h"
 
 #include "base/cursor.h"
+#include "base/strings.h"
+#include "target/windows.h"
 #include "unwind/calls.h"
 
 enum {
@@ -11,6 +13,7 @@ enum {
     SUPPORT_REACH = 8 << 10, // bytes in which to seek the caller of a doubtful frame
     LARGEST_FRAME = 8 << 20,
     CHAIN_STEPS = 64,
+    USUAL_FUNCTION = 8 << 10, // bytes that few functions exceed
 };
 
 enum chain {
@@ -213,6 +216,30 @@ static enum step_result scan_for_caller(struct walker *walker, const struct walk
     return scan.ran_out ? STEP_NO_MEMORY : STEP_UNKNOWN;
 }
 
+// Whether `pc`, from x30 or the top of the stack, is the caller's, where no code can be read to
+// check that. x30 holds either the caller or what a finished call has left: a place in the callee.
+static bool is_caller_unseen(struct walker *walker, const struct walk_frame *callee, uint64_t pc)
+{
+    struct target *target = walker->target;
+    uint64_t own = walker_pc(walker, callee), start, end, linked;
+    const struct module *module = target_module_at(target, own);
+    if (!module || !target_module_at(target, pc) || calls_site(walker, pc)->call != CALL_UNREADABLE)
+        return false;
+    // The frame pointer's record gives the same, and more surely.
+    if (registers_known(&callee->registers, walker->cpu->fp) &&
+        target_read_pointer(target, callee->registers.value[walker->cpu->fp] + 8, &linked) &&
+        walker_code_address(walker, linked) == pc)
+        return false;
+    if (target->os == OS_MACOS && string_equal(module->name, "libsystem_kernel.dylib"))
+        return true;
+    if (target->cpu != CPU_AARCH64)
+        return false;
+    if (symbols_function_range(walker->symbols, own, &start, &end))
+        return pc <= start || pc > end;
+    return module != target_module_at(target, pc) || MAX(pc, own) - MIN(pc, own) > USUAL_FUNCTION ||
+           (target->os == OS_WINDOWS && windows_is_in_system_call(target, &callee->registers));
+}
+
 // For a function that has not touched the stack, or a call through a null or wild pointer.
 static bool step_frameless(struct walker *walker, const struct walk_frame *callee,
                            struct walk_frame *caller)
@@ -238,7 +265,9 @@ static bool step_frameless(struct walker *walker, const struct walk_frame *calle
         return follow_chain(walker, *caller) != CHAIN_BROKEN;
     caller->sp_is_bound = walker->target->cpu == CPU_AARCH64; // x30 outlasts the prologue
     enum chain chain = follow_chain(walker, *caller);
-    return chain == CHAIN_HOLDS || (chain == CHAIN_UNKNOWN && verdict == CALL_REACHES);
+    return chain == CHAIN_HOLDS ||
+           (chain == CHAIN_UNKNOWN &&
+            (verdict == CALL_REACHES || is_caller_unseen(walker, callee, pc)));
 }
 
 static bool step_frame_pointer(struct walker *walker, const struct walk_frame *callee,

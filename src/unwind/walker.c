@@ -109,6 +109,25 @@ enum step_result walker_step_by_tables(struct walker *walker, const struct walk_
     return STEP_UNKNOWN;
 }
 
+// Apple's libraries all keep frame pointers, so where the chain ends in one, the stack does.
+static bool is_first_apple_frame(struct walker *walker, const struct walk_frame *frame)
+{
+    static const char *const starters[] = {"dyld", "dyld_sim", "libdyld.dylib",
+                                           "libsystem_pthread.dylib", "libdispatch.dylib"};
+    struct target *target = walker->target;
+    const struct module *module = target_module_at(target, walker_pc(walker, frame));
+    bool starts = false;
+    for (size_t i = 0; target->os == OS_MACOS && module && i < COUNT_OF(starters); i++)
+        starts |= string_equal(module->name, starters[i]);
+    if (!starts || frame->interrupted)
+        return false;
+    if (!registers_known(&frame->registers, walker->cpu->fp))
+        return frame->trust == TRUST_FRAME_POINTER;
+    uint64_t record[2];
+    return target_read(target, frame->registers.value[walker->cpu->fp], record, sizeof record) &&
+           !record[0] && !target_module_at(target, walker_code_address(walker, le64toh(record[1])));
+}
+
 // Functions at the bottom of a stack whose tables, if any, do not say so.
 static bool is_entry_point(struct walker *walker, const struct walk_frame *frame)
 {
@@ -135,7 +154,7 @@ static bool is_entry_point(struct walker *walker, const struct walk_frame *frame
     uint64_t entry = target_auxv(walker->target, AT_ENTRY);
     if (entry && !frame->interrupted && walker_pc(walker, frame) - entry < START_CODE_SIZE)
         return true;
-    if (windows_is_first_frame(walker->target, frame))
+    if (windows_is_first_frame(walker->target, frame) || is_first_apple_frame(walker, frame))
         return true;
     // Some never made a call: their first instruction was pushed as a return address.
     bool was_called =

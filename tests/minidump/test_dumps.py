@@ -97,6 +97,7 @@ def raw_exception(code, flags=0, address=0, count=0, first=0, second=0):
         (MACOS, [0, 0, 0x1000, 3, 10, 6 << 24], "SIGABRT"),
         (MACOS, [0, 0, 0x1000, 3, 10, 12 << 24], "signal 12"),
         (MACOS, [5, 0x10002], "SIGABRT"),
+        (MACOS, [0x43506E78], "Objective-C exception"),
     ],
 )
 def test_records_that_breakpad_and_crashpad_make_up(dump, tmp_path, platform, record, words):
