@@ -5,6 +5,7 @@
 #include "format/core_notes.h"
 #include "format/sparse.h"
 #include "target/proc.h"
+#include "target/xsave.h"
 
 enum {
     PAGE = 4096,
@@ -74,8 +75,13 @@ static void note_thread(struct buffer *notes, const struct target *target,
     note_status(notes, target, thread);
     for (size_t i = 0; i < thread->register_set_count; i++) {
         const struct register_set *set = &thread->register_sets[i];
-        core_note_append(notes, set->type == NT_FPREGSET ? "CORE" : "LINUX", set->type, set->data,
-                         set->size);
+        DEFER(buffer_deinit) struct buffer data = {0};
+        if (set->type == NT_X86_XSTATE && target->paused_ns) // a live process, so this CPU
+            xsave_append_standard(set, &data);
+        else
+            buffer_append(&data, set->data, set->size);
+        core_note_append(notes, set->type == NT_FPREGSET ? "CORE" : "LINUX", set->type, data.data,
+                         data.size);
     }
     uint64_t masks[] = {target->code_address_mask, target->code_address_mask};
     if (target->cpu == CPU_AARCH64 && target->code_address_mask)

@@ -39,7 +39,11 @@ def test_gdb_reads_it(dumped):
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="needs an x86-64 host")
 def test_vector_registers(dumped):
     commands = ["thread 2", "print/x $xmm9.v2_int64[0]"]
-    assert "0x1122334455667788" in gdb(compile_program("awkward.c"), dumped[0], commands=commands)
+    output = gdb(
+        compile_program("awkward.c"), dumped[0], commands=[*commands, "info all-registers"]
+    )
+    assert "0x1122334455667788" in output
+    assert "<unavailable>" not in output and "xstate" not in output
 
 
 def test_names_are_kept(dumped):
