@@ -86,6 +86,7 @@ static void name_other_end(struct awaited_reader *reader, int64_t pid,
                                             : awaited_process_name(reader->arena, holder));
     out->process = holder == pid ? 0 : holder;
     out->only = complete && *pipe->path != '/'; // anyone may open a pipe that has a name
+    out->pipe = *pipe->path != '/' ? pipe->inode : 0;
 }
 
 static bool on_descriptor(struct awaited_reader *reader, int64_t pid, uint64_t fd, const char *verb,

@@ -9,6 +9,7 @@ struct awaited {
     const char *words; // what follows "waits": "to read from the TCP connection to ... (fd 5)"
     int64_t process;   // the one that is expected to end the wait; or 0
     bool only;         // no other relative can, and the wait has no time-out
+    uint64_t pipe;     // the inode of the unnamed pipe that it waits for; or 0
 };
 
 // What is read once for a process and its relatives. Set `pid` and `arena`; the rest starts as 0.

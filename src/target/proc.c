@@ -18,6 +18,7 @@ enum {
     // Columns of stat, as proc(5) numbers them.
     STAT_STATE = 3,
     STAT_FLAGS = 9,
+    STAT_CHILD_FAULTS = 11,
     STAT_USER_TIME = 14,
     STAT_SYSTEM_TIME = 15,
 };
@@ -81,6 +82,7 @@ bool proc_read_stat(int dir, int64_t tid, struct proc_stat *out)
         column[i] = strtoull(next, &next, 10);
     out->is_kernel_thread = column[STAT_FLAGS] & PF_KTHREAD;
     out->is_kernel_worker = column[STAT_FLAGS] & (PF_IO_WORKER | PF_USER_WORKER);
+    out->has_reaped = column[STAT_CHILD_FAULTS] != 0;
     out->cpu_ns =
         (column[STAT_USER_TIME] + column[STAT_SYSTEM_TIME]) * (1000000000 / sysconf(_SC_CLK_TCK));
     return true;

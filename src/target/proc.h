@@ -17,6 +17,7 @@ struct proc_stat {
     char state; // R, S, D, T, t, Z...
     bool is_kernel_thread;
     bool is_kernel_worker; // a thread of the process that runs none of its code: io_uring, vhost
+    bool has_reaped;       // a child of its own has ended and been waited for
     uint64_t cpu_ns;       // in whole clock ticks
 };
 bool proc_read_stat(int dir, int64_t tid, struct proc_stat *out);

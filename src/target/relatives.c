@@ -80,6 +80,39 @@ void relatives_deinit(struct relatives *relatives)
     vec_deinit(&relatives->pids);
 }
 
+static bool has_socket(int64_t pid)
+{
+    SCOPED(free) char *path = xasprintf("/proc/%lld/fd", (long long)pid);
+    DIR *folder = opendir(path);
+    bool found = !folder;
+    for (const struct dirent *entry; !found && (entry = readdir(folder));) {
+        char link[sizeof "socket:"] = {0};
+        // A service's standard streams are often sockets, to its log.
+        found = strtol(entry->d_name, NULL, 10) > STDERR_FILENO &&
+                readlinkat(dirfd(folder), entry->d_name, link, sizeof link - 1) > 0 &&
+                string_equal(link, "socket:");
+    }
+    if (folder)
+        closedir(folder);
+    return found;
+}
+
+bool relatives_may_have_passed_on(int64_t pid)
+{
+    SCOPED(close) int dir = proc_open(pid);
+    struct proc_stat stat;
+    if (dir < 0 || !proc_read_stat(dir, 0, &stat) || stat.has_reaped || has_socket(pid))
+        return true;
+    DEFER(vec_deinit) u64_vec children = {0};
+    relatives_children(pid, &children);
+    vec_each (child, &children) {
+        SCOPED(close) int child_dir = proc_open((int64_t)*child);
+        if (child_dir >= 0 && proc_read_stat(child_dir, 0, &stat) && stat.state == 'Z')
+            return true;
+    }
+    return false;
+}
+
 // The link's own mode tells how the file was opened. The cached attributes are enough to know a
 // pipe, and asking for more could hang on a dead network file system.
 static bool is_end(int folder, const char *name, uint64_t device, uint64_t inode, bool for_writing)

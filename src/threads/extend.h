@@ -15,6 +15,11 @@ struct wait_resolver {
 
 DECLARE_REGISTRY(wait_resolvers, struct wait_resolver);
 
+// This many threads with one stack are observed for their number alone.
+enum {
+    CROWD_SIZE = 3
+};
+
 // Runs once all threads are classified and their chains followed.
 struct finding_detector {
     void (*detect)(struct triage *triage);

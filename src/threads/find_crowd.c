@@ -1,11 +1,6 @@
 // Crowds of threads with one stack, whose waits lead to no known owner.
-#include "base/strings.h"
 #include "threads/extend.h"
 #include "threads/phrase.h"
-
-enum {
-    CROWD = 3
-};
 
 static bool waits_for_unknown_lock(const struct triaged_thread *thread)
 {
@@ -25,7 +20,7 @@ static void observe_group(struct triage *triage, const struct thread_group *grou
     struct arena *arena = &triage->arena;
     const struct triaged_thread *first = &triage->threads.items[group->threads.items[0]];
     bool on_lock = waits_for_unknown_lock(first);
-    if (group->threads.count < CROWD || !(on_lock || waits_for_task(first)))
+    if (group->threads.count < CROWD_SIZE || !(on_lock || waits_for_task(first)))
         return;
     vec_each (index, &group->threads)
         if (triaged_moved(&triage->threads.items[*index]))
@@ -42,35 +37,10 @@ static void observe_group(struct triage *triage, const struct thread_group *grou
                   "they hold, they never will.");
 }
 
-// The JVM keeps its locks' owners, and the names of Java's frames, to itself.
-static void observe_java_monitors(struct triage *triage)
-{
-    index_vec threads = {0};
-    for (size_t i = 0; i < triage->threads.count; i++) {
-        const struct triaged_thread *thread = &triage->threads.items[i];
-        size_t top = MIN(thread->reading.first_frame + 1, thread->stack.count);
-        bool enters = false;
-        for (size_t k = 0; waits_for_unknown_lock(thread) && k < top; k++)
-            enters |= string_equal(thread->stack.frames[k].function, "ObjectMonitor::enter");
-        if (enters)
-            vec_push(&threads, i);
-    }
-    if (!threads.count)
-        return;
-    struct finding *observation = triage_add_observation(triage, "unknown-owner");
-    observation->threads = threads;
-    observation->summary = arena_printf(
-        &triage->arena,
-        "%s wait%s for a Java monitor. Native stacks do not show its holder; "
-        "`jstack -l PID | hindcast why -` does, and finds a deadlock.",
-        phrase_count(&triage->arena, threads.count, "thread"), threads.count > 1 ? "" : "s");
-}
-
 static void detect(struct triage *triage)
 {
     vec_each (group, &triage->groups)
         observe_group(triage, group);
-    observe_java_monitors(triage);
 }
 
 static const struct finding_detector crowds = {detect};

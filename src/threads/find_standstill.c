@@ -1,5 +1,6 @@
 // A process in which no thread can wake another. That needs no owners, so it also shows a deadlock
 // on locks that record none: Rust's, Python's, malloc's, or an rwlock's readers.
+#include "base/strings.h"
 #include "target/activity.h"
 #include "threads/extend.h"
 #include "threads/futex_call.h"
@@ -13,12 +14,22 @@ static bool waits_for_ever(const struct triaged_thread *thread)
            (blocked->wait.owner != NO_THREAD || blocked->readers);
 }
 
-// The same for any other wait. A word that has changed is a wake-up on its way.
+// libstdc++ does not mark these futexes as private, though no other process knows them.
+static bool is_in_cxx_wait(const struct triaged_thread *thread)
+{
+    for (size_t i = 0; i < MIN(thread->reading.first_frame, thread->stack.count); i++)
+        if (string_equal(thread->stack.frames[i].function, "__cxa_guard_acquire"))
+            return true;
+    return thread->reading.marks & MARK_WAITS_FOR_TASK;
+}
+
+// Whether any other wait is as endless. A word that has changed is a wake-up on its way.
 static bool is_parked(struct target *target, const struct triaged_thread *thread)
 {
     struct futex_call call;
     uint32_t word;
-    return futex_call_read(target, &thread->thread->call, &call) && call.private && !call.timed &&
+    return futex_call_read(target, &thread->thread->call, &call) &&
+           (call.private || is_in_cxx_wait(thread)) && !call.timed &&
            futex_call_is_plain_wait(&call) && !triaged_moved(thread) &&
            target_read(target, call.address, &word, sizeof word) && le32toh(word) == call.value;
 }

@@ -1,5 +1,6 @@
 #include "threads/outside.h"
 
+#include <inttypes.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -22,16 +23,25 @@ static bool has_one_thread(int64_t pid)
     return dir >= 0 && proc_read_status(dir, 0, &status) && status.threads == 1;
 }
 
-static void add_deadlock(struct triage *triage, const struct triaged_thread *thread, size_t count)
+// The kernel does not tell who holds a pipe, and only relatives were looked at.
+static void add_cycle(struct triage *triage, const struct triaged_thread *thread, size_t count,
+                      uint64_t pipe, bool may_have_left)
 {
     struct arena *arena = &triage->arena;
-    struct finding *finding = triage_add_finding(triage, "deadlock", RANK_DEADLOCK);
+    struct finding *finding = may_have_left ? triage_add_observation(triage, "pipe-cycle")
+                                            : triage_add_finding(triage, "deadlock", RANK_DEADLOCK);
     vec_push(&finding->threads, (size_t)(thread - triage->threads.items));
     finding->summary = arena_printf(
         arena,
         "%zu processes wait for each other. Thread %s waits %s. Read a child's output, and close "
         "its input, before or while waiting for it.",
         count, phrase_thread(arena, thread), thread->awaits);
+    if (pipe)
+        finding->summary = arena_printf(
+            arena, "%s %s `ls -l /proc/*/fd` shows it as pipe:[%" PRIu64 "].", finding->summary,
+            may_have_left ? "That is a deadlock unless a daemon was given the pipe, as may be here;"
+                          : "Only an unrelated process with that pipe could end this;",
+            pipe);
 }
 
 // Goes on through other processes for as long as each has one thread, and so one thing to wait for.
@@ -49,12 +59,17 @@ static void follow(struct triage *triage, struct awaited_reader *reader,
         !activity_may_be_in(chain[0].pid, chain[0].tid, &chain[0].call))
         return;
     thread->awaits = link.words;
-    bool proved = triage->threads.count == 1;
+    bool proved = triage->threads.count == 1, may_have_left = false;
+    uint64_t pipe = 0;
     for (size_t count = 1; link.process; count++) {
         int64_t next = link.process;
         proved &= link.only;
+        if (proved && link.pipe && !may_have_left) {
+            pipe = link.pipe;
+            may_have_left = relatives_may_have_passed_on(next);
+        }
         if (next == chain[0].pid && proved && activity_all_asleep(chain, count))
-            add_deadlock(triage, thread, count);
+            add_cycle(triage, thread, count, pipe, may_have_left);
         for (size_t i = 0; i < count; i++)
             if (chain[i].pid == next)
                 return;

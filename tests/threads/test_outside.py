@@ -81,6 +81,26 @@ def test_no_deadlock_if_a_sibling_s_child_may_read_the_pipe(spawn, crowd):
     assert not once_it_waits(writer, "to write to a pipe (fd 1)")["findings"]
 
 
+@pytest.mark.parametrize(
+    "hand_over",
+    [
+        # The daemon ends with the test, when its input closes.
+        "if not os.fork():\n    os.fork() or os.read(0, 1)\n    os._exit(0)\nos.wait()",
+        "ours, theirs = socket.socketpair()\nsocket.send_fds(ours, [b'.'], [child.stdin.fileno()])",
+    ],
+    ids=["daemon", "socket"],
+)
+def test_no_deadlock_if_the_pipe_may_have_left_the_family(spawn, hand_over):
+    start = "child = subprocess.Popen(['cat'], stdin=subprocess.PIPE)"
+    parent = python(spawn, f"{start}\n{hand_over}\nprint('ready', flush=True)\nchild.wait()")
+
+    def told():
+        report = hindcast_json("why", parent.pid)
+        return report["findings"] + report["observations"]
+
+    assert [entry["kind"] for entry in wait_until(told, "the cycle")] == ["pipe-cycle"]
+
+
 def test_no_deadlock_if_the_child_waits_for_someone_else(spawn):
     parent = parent_of(spawn, ["cat"], "stdout=subprocess.PIPE")
     report = once_it_waits(parent.pid, "that one waits to read from a pipe (fd 0)")
