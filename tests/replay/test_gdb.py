@@ -246,6 +246,16 @@ def test_vector_and_x87_registers(run):
     assert values(output) == list(asked.values())
 
 
+def test_system_calls_are_caught_in_both_directions(run):
+    show = "print $rax"
+    moves = ["continue", show, "continue", show, "continue", "reverse-continue", show, "continue"]
+    output = gdb(run("receive"), "catch syscall write", *moves)
+    stops = re.findall(r"Catchpoint 1 \((call to|returned from) syscall write\)", output)
+    assert stops == ["call to", "returned from"] * 2
+    assert values(output) == ["1", "5", "1"]
+    assert EDGE in output
+
+
 def test_nothing_can_be_changed(run):
     changes = ["set var total = 9", "set $rax = 1", "call square(2)"]
     output = gdb(run(), "break done", "continue", *changes, "print total", "print *(int *)8")

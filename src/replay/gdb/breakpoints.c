@@ -61,6 +61,22 @@ struct error *gdb_remove_breakpoint(struct connection *connection, const char *r
     return change(connection, rest, false);
 }
 
+struct error *gdb_catch_system_calls(struct connection *connection, const char *rest)
+{
+    struct motion *motion = &connection->motion;
+    motion->caught_calls.count = 0;
+    motion->catches_calls = wire_take(&rest, "1");
+    if (!motion->catches_calls && !wire_take(&rest, "0"))
+        return gdb_malformed();
+    for (uint64_t number; *rest;) {
+        if (!wire_take(&rest, ";") || !wire_take_number(&rest, &number))
+            return gdb_malformed();
+        vec_push(&motion->caught_calls, number);
+    }
+    buffer_puts(&connection->reply, "OK");
+    return NULL;
+}
+
 void gdb_forget_breakpoints(struct connection *connection)
 {
     connection->motion.watches.count = 0;

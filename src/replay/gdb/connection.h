@@ -61,9 +61,10 @@ int64_t gdb_current_thread(const struct connection *connection);
 struct error *gdb_take_symbol(struct connection *connection, const char *rest);
 struct error *gdb_find_thread_local(struct connection *connection, const char *rest);
 
-// breakpoints.c, with watchpoints
+// breakpoints.c, with watchpoints and catchpoints
 struct error *gdb_insert_breakpoint(struct connection *connection, const char *rest);
 struct error *gdb_remove_breakpoint(struct connection *connection, const char *rest);
+struct error *gdb_catch_system_calls(struct connection *connection, const char *rest);
 void gdb_forget_breakpoints(struct connection *connection);
 bool gdb_is_hardware_breakpoint(const struct connection *connection, uint64_t address);
 

@@ -7,6 +7,7 @@ struct run {
     struct position from;
     struct position stepped; // going forwards, the instruction that the step executes
     bool after_signal;       // gdb has been told of the one at `from`
+    bool after_call;         // likewise
     struct search search;
 };
 
@@ -14,11 +15,12 @@ void motion_deinit(struct motion *motion)
 {
     retrace_deinit(&motion->retrace);
     vec_deinit(&motion->watches);
+    vec_deinit(&motion->caught_calls);
 }
 
 void motion_forget(struct motion *motion)
 {
-    motion->at_reported_signal = false;
+    motion->at_reported_signal = motion->at_reported_call = false;
     motion->lone = (struct lone_step){0};
 }
 
@@ -34,15 +36,25 @@ static bool was_stepped_over(const struct lone_step *lone, const struct hit *hit
            is_before(hit->position, lone->backwards ? lone->from : lone->to);
 }
 
+static bool catches(const struct motion *motion, const struct hit *hit)
+{
+    bool is_listed = !motion->caught_calls.count;
+    vec_each (number, &motion->caught_calls)
+        is_listed |= *number == hit->address;
+    return is_listed && hit->size;
+}
+
 static bool is_reason_to_stop(const struct hit *hit, void *context)
 {
     const struct run *run = context;
     const struct resumption *how = &run->how;
     if ((how->alone && hit->thread_id != how->thread) || was_stepped_over(&run->motion->lone, hit))
         return false;
+    if (hit->kind == HIT_SYSTEM_CALL)
+        return catches(run->motion, hit);
     if (hit->kind != HIT_INSTRUCTION)
         return true;
-    if (run->after_signal && !position_compare(hit->position, run->from))
+    if ((run->after_signal || run->after_call) && !position_compare(hit->position, run->from))
         return false;
     if (how->steps && !how->backwards && !is_before(run->stepped, hit->position) &&
         hit->thread_id == how->thread)
@@ -106,16 +118,28 @@ struct error *motion_stay_inside(struct motion *motion)
     return timeline_seek(timeline, end);
 }
 
+// A system call stops a run twice going forwards, and only before it going backwards.
+static bool is_call_entry(const struct run *run, const struct hit *hit)
+{
+    return hit->kind == HIT_SYSTEM_CALL &&
+           (run->how.backwards || position_compare(hit->position, run->from) ||
+            !(run->after_call || run->how.steps));
+}
+
 static struct position place_of(const struct run *run, const struct hit *hit)
 {
-    bool stops_before = hit->kind == HIT_INSTRUCTION || run->how.backwards;
+    bool stops_before =
+        hit->kind == HIT_INSTRUCTION || run->how.backwards || is_call_entry(run, hit);
     return stops_before ? hit->position : position_after(hit->position);
 }
 
 static struct halt halt_at(const struct run *run, const struct hit *hit)
 {
     struct halt halt = {.kind = HALT_STEPPED, .thread = hit->thread_id};
-    if (hit->watch != NO_WATCH) {
+    if (hit->kind == HIT_SYSTEM_CALL) {
+        halt.kind = is_call_entry(run, hit) ? HALT_CALL : HALT_RETURN;
+        halt.call_number = hit->address;
+    } else if (hit->watch != NO_WATCH) {
         halt.kind = hit->kind == HIT_INSTRUCTION ? HALT_BREAKPOINT : HALT_WATCHPOINT;
         halt.watch = run->search.watches[hit->watch];
     }
@@ -203,7 +227,7 @@ struct error *motion_resume(struct motion *motion, const struct resumption *how,
     if (how->backwards && how->steps && !watches_memory(motion))
         TRY(retrace_step_back(&motion->retrace, how->thread, &stepped));
     if (stepped) {
-        motion->at_reported_signal = lone->is_owed = false;
+        motion->at_reported_signal = motion->at_reported_call = lone->is_owed = false;
         *out = (struct halt){.kind = HALT_STEPPED, .thread = how->thread};
         return NULL;
     }
@@ -215,9 +239,11 @@ struct error *motion_resume(struct motion *motion, const struct resumption *how,
         .how = *how,
         .from = repays ? lone->from : timeline->position,
         .after_signal = motion->at_reported_signal && !repays && !how->backwards,
+        .after_call = motion->at_reported_call && !repays && !how->backwards,
         .search = {.watches = motion->watches.items,
                    .watch_count = motion->watches.count,
                    .stepped_thread = how->steps ? how->thread : 0,
+                   .system_calls = motion->catches_calls,
                    .accept = is_reason_to_stop,
                    .context = &run},
     };
@@ -227,6 +253,7 @@ struct error *motion_resume(struct motion *motion, const struct resumption *how,
     TRY(motion_stay_inside(motion));
     bool moved = position_compare(run.from, timeline->position) != 0;
     motion->at_reported_signal = out->kind == HALT_SIGNAL || (motion->at_reported_signal && !moved);
+    motion->at_reported_call = out->kind == HALT_CALL;
     lone->is_owed = false;
     if (how->alone && how->steps && out->kind != HALT_IMAGE &&
         others_ran(run.history, run.from, timeline->position))

@@ -15,6 +15,8 @@ enum halt_kind {
     HALT_BREAKPOINT,
     HALT_WATCHPOINT,
     HALT_SIGNAL,
+    HALT_CALL, // before a system call
+    HALT_RETURN,
     HALT_IMAGE,  // just across an exec or a gap
     HALT_EDGE,   // of the history
     HALT_STUCK,  // the thread that steps alone runs no further, so nothing has moved
@@ -27,6 +29,7 @@ struct halt {
     int64_t thread;     // 0 for the one that runs
     struct watch watch; // of HALT_WATCHPOINT
     struct traced_signal signal;
+    uint64_t call_number;
 };
 
 // gdb passes a breakpoint by stepping one thread alone, but in a recording others may run during
@@ -42,8 +45,10 @@ struct motion {
     struct retrace retrace; // settle it before using the timeline
     VEC(struct watch) watches;
     uint64_t passed_signals; // bit n - 1: signal n is no reason to stop
+    bool catches_calls;
+    u64_vec caught_calls; // the numbers of those system calls, or none for all
     // Private.
-    bool at_reported_signal;
+    bool at_reported_signal, at_reported_call;
     struct lone_step lone;
 };
 

@@ -33,7 +33,8 @@ static struct error *negotiate(struct connection *connection, const char *rest)
     connection->hwbreak = strstr(rest, "hwbreak+");
     connection->exec_events = strstr(rest, "exec-events+");
     buffer_printf(&connection->reply,
-                  "PacketSize=%x;QStartNoAckMode+;QPassSignals+;ReverseContinue+;ReverseStep+;"
+                  "PacketSize=%x;QStartNoAckMode+;QPassSignals+;QCatchSyscalls+;"
+                  "ReverseContinue+;ReverseStep+;"
                   "qXfer:features:read+;qXfer:threads:read+;qXfer:auxv:read+;qXfer:siginfo:read+;"
                   "qXfer:libraries-svr4:read+;qXfer:exec-file:read+;swbreak+;hwbreak+;"
                   "vContSupported+%s%s",
@@ -167,6 +168,7 @@ static const struct {
     {"qAttached", NULL, "1"},
     {"qC$", name_thread, NULL},
     {"qGetTLSAddr:", gdb_find_thread_local, NULL},
+    {"QCatchSyscalls:", gdb_catch_system_calls, NULL},
     {"QPassSignals:", gdb_pass_signals, NULL},
     {"qRcmd,", monitor, NULL},
     {"QStartNoAckMode$", stop_acks, NULL},

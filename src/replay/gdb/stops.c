@@ -146,6 +146,9 @@ static struct error *put_halt(struct connection *connection, bool backwards)
         buffer_puts(reply, connection->hwbreak ? "hwbreak:;" : "");
     } else if ((halt->kind == HALT_BREAKPOINT || is_guess) && connection->swbreak) {
         buffer_puts(reply, "swbreak:;");
+    } else if (halt->kind == HALT_CALL || halt->kind == HALT_RETURN) {
+        buffer_printf(reply, "syscall_%s:%" PRIx64 ";",
+                      halt->kind == HALT_CALL ? "entry" : "return", halt->call_number);
     } else if (halt->kind == HALT_WATCHPOINT) {
         unsigned access = halt->watch.access;
         const char *kind = access == ACCESS_READ ? "r" : access & ACCESS_READ ? "a" : "";

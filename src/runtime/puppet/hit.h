@@ -25,7 +25,7 @@ enum hit_kind {
     HIT_MAPPED,      // the memory was mapped, moved, discarded or unmapped; `source` is the record
     HIT_CALL,        // at a function's first instruction; `address` is its return address
     HIT_RETURN,      // just back in the caller; `address` is the function
-    HIT_SYSTEM_CALL, // `address` is its number and `value` its result
+    HIT_SYSTEM_CALL, // `address` is its number and `value` its result; `size` is 0 in the vDSO
 };
 
 enum {

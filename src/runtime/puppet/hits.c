@@ -108,13 +108,14 @@ bool hits_interrupted(void)
     return true;
 }
 
-void hits_system_call(uint64_t number, uint64_t result)
+void hits_system_call(uint64_t number, uint64_t result, unsigned length)
 {
     if (!SEARCH->system_calls)
         return;
     struct hit *hit = add(HIT_SYSTEM_CALL, place_now(), true);
     hit->address = number;
     hit->value = result;
+    hit->size = length;
 }
 
 static bool overlaps(const struct watch *watch, struct span span)

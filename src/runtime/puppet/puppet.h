@@ -51,7 +51,7 @@ bool hits_due(uint64_t now);
 // These two are false if the instruction has been reported already.
 bool hits_probe(unsigned probe, unsigned length);
 bool hits_interrupted(void);
-void hits_system_call(uint64_t number, uint64_t result);
+void hits_system_call(uint64_t number, uint64_t result, unsigned length);
 bool hits_touched_by(const struct exit_record *record);
 void hits_begin_instruction(const struct exit_record *record);
 void hits_begin_effect(const struct record *record);

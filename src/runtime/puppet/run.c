@@ -205,7 +205,7 @@ static void exit_call(const struct exit_record *record)
         diverge(DIVERGED_CALL, next_stop.field[STOP_CALL_NUMBER], number);
     check_stop(RECORD_CALL, checksum_registers(cpu));
     uint64_t result = unzigzag(next_stop.field[STOP_CALL_RESULT]);
-    hits_system_call(number, result);
+    hits_system_call(number, result, is_vdso ? 0 : SYSCALL_LENGTH);
     cpu->gpr[RAX] = result;
     if (is_vdso) {
         cpu->pc = *(const uint64_t *)cpu->gpr[RSP];
