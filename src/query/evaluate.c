@@ -101,6 +101,8 @@ static struct value *find_in_program(struct query *query, const char *name, stru
     struct variable variable;
     if (variables_find(query->variables, &scope, name, &variable))
         return native_variable(query, &variable);
+    if (string_equal(name, "Debugger"))
+        return process_debugger(query);
     return unknown_name(query, name, bindings, &locals);
 }
 

@@ -303,6 +303,13 @@ const struct value_class session_class = {
     .minor = 2,
 };
 
+struct value *process_debugger(struct query *query)
+{
+    struct value *debugger = value_record(query, &record_class);
+    record_add(debugger, "Sessions", only(query, &session_class));
+    return debugger;
+}
+
 static struct value *create(const struct invocation *call)
 {
     struct position position;

@@ -7,6 +7,7 @@ extern const struct value_class session_class, process_class, thread_class, fram
 extern const char *const process_root_names[]; // "@$curprocess"...; ends with NULL
 
 struct value *process_root(struct query *query, const char *name); // NULL without an error if none
+struct value *process_debugger(struct query *query);               // WinDbg's root, `Debugger`
 
 // The thread, and the frame, that a value of those classes stands for, at the current position.
 bool process_scope_of(struct query *query, const struct value *value, struct scope *out);

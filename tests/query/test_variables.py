@@ -100,6 +100,7 @@ def test_objects(core):
         "@$curprocess.Threads.Select(t => t.Index)": [0, 1],
         "@$curprocess.Threads[@$curprocess.Id].Id == @$tid": True,
         "@$cursession.Processes.First().Id == @$curthread.Id": True,
+        "Debugger.Sessions[0].Processes.First().Id == @$curprocess.Id": True,
         '@$curprocess.Modules["libc"].Name.EndsWith("libc.so.6")': True,
         "@$curprocess.Modules.Count(m => (size_t)&head - m.BaseAddress < m.Size)": 1,
         "@$curframe.Attributes.InstructionOffset == @$ip": True,
@@ -158,3 +159,19 @@ def test_disassembly_agrees_with_gdb(core):
     assert addresses("u middle L3", "u") == theirs[:11]
     assert addresses(f"ub {theirs[9]} L4") == theirs[5:9]
     assert re.search(r"call 0x\w+  ; data!wait_here", prompt(core, "uf middle"))
+
+
+def test_dt_lays_out_a_type_and_an_object(core):
+    def rows(command):
+        return [" ".join(line.split()) for line in prompt(core, command).splitlines()[1:]]
+
+    layout = rows("dt data!node")
+    assert layout[0] == "+0x000 key : int"
+    assert layout[3:] == ["+0x018 ratio : float", "+0x018 raw : uint32_t"]
+    assert rows("dt struct node table+20") == rows("dt head->next") == rows("dt table[1]")
+    assert rows("dt head")[0] == "+0x000 key : 1"
+    assert rows("dt packed")[1] == "+0x000 middle : Pos 3, 7 Bits"
+    assert rows("dt bits")[1] == "+0x000 middle : -9"
+    assert rows("dt enum colour") == ["RED = 0n0", "GREEN = 0n5", "BLUE = 0n-2"]
+    assert "cannot read memory" in rows("dt node 10")[0]
+    assert "no type, nor an object" in prompt(core, "dt 1 + 2", status=1)
