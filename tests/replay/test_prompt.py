@@ -34,6 +34,30 @@ def test_a_breakpoint_is_hit_at_the_same_positions_in_both_directions(trace):
     assert "End of trace" in output and "Start of trace" in output
 
 
+def test_a_condition_picks_the_hits_in_both_directions(trace):
+    commands = ['bp /w "n == 8" fibonacci', *["g"] * 3, *["g-"] * 3]
+    output = prompt(f"{trace}@0", *commands)
+    assert output.count("Breakpoint 0 hit") == 4
+    assert positions(output)[:2] == positions(output)[3:5][::-1]
+
+
+def test_a_false_condition_does_not_end_a_step(trace):
+    moves = ["g fibonacci", "gu", "t-", "g-u"]
+    never = prompt(f"{trace}@0", 'bp /w "n > 99" fibonacci', *moves)
+    assert never == prompt(f"{trace}@0", *moves)
+
+
+def test_a_faulty_condition_is_an_error(trace):
+    assert "condition of breakpoint 0" in prompt(trace, 'bp /w "nil" bump', "g-", status=1)
+    assert "in quotes" in prompt(trace, "bp /w n bump", status=1)
+
+
+def test_a_breakpoint_for_one_hit_goes_and_gc_keeps_the_direction(trace):
+    output = prompt(trace, "ba w /1 counter", 'bp bump "gc"', "g-", "g-")
+    assert output.count("Breakpoint 0 hit") == 1
+    assert output.count("Breakpoint 1 hit") == 2 * ROUNDS and "Start of trace" in output
+
+
 def test_a_stop_shows_the_source_line(trace):
     line = line_of("counted", "counter = now")
     output = prompt(trace, f"bp `counted.c:{line}`", "g-")

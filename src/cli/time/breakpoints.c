@@ -3,15 +3,18 @@
 
 #include <inttypes.h>
 
+#include "cli/prompt/dx.h"
 #include "cli/prompt/layout.h"
 #include "cli/prompt/words.h"
 #include "cli/time/travel.h"
+#include "query/value.h"
 
 struct breakpoint {
-    bool exists, enabled;
-    char letter;    // as typed: r, w or e
-    char *place;    // as typed
-    char *commands; // or NULL
+    bool exists, enabled, once;
+    char letter;     // as typed: r, w or e
+    char *place;     // as typed
+    char *commands;  // or NULL
+    char *condition; // likewise
     site_vec sites;
 };
 
@@ -21,6 +24,7 @@ static void breakpoint_deinit(struct breakpoint *breakpoint)
 {
     free(breakpoint->place);
     free(breakpoint->commands);
+    free(breakpoint->condition);
     vec_deinit(&breakpoint->sites);
     *breakpoint = (struct breakpoint){0};
 }
@@ -49,6 +53,62 @@ void breakpoints_sites(struct session *session, site_vec *out)
 const char *breakpoint_commands(struct session *session, unsigned id)
 {
     return breakpoints_of(session)->items[id].commands;
+}
+
+bool breakpoint_is_conditional(struct session *session, unsigned id)
+{
+    return breakpoints_of(session)->items[id].condition;
+}
+
+struct error *breakpoint_test(struct session *session, unsigned id, bool *holds)
+{
+    struct query *query = dx_query(session);
+    struct query_result result;
+    struct error *err =
+        query_evaluate(query, breakpoints_of(session)->items[id].condition, &result);
+    if (!err && !value_to_truth(query, result.value, holds))
+        err = query_take_error(query);
+    return error_wrap(err, "the condition of breakpoint %u", id);
+}
+
+void breakpoint_spend(struct session *session, unsigned id)
+{
+    struct breakpoint *breakpoint = &breakpoints_of(session)->items[id];
+    if (breakpoint->once)
+        breakpoint_deinit(breakpoint);
+}
+
+static struct error *take_condition(struct session *session, const char **cursor,
+                                    struct breakpoint *breakpoint)
+{
+    DEFER(buffer_deinit) struct buffer condition = {0};
+    const char *text = *cursor + (**cursor == '"');
+    for (; *text && *text != '"'; text++) {
+        text += text[0] == '\\' && (text[1] == '"' || text[1] == '\\');
+        buffer_putc(&condition, *text);
+    }
+    if (**cursor != '"' || !*text || !condition.size)
+        return error_remedy(session_error_at(session, *cursor, "expected a condition in quotes"),
+                            "for example `bp /w \"size > 100\" parse`");
+    free(breakpoint->condition);
+    breakpoint->condition = xstrdup(buffer_text(&condition));
+    *cursor = skip_spaces(text + 1);
+    return NULL;
+}
+
+static struct error *take_options(struct session *session, const char **cursor,
+                                  struct breakpoint *breakpoint)
+{
+    while (**cursor == '/') {
+        if (take_word(cursor, "/1"))
+            breakpoint->once = true;
+        else if (take_word(cursor, "/w"))
+            TRY(take_condition(session, cursor, breakpoint));
+        else
+            return error_remedy(session_error_at(session, *cursor, "no such switch"),
+                                "there are /1 and /w");
+    }
+    return NULL;
 }
 
 // Takes over what `breakpoint` holds. `rest` may be commands in quotes.
@@ -80,7 +140,9 @@ static struct error *add(struct session *session, struct breakpoint *breakpoint,
 static struct error *run_code(struct session *session, const struct prompt_call *call)
 {
     DEFER(breakpoint_deinit) struct breakpoint breakpoint = {.letter = 'e'};
-    const char *place = *call->arguments ? call->arguments : "@rip", *rest = place;
+    const char *rest = call->arguments;
+    TRY(take_options(session, &rest, &breakpoint));
+    const char *place = rest = *rest ? rest : "@rip";
     TRY(sites_take_code(session, &rest, &breakpoint.sites));
     return add(session, &breakpoint, place, rest);
 }
@@ -91,7 +153,8 @@ static const struct prompt_command code_command = {
     .usage = "bp PLACE [\"COMMANDS\"]",
     .summary = "stop at a function, a source line or an address, in either direction",
     .details = "PLACE is [MODULE!]FUNCTION, with wildcards, `FILE:LINE` or an address.\n"
-               "Modules that are loaded earlier or later count too. COMMANDS run at each hit.\n",
+               "Modules that are loaded earlier or later count too. COMMANDS run at each hit.\n"
+               "Before PLACE, /1 is for one hit, and /w \"CONDITION\" takes an expression of dx.\n",
     .run = run_code,
 };
 REGISTER(prompt_commands, code_command);
@@ -116,7 +179,9 @@ static struct error *run_access(struct session *session, const struct prompt_cal
     struct timeline *timeline;
     TRY(travel_timeline(session, &timeline));
     const char *place = call->arguments;
-    DEFER(breakpoint_deinit) struct breakpoint breakpoint = {.letter = (char)tolower(*place)};
+    DEFER(breakpoint_deinit) struct breakpoint breakpoint = {0};
+    TRY(take_options(session, &place, &breakpoint));
+    breakpoint.letter = (char)tolower(*place);
     size_t letters = strspn(place, "rweRWE");
     if (!letters || isalpha((unsigned char)place[letters]))
         return session_error_at(session, place, "expected r (read or write), w or e (execute)");
@@ -126,6 +191,7 @@ static struct error *run_access(struct session *session, const struct prompt_cal
                   : tolower(*place) == 'r' ? ACCESS_READ | ACCESS_WRITE
                                            : ACCESS_WRITE;
     uint64_t given = take_size(&place), size = 1, address;
+    TRY(take_options(session, &place, &breakpoint));
     const char *rest = place;
     if (access == ACCESS_EXECUTE) {
         TRY(sites_take_code(session, &rest, &breakpoint.sites));
@@ -165,6 +231,10 @@ static struct error *run_list(struct session *session, const struct prompt_call 
                    breakpoint->letter, first->end - first->start, breakpoint->place);
         if (breakpoint->sites.count > 1)
             text_print(session->out, " (%zu places)", breakpoint->sites.count);
+        if (breakpoint->once)
+            text_print(session->out, " /1");
+        if (breakpoint->condition)
+            text_print(session->out, " /w \"%s\"", breakpoint->condition);
         if (breakpoint->commands)
             text_print(session->out, " \"%s\"", breakpoint->commands);
         text_print(session->out, "\n");

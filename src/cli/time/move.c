@@ -20,11 +20,13 @@ struct motion {
     uint64_t least_sp;    // at an own site, which is then only for the thread; 0 for no condition
     bool keeps_to_thread; // and so ends where that does
     struct whole_hit found;
+    u64_vec declined; // the breakpoints whose conditions are false at `found`
 };
 
 struct travel_modes {
     bool by_lines;
     bool in_commands;                // of a breakpoint
+    bool went_backwards;             // to the last of those
     bool resumes, resumes_backwards; // they have asked for it
 };
 
@@ -37,6 +39,7 @@ static struct travel_modes *modes_of(struct session *session)
 static void motion_deinit(struct motion *motion)
 {
     vec_deinit(&motion->sites);
+    vec_deinit(&motion->declined);
 }
 
 static struct error *motion_init(struct motion *motion, struct session *session, bool backwards)
@@ -59,6 +62,9 @@ static bool site_agrees(const struct motion *motion, const struct stop_site *sit
                       hit->pc >= site->watch.end
                 : site != &motion->sites.items[hit->watch])
         return false;
+    vec_each (id, &motion->declined)
+        if (*id == site->id)
+            return false;
     if (site->id == OWN_SITE && motion->least_sp)
         return hit->thread_id == motion->thread_id && hit->sp >= motion->least_sp;
     return hit->position.sequence >= site->from && hit->position.sequence < site->until;
@@ -100,6 +106,21 @@ static struct position limit_of(const struct motion *motion)
     return limit;
 }
 
+static struct error *test_conditions(struct motion *motion)
+{
+    const struct hit *hit = &motion->found.hit;
+    for (const struct stop_site *site; (site = site_of(motion, hit)) && site->id != OWN_SITE &&
+                                       breakpoint_is_conditional(motion->session, site->id);) {
+        bool holds;
+        TRY(travel_settle(motion->session, hit->thread_id));
+        TRY(breakpoint_test(motion->session, site->id, &holds));
+        if (holds)
+            break;
+        vec_push(&motion->declined, site->id);
+    }
+    return NULL;
+}
+
 static struct error *move(struct motion *motion, bool one_step)
 {
     DEFER(vec_deinit) VEC(struct watch) watches = {0};
@@ -110,13 +131,16 @@ static struct error *move(struct motion *motion, bool one_step)
                             .stepped_thread = one_step ? motion->thread_id : 0,
                             .accept = one_step ? is_step_or_stop : is_stop,
                             .context = motion};
-    TRY(session_check_interrupt(motion->session));
-    struct position limit = limit_of(motion);
-    if (!position_compare(limit, motion->timeline->position)) {
+    do {
+        TRY(session_check_interrupt(motion->session));
+        struct position limit = limit_of(motion);
+        motion->declined.count = 0;
         motion->found.hit.kind = HIT_NONE;
-        return NULL;
-    }
-    return timeline_move(motion->timeline, &search, limit, &motion->found);
+        if (position_compare(limit, motion->timeline->position))
+            TRY(timeline_move(motion->timeline, &search, limit, &motion->found));
+        TRY(test_conditions(motion));
+    } while (motion->declined.count && !search.accept(&motion->found.hit, motion));
+    return NULL;
 }
 
 // To where the function that returns to `address` comes back there, or was called.
@@ -207,11 +231,14 @@ static struct error *arrive(struct motion *motion, struct error *err)
     travel_show(session);
     const char *commands = is_users ? breakpoint_commands(session, site->id) : NULL;
     SCOPED(free) char *copy = commands ? xstrdup(commands) : NULL; // they may clear it
+    if (is_users)
+        breakpoint_spend(session, site->id);
     if (!copy)
         return NULL;
     struct travel_modes *modes = modes_of(session);
     bool was_in_commands = modes->in_commands;
     modes->in_commands = true;
+    modes->went_backwards = motion->backwards;
     err = session_execute(session, copy, session->out);
     modes->in_commands = was_in_commands;
     return err;
@@ -247,14 +274,15 @@ static struct error *go_up(struct motion *motion)
 static struct error *run_go(struct session *session, const struct prompt_call *call)
 {
     DEFER(motion_deinit) struct motion motion = {0};
-    TRY(motion_init(&motion, session, call->name[1] == '-'));
+    struct travel_modes *modes = modes_of(session);
+    bool goes_on_back = call->name[1] == 'c' && modes->in_commands && modes->went_backwards;
+    TRY(motion_init(&motion, session, call->name[1] == '-' || goes_on_back));
     const char *text = call->arguments;
     if (call->name[1] == 'u' || (motion.backwards && take_word(&text, "u"))) {
         motion.backwards |= take_word(&text, "-");
         TRY(session_expect_end(session, text));
         return go_up(&motion);
     }
-    struct travel_modes *modes = modes_of(session);
     if (modes->in_commands && !*text) {
         modes->resumes = true;
         modes->resumes_backwards = motion.backwards;
@@ -270,7 +298,7 @@ static struct error *run_go(struct session *session, const struct prompt_call *c
 }
 
 static const struct prompt_command go_command = {
-    .names = "g g- gu",
+    .names = "g g- gu gc",
     .group = PROMPT_TIME_TRAVEL,
     .usage = "g, g- [PLACE], gu, g-u",
     .summary = "run forwards or backwards; gu to the return, g-u back to the call",
