@@ -1,5 +1,7 @@
 #include "symbols/dwarf_die.h"
 
+#include "base/strings.h"
+
 bool die_is_named_scope(int tag)
 {
     return tag == DW_TAG_namespace || tag == DW_TAG_class_type || tag == DW_TAG_structure_type ||
@@ -33,6 +35,20 @@ Dwarf_Die die_declaration(Dwarf_Die die)
     return die;
 }
 
+// gcc gives a closure's type no name, nor any other mark.
+static const char *name_unnamed(Dwarf_Die *scope)
+{
+    Dwarf_Die child;
+    if (dwarf_tag(scope) == DW_TAG_namespace)
+        return "(anonymous namespace)";
+    for (int end = dwarf_child(scope, &child); !end; end = dwarf_siblingof(&child, &child)) {
+        const char *name = dwarf_diename(&child);
+        if (name && (string_starts(name, "operator()") || string_starts(name, "~<lambda>")))
+            return "{lambda}";
+    }
+    return "{unnamed type}";
+}
+
 // A DIE has no link to its parent, but lies between it and its sibling.
 void die_append_scopes(Dwarf_Die *declaration, struct buffer *out)
 {
@@ -47,10 +63,8 @@ void die_append_scopes(Dwarf_Die *declaration, struct buffer *out)
             return;
         int tag = dwarf_tag(&scope);
         const char *name = dwarf_diename(&scope);
-        if (!name)
-            name = tag == DW_TAG_namespace ? "(anonymous namespace)" : "{unnamed type}";
         if (die_is_named_scope(tag))
-            buffer_printf(out, "%s::", name);
+            buffer_printf(out, "%s::", name ? name : name_unnamed(&scope));
     }
 }
 
