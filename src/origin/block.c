@@ -24,48 +24,42 @@ static const struct allocator {
     {"free", NO_ARGUMENT, NO_ARGUMENT, true},
 };
 
-struct entry {
-    uint64_t address;
-    const struct allocator *allocator;
-};
-
-struct entries {
-    VEC(struct entry) all;
+struct entry_search {
+    struct sleuth *sleuth;
     const struct allocator *sought;
 };
 
-static void entries_deinit(struct entries *entries)
-{
-    vec_deinit(&entries->all);
-}
-
 static bool add_entry(const struct symbol *symbol, void *context)
 {
-    struct entries *entries = context;
+    const struct entry_search *search = context;
     if (symbol->is_function)
-        vec_push(&entries->all, (struct entry){symbol->address, entries->sought});
+        vec_push(&search->sleuth->allocators,
+                 (struct allocator_entry){symbol->address, search->sought});
     return true;
 }
 
-static void find_entries(struct sleuth *sleuth, struct entries *out)
+// They last until the sleuth next moves.
+static const allocator_entry_vec *find_entries(struct sleuth *sleuth)
 {
-    for (out->sought = allocators; out->sought < allocators + COUNT_OF(allocators); out->sought++)
-        symbols_search(sleuth->symbols, out->sought->name, add_entry, out);
+    for (size_t i = 0; !sleuth->knows_allocators && i < COUNT_OF(allocators); i++)
+        symbols_search(sleuth->symbols, allocators[i].name, add_entry,
+                       &(struct entry_search){sleuth, &allocators[i]});
+    sleuth->knows_allocators = true;
+    return &sleuth->allocators;
 }
 
 // `caller` is the frame that it returns to.
 static const struct allocator *find_allocator(struct sleuth *sleuth, struct machine_frame *caller)
 {
     struct machine_frame frames[DEEPEST_CALL];
-    DEFER(entries_deinit) struct entries entries = {0};
-    find_entries(sleuth, &entries);
+    const allocator_entry_vec *entries = find_entries(sleuth);
     for (size_t count = sleuth_machine_frames(sleuth, frames, DEEPEST_CALL); count > 1; count--) {
         const struct machine_frame *frame = &frames[count - 2];
         uint64_t start, end;
         if (!symbols_function_range(sleuth->symbols, frame->pc - frame->is_return_address, &start,
                                     &end))
             continue;
-        vec_each (entry, &entries.all) {
+        vec_each (entry, entries) {
             if (entry->address == start) {
                 *caller = frame[1];
                 return entry->allocator;
@@ -91,11 +85,10 @@ static bool releases_block(const struct hit *hit, void *context)
 static struct error *find_release(struct sleuth *sleuth, struct position from,
                                   struct position until, struct block *block)
 {
-    DEFER(entries_deinit) struct entries entries = {0};
+    const allocator_entry_vec *entries = find_entries(sleuth);
     DEFER(vec_deinit) VEC(struct watch) watches = {0};
-    find_entries(sleuth, &entries);
     DEFER(vec_deinit) VEC(const struct allocator *) kinds = {0};
-    vec_each (entry, &entries.all) {
+    vec_each (entry, entries) {
         if (entry->allocator->releases) {
             vec_push(&watches, (struct watch){entry->address, entry->address + 1, ACCESS_EXECUTE});
             vec_push(&kinds, entry->allocator);
@@ -136,11 +129,10 @@ struct error *block_being_made(struct sleuth *sleuth, uint64_t pointer, struct p
     *out = (struct block){0};
     if (!allocator || allocator->size == NO_ARGUMENT)
         return NULL;
-    DEFER(entries_deinit) struct entries entries = {.sought = allocator};
     DEFER(vec_deinit) VEC(struct watch) watches = {0};
-    symbols_search(sleuth->symbols, allocator->name, add_entry, &entries);
-    vec_each (entry, &entries.all)
-        vec_push(&watches, (struct watch){entry->address, entry->address + 1, ACCESS_EXECUTE});
+    vec_each (entry, &sleuth->allocators)
+        if (entry->allocator == allocator)
+            vec_push(&watches, (struct watch){entry->address, entry->address + 1, ACCESS_EXECUTE});
     struct hit frame = {.thread_id = (int32_t)sleuth->thread_id, .sp = caller.sp - 8};
     struct search search = {watches.items, watches.count, .with_state = true,
                             .accept = hit_is_in_frame, .context = &frame};

@@ -254,8 +254,9 @@ static struct origin_step note_load(struct chain_state *chain)
     const ZydisDecodedOperand *operand = machine_operand_at(&sleuth->machine, from.at, false);
     if (operand && !chain->load.summary) {
         chain->load = step;
-        chain->load_pointer = machine_address_flow(&sleuth->machine, operand, PURSUE_POINTER);
-        chain->load_index = machine_address_flow(&sleuth->machine, operand, PURSUE_INDEX);
+        chain->load_pointer =
+            machine_address_flow(&sleuth->machine, operand, from.at, PURSUE_POINTER);
+        chain->load_index = machine_address_flow(&sleuth->machine, operand, from.at, PURSUE_INDEX);
     }
     return step;
 }
@@ -294,7 +295,7 @@ static void note_reading(struct chain_state *chain, struct memory_hop *hop)
     const ZydisDecodedOperand *operand = machine_operand_at(&sleuth->machine, from.at, false);
     hop->read = from;
     if (operand)
-        hop->pointer = machine_address_flow(&sleuth->machine, operand, PURSUE_POINTER);
+        hop->pointer = machine_address_flow(&sleuth->machine, operand, from.at, PURSUE_POINTER);
     if (sleuth_is_stack(sleuth, from.at))
         hop->owner = stack_owner(sleuth, from.at);
 }

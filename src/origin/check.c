@@ -5,6 +5,7 @@
 
 #include "base/strings.h"
 #include "origin/chain.h"
+#include "origin/library.h"
 
 enum {
     LONGEST_TEST = 16, // instructions from a comparison to the call that reports its failure
@@ -101,7 +102,8 @@ static const struct thrower {
     enum {
         AFTER_BOUND,
         AFTER_TEST,
-        FOR_SIZE
+        FOR_SIZE,
+        FOR_INDEX,
     } when;
 } throwers[] = {
     {"std::__throw_out_of_range_fmt", AFTER_BOUND},
@@ -111,6 +113,7 @@ static const struct thrower {
     {"std::__throw_logic_error", AFTER_TEST},
     {"std::__throw_bad_function_call", AFTER_TEST},
     {"operator new", FOR_SIZE},
+    {"core::panicking::panic_bounds_check", FOR_INDEX},
 };
 
 struct entries {
@@ -147,7 +150,7 @@ static bool is_by_thread(const struct hit *hit, void *context)
 struct error *explain_library_throw(struct sleuth *sleuth, bool *is_so)
 {
     struct stack stack = sleuth_stack(sleuth);
-    bool throws = false;
+    bool throws = library_is_panicking(stack);
     *is_so = false;
     for (size_t i = 0; i < stack.count; i++)
         throws |= string_equal(stack.frames[i].function, "__cxa_throw");
@@ -179,11 +182,15 @@ struct error *explain_library_throw(struct sleuth *sleuth, bool *is_so)
         return NULL;
     const struct thrower *thrower = entries.throwers.items[entry.hit.watch];
     TRY(sleuth_go(sleuth, call.hit.position, sleuth->thread_id));
-    if (thrower->when != FOR_SIZE)
+    if (thrower->when == AFTER_BOUND || thrower->when == AFTER_TEST)
         return explain_check(sleuth, thrower->name, thrower->when == AFTER_BOUND);
-    vec_push(&sleuth->origin->steps,
-             sleuth_step(sleuth, "asks for %" PRIu64 " bytes, which are refused",
-                         sleuth->machine.cpu.gpr[RDI]));
+    const uint64_t *arguments = sleuth->machine.cpu.gpr;
+    vec_push(
+        &sleuth->origin->steps,
+        thrower->when == FOR_SIZE
+            ? sleuth_step(sleuth, "asks for %" PRIu64 " bytes, which are refused", arguments[RDI])
+            : sleuth_step(sleuth, "asks for item %" PRIu64 " of %" PRIu64, arguments[RDI],
+                          arguments[RSI]));
     return chain_follow(sleuth,
                         &(struct chain_start){.flow = {FLOW_COPIED, .from = in_register(RDI)}});
 }

@@ -11,6 +11,7 @@
 
 enum {
     STACK_REACH = 65536,
+    MOST_ATTEMPTS = 8,
 };
 
 static bool is_canonical(uint64_t address)
@@ -50,7 +51,7 @@ static const ZydisDecodedOperand *faulting_operand(const struct machine *machine
                                                    const struct traced_signal *signal)
 {
     const struct decoded *code = &machine->code;
-    const ZydisDecodedOperand *likeliest = NULL;
+    const ZydisDecodedOperand *likeliest = decoded_scattered(code);
     for (unsigned i = 0; i < code->instruction.operand_count; i++) {
         struct location place = machine_operand(machine, &code->operands[i]);
         if (place.kind != IN_MEMORY)
@@ -90,17 +91,31 @@ static struct error *explain_allocator(struct sleuth *sleuth, const char *alloca
                                               .pursuit = PURSUE_POINTER});
 }
 
+static uint64_t faulting_address(const struct machine *machine, const ZydisDecodedOperand *operand,
+                                 const struct traced_signal *signal)
+{
+    uint64_t address = machine_operand(machine, operand).at;
+    if (signal->code != SI_KERNEL) // perhaps part of the way through
+        return MAX(signal->address, address);
+    if (operand != decoded_scattered(&machine->code))
+        return address;
+    struct lanes lanes = machine_lanes(machine, operand);
+    for (unsigned lane = 0; lane < lanes.count; lane++)
+        if (lanes.chosen >> lane & 1 && !is_canonical(lanes.address[lane]))
+            return lanes.address[lane];
+    return address;
+}
+
 static struct error *explain_access(struct sleuth *sleuth, const ZydisDecodedOperand *operand,
                                     const struct traced_signal *signal)
 {
     const struct machine *machine = &sleuth->machine;
-    uint64_t address = machine_operand(machine, operand).at, sp = machine->cpu.gpr[RSP];
-    if (signal->code != SI_KERNEL && signal->address > address) // part of the way through
-        address = signal->address;
-    struct chain_start start = {.flow = machine_address_flow(machine, operand, PURSUE_BAD_POINTER),
-                                .pursuit = PURSUE_BAD_POINTER,
-                                .starts_in_allocator = sleuth_allocator(sleuth),
-                                .fault_address = address};
+    uint64_t address = faulting_address(machine, operand, signal), sp = machine->cpu.gpr[RSP];
+    struct chain_start start = {
+        .flow = machine_address_flow(machine, operand, address, PURSUE_BAD_POINTER),
+        .pursuit = PURSUE_BAD_POINTER,
+        .starts_in_allocator = sleuth_allocator(sleuth),
+        .fault_address = address};
     if (machine->code.instruction.mnemonic == ZYDIS_MNEMONIC_LEAVE)
         start.flow = (struct flow){FLOW_COPIED, .from = in_register(RBP)};
     bool overflows = address - sp + STACK_REACH < (uint64_t)2 * STACK_REACH;
@@ -125,6 +140,33 @@ static struct error *explain_access(struct sleuth *sleuth, const ZydisDecodedOpe
     return chain_follow(sleuth, &start);
 }
 
+// A handler that returns lets the instruction fault again, as Rust's does.
+static const struct history_signal *earlier_attempt(const struct sleuth *sleuth,
+                                                    const struct history_signal *fault)
+{
+    const struct history_signal *earlier = fault;
+    while (earlier > sleuth->history->signals.items)
+        if ((--earlier)->thread == fault->thread)
+            return earlier->is_fault && earlier->pc == fault->pc ? earlier : NULL;
+    return NULL;
+}
+
+static struct error *explain_bad_jump(struct sleuth *sleuth, const struct history_signal *fault)
+{
+    for (int i = 0; fault && i < MOST_ATTEMPTS; i++, fault = earlier_attempt(sleuth, fault)) {
+        struct position position;
+        struct whole_hit last;
+        TRY(timeline_last_step(sleuth->timeline, fault->sequence, &position));
+        TRY(sleuth_previous(sleuth, position, &last));
+        if (!last.hit.kind)
+            return NULL;
+        TRY(sleuth_go(sleuth, last.hit.position, sleuth->thread_id));
+        if (is_transfer(&sleuth->machine.code))
+            return explain_transfer(sleuth);
+    }
+    return NULL;
+}
+
 static struct error *explain_fault(struct sleuth *sleuth, const struct history_signal *signal)
 {
     const struct machine *machine = &sleuth->machine;
@@ -141,14 +183,8 @@ static struct error *explain_fault(struct sleuth *sleuth, const struct history_s
         return chain_follow(sleuth, &(struct chain_start){.flow = {FLOW_COPIED, .from = divisor}});
     }
     const struct region *code = target_region_at(sleuth->target, machine->cpu.pc);
-    if (!code || !(code->flags & REGION_EXECUTE)) {
-        struct whole_hit last;
-        TRY(sleuth_previous(sleuth, position, &last));
-        if (!last.hit.kind)
-            return NULL;
-        TRY(sleuth_go(sleuth, last.hit.position, sleuth->thread_id));
-        return is_transfer(&machine->code) ? explain_transfer(sleuth) : NULL;
-    }
+    if (!code || !(code->flags & REGION_EXECUTE))
+        return explain_bad_jump(sleuth, signal);
     if (signal->signal.number == SIGILL)
         return NULL;
     const ZydisDecodedOperand *operand = faulting_operand(machine, &signal->signal);
@@ -157,25 +193,15 @@ static struct error *explain_fault(struct sleuth *sleuth, const struct history_s
     return is_transfer(&machine->code) ? explain_transfer(sleuth) : NULL;
 }
 
-// The last test before such an abort is the runtime's own, and says nothing of the cause.
-static bool is_rust_panic(struct stack stack)
-{
-    for (size_t i = 0; i < stack.count; i++)
-        if (stack.frames[i].function && strstr(stack.frames[i].function, "rust_panic"))
-            return true;
-    return false;
-}
-
 static struct error *explain_abort(struct sleuth *sleuth)
 {
     struct position end = sleuth->timeline->position;
     const char *allocator = sleuth_allocator(sleuth);
     const char *reporter = library_function(&sleuth->origin->arena, sleuth_stack(sleuth));
     bool called;
-    if (is_rust_panic(sleuth_stack(sleuth)))
-        return NULL;
+    bool panics = library_is_panicking(sleuth_stack(sleuth));
     TRY(explain_library_throw(sleuth, &called));
-    if (called)
+    if (called || panics) // the last test before a panic's abort is the runtime's own
         return NULL;
     TRY(library_go_to_call(sleuth, &called));
     if (!called || !reporter)

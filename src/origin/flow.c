@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/strings.h"
+#include "origin/shuffle.h"
 
 enum {
     NEAR_POINTER = 1 << 20, // an offset that can be meant
@@ -63,10 +64,11 @@ static bool clears(const struct decoded *code)
     case ZYDIS_MNEMONIC_VXORPS:
     case ZYDIS_MNEMONIC_XORPD:
     case ZYDIS_MNEMONIC_VXORPD:
-    case ZYDIS_MNEMONIC_PCMPEQD:
-    case ZYDIS_MNEMONIC_VPCMPEQD:
         return last->type == ZYDIS_OPERAND_TYPE_REGISTER && last[-1].type == last->type &&
                last[-1].reg.value == last->reg.value;
+    case ZYDIS_MNEMONIC_VPTERNLOGD:
+    case ZYDIS_MNEMONIC_VPTERNLOGQ:
+        return (uint8_t)last->imm.value.u == UINT8_MAX;
     default:
         return false;
     }
@@ -95,7 +97,7 @@ static bool holds(const struct machine *machine, struct location input, uint64_t
     return machine_value(machine, *out) == (value & UINT64_MAX >> (64 - 8 * size));
 }
 
-// Finding the bytes again needs no table of every shuffle.
+// For what is left, the bytes are looked for.
 static struct flow copy_flow(const struct machine *machine, const struct inputs *inputs,
                              uint64_t offset, unsigned size, uint64_t value)
 {
@@ -147,17 +149,31 @@ static struct flow sum_flow(const struct machine *machine, const struct inputs *
     return flow;
 }
 
+static struct location index_of(const struct machine *machine, const ZydisDecodedOperand *operand,
+                                uint64_t touched)
+{
+    struct location index = register_location(operand->mem.index);
+    if (index.kind != IN_VECTOR)
+        return index;
+    struct lanes lanes = machine_lanes(machine, operand);
+    index.size = lanes.index_size;
+    index.at = (uint64_t)index.size * lanes_find(&lanes, touched);
+    return index;
+}
+
 struct flow machine_address_flow(const struct machine *machine, const ZydisDecodedOperand *operand,
-                                 enum pursuit pursuit)
+                                 uint64_t touched, enum pursuit pursuit)
 {
     struct location base = register_location(operand->mem.base);
-    struct location index = register_location(operand->mem.index);
+    struct location index = index_of(machine, operand, touched);
     uint64_t address = machine_value(machine, base), offset = machine_value(machine, index);
     uint64_t sp = machine->cpu.gpr[RSP];
     bool is_fixed = base.kind == NOWHERE || base.number == RSP ||
                     (base.number == RBP && address - sp < NEAR_POINTER);
     bool is_scaled = operand->mem.scale > 1;
-    if (index.kind != IN_REGISTER)
+    if (index.kind == IN_VECTOR && !address && !is_scaled) // a vector of pointers
+        return (struct flow){.kind = FLOW_COMPUTED, .from = index};
+    if (index.kind == NOWHERE)
         return (struct flow){.kind = is_fixed ? FLOW_ADDRESS : FLOW_COMPUTED, .from = base};
     if (is_fixed && pursuit == PURSUE_POINTER)
         return (struct flow){.kind = FLOW_ADDRESS};
@@ -183,15 +199,19 @@ static bool moves_bytes(const struct decoded *code, const struct inputs *inputs,
            code->instruction.mnemonic == ZYDIS_MNEMONIC_CMPXCHG;
 }
 
+static bool is_named(const struct decoded *code, const char *const *starts)
+{
+    const char *name = ZydisMnemonicGetString(code->instruction.mnemonic);
+    while (*starts && !string_starts(name + (*name == 'v'), *starts))
+        starts++;
+    return *starts;
+}
+
+#define IS_NAMED(code, ...) is_named(code, (const char *const[]){__VA_ARGS__, NULL})
+
 static bool is_float_arithmetic(const struct decoded *code)
 {
-    static const char *const verbs[] = {"cvt",  "adds",  "subs", "muls",
-                                        "divs", "sqrts", "fm",   "fnm"};
-    const char *name = ZydisMnemonicGetString(code->instruction.mnemonic);
-    for (size_t i = 0; name && i < COUNT_OF(verbs); i++)
-        if (string_starts(name + (*name == 'v'), verbs[i]))
-            return true;
-    return false;
+    return IS_NAMED(code, "cvt", "adds", "subs", "muls", "divs", "sqrts", "fm", "fnm");
 }
 
 // A conversion's input is its last operand. Otherwise it is the first that is read, since a
@@ -210,6 +230,34 @@ static struct flow float_flow(const struct machine *machine)
     struct location from = machine_operand(machine, input);
     from.size = MIN(from.size, input->size / 8U);
     return (struct flow){FLOW_COMPUTED, .from = from};
+}
+
+// Each lane of the result comes from the same lane of the inputs.
+static bool works_by_lane(const struct decoded *code)
+{
+    return IS_NAMED(code, "padd", "psub", "pmul", "pmin", "pmax", "pabs", "psll", "psrl", "psra",
+                    "prol", "pror", "pand", "por", "pxor", "pternlog", "andp", "andnp", "orp",
+                    "xorp", "addp", "subp", "mulp", "divp", "minp", "maxp", "sqrtp", "fm", "fnm");
+}
+
+static struct flow lane_flow(const struct machine *machine, struct inputs inputs,
+                             struct location to, uint64_t value, enum pursuit pursuit)
+{
+    const struct decoded *code = &machine->code;
+    bool is_sum = IS_NAMED(code, "paddq", "psubq");
+    if (code->instruction.encoding == ZYDIS_INSTRUCTION_ENCODING_EVEX && inputs.count > 2 &&
+        !IS_NAMED(code, "pternlog", "fm", "fnm"))
+        inputs.count--; // the old value, which only a mask keeps
+    for (struct location *input = inputs.items; input < inputs.items + inputs.count; input++) {
+        uint64_t offset = to.at % input->size;
+        *input = (struct location){input->kind, input->number, input->at + offset,
+                                   (unsigned)MIN(to.size, input->size - offset)};
+    }
+    bool selects = IS_NAMED(code, "pand", "andp", "andnp", "pmin", "pmax", "minp", "maxp");
+    for (unsigned i = 0; selects && i < inputs.count; i++)
+        if (machine_value(machine, inputs.items[i]) == value)
+            return (struct flow){FLOW_COPIED, .from = inputs.items[i]};
+    return sum_flow(machine, &inputs, value, is_sum ? pursuit : PURSUE_NUMBER);
 }
 
 static struct flow string_flow(struct location input, struct location to, uint64_t offset)
@@ -233,9 +281,13 @@ struct flow machine_flow(const struct machine *machine, struct location to, uint
         decoded_is(code, ZYDIS_CATEGORY_RDSEED))
         return (struct flow){.kind = FLOW_FROM_OUTSIDE};
     if (mnemonic == ZYDIS_MNEMONIC_LEA)
-        return machine_address_flow(machine, &code->operands[1], pursuit);
+        return machine_address_flow(machine, &code->operands[1], 0, pursuit);
+    struct location from;
+    if (shuffle_source(machine, to, &from))
+        return (struct flow){from.kind == NOWHERE ? FLOW_CONSTANT : FLOW_COPIED, .from = from};
     struct inputs inputs = inputs_of(machine, to);
-    if (!inputs.count || clears(code) || decoded_is(code, ZYDIS_CATEGORY_SETCC))
+    if (!inputs.count || clears(code) || decoded_is(code, ZYDIS_CATEGORY_SETCC) ||
+        (to.kind == IN_VECTOR && IS_NAMED(code, "pcmp", "cmp")))
         return (struct flow){.kind = FLOW_CONSTANT};
     if (decoded_is(code, ZYDIS_CATEGORY_CMOV) && !condition_holds(machine))
         return (struct flow){FLOW_COPIED, .from = to};
@@ -251,6 +303,8 @@ struct flow machine_flow(const struct machine *machine, struct location to, uint
         return string_flow(inputs.items[0], to, offset);
     if (is_float_arithmetic(code) && !offset && code->instruction.operand_count_visible > 1)
         return float_flow(machine);
+    if (to.kind == IN_VECTOR && works_by_lane(code))
+        return lane_flow(machine, inputs, to, value, pursuit);
     if (moves_bytes(code, &inputs, to))
         return copy_flow(machine, &inputs, offset, to.size, value);
     if (inputs.count == 2 && overlap(to, inputs.items[1])) { // the destination is the usual base

@@ -28,6 +28,6 @@ struct flow {
 // `to` is written by the instruction, and holds `value` afterwards.
 struct flow machine_flow(const struct machine *machine, struct location to, uint64_t value,
                          enum pursuit pursuit);
-// The same for the address of a memory operand.
+// The same for the address that a memory operand touches.
 struct flow machine_address_flow(const struct machine *machine, const ZydisDecodedOperand *operand,
-                                 enum pursuit pursuit);
+                                 uint64_t touched, enum pursuit pursuit);

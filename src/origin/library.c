@@ -43,12 +43,19 @@ static bool is_compiled_library(const struct frame *frame)
            (frame->function && !frame->file && is_library_name(frame->function));
 }
 
+// Where rustc says that its library and that one's dependencies lie.
+static bool is_rust_library(const char *file)
+{
+    return string_starts(file, "/rustc/") || string_starts(file, "/rust/deps/") ||
+           string_starts(file, "/usr/src/rustc-") || strstr(file, "/rustlib/src/");
+}
+
 // Code from the libraries' headers is in the program's own module.
 static bool is_library_frame(const struct frame *frame)
 {
     return is_compiled_library(frame) ||
            (frame->file ? string_starts(frame->file, "/usr/include/") ||
-                              strstr(frame->file, "/include/c++/")
+                              strstr(frame->file, "/include/c++/") || is_rust_library(frame->file)
                         : frame->function && string_starts(frame->function, "std::"));
 }
 
@@ -60,11 +67,21 @@ size_t library_own_frame(struct stack stack)
     return 0;
 }
 
+bool library_is_panicking(struct stack stack)
+{
+    for (size_t i = 0; i < stack.count; i++)
+        if (stack.frames[i].function && strstr(stack.frames[i].function, "rust_panic"))
+            return true;
+    return false;
+}
+
 static const char *without_templates(struct arena *arena, const char *name, size_t length)
 {
     char *plain = arena_strndup(arena, name, length), *to = plain;
     const char *symbol = strstr(name, "operator");
     int depth = 0;
+    if (*name == '<') // Rust's <Type as Trait>::method
+        return plain;
     for (const char *from = name; from < name + length; from++) {
         bool counts = !symbol || from < symbol;
         depth += counts && *from == '<';
@@ -260,7 +277,7 @@ struct error *library_find_pointer(struct sleuth *sleuth, uint64_t address, bool
     }
     const ZydisDecodedOperand *operand = machine_operand_at(machine, address, written);
     if (operand && inner)
-        *out = machine_address_flow(machine, operand, PURSUE_POINTER);
+        *out = machine_address_flow(machine, operand, address, PURSUE_POINTER);
     else if (machine->code.instruction.mnemonic == ZYDIS_MNEMONIC_SYSCALL)
         *out = nearest_argument(&machine->cpu, ARGUMENT(RSI), address, machine->cpu.gpr[RDX]);
     return NULL;

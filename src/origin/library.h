@@ -1,4 +1,4 @@
-// Where the program's own code ends and the C and C++ libraries' begins.
+// Where the program's own code ends and the C, C++ and Rust libraries' begins.
 #pragma once
 
 #include "origin/sleuth.h"
@@ -6,6 +6,7 @@
 size_t library_own_frame(struct stack stack);
 // The outermost of the library's functions in a stack, as people know it; or NULL.
 const char *library_function(struct arena *arena, struct stack stack);
+bool library_is_panicking(struct stack stack); // Rust's
 
 // Moves to where the program handed over to the library's compiled code that the sleuth is in: the
 // arguments are in place. It stays if it is in the program's own code.

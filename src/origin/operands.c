@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "translate/lanes.h"
+
 void decode(uint64_t pc, const uint8_t *bytes, size_t size, struct decoded *out)
 {
     ZydisDecoder decoder;
@@ -16,6 +18,15 @@ void decode(uint64_t pc, const uint8_t *bytes, size_t size, struct decoded *out)
 bool decoded_is(const struct decoded *code, ZydisInstructionCategory category)
 {
     return code->instruction.meta.category == category;
+}
+
+const ZydisDecodedOperand *decoded_scattered(const struct decoded *code)
+{
+    for (unsigned i = 0; i < code->instruction.operand_count; i++)
+        if (code->operands[i].type == ZYDIS_OPERAND_TYPE_MEMORY &&
+            code->operands[i].mem.type == ZYDIS_MEMOP_TYPE_VSIB)
+            return &code->operands[i];
+    return NULL;
 }
 
 struct location register_location(ZydisRegister name)
@@ -46,6 +57,9 @@ struct location decoded_writes(const struct decoded *code, struct location locat
             !(operand->actions & ZYDIS_OPERAND_ACTION_MASK_WRITE))
             continue;
         struct location written = register_location(operand->reg.value);
+        if (written.kind == IN_VECTOR &&
+            code->instruction.encoding != ZYDIS_INSTRUCTION_ENCODING_LEGACY) // it clears the rest
+            written.size = register_location(ZYDIS_REGISTER_ZMM0).size;
         uint64_t start = MAX(written.at, location.at);
         uint64_t end = MIN(written.at + written.size, location.at + location.size);
         if (is_same_register(written, location) && start < end)
@@ -123,11 +137,39 @@ struct location machine_operand(const struct machine *machine, const ZydisDecode
     return (struct location){IN_MEMORY, 0, address_of(machine, operand), operand->size / 8};
 }
 
+struct lanes machine_lanes(const struct machine *machine, const ZydisDecodedOperand *operand)
+{
+    struct operand memory = {.scale = MAX(operand->mem.scale, 1)};
+    lanes_describe(&machine->code.instruction, machine->code.operands, operand, &memory);
+    struct lanes lanes = {.count = memory.size / lane_size(&memory),
+                          .size = lane_size(&memory),
+                          .index_size = memory.flags & OPERAND_WIDE_INDEX ? 8 : 4,
+                          .chosen = lanes_chosen(&memory, &machine->vectors)};
+    uint64_t first = address_of(machine, operand);
+    for (unsigned lane = 0; lane < lanes.count; lane++)
+        lanes.address[lane] = lane_address(&memory, first, lane, &machine->vectors);
+    return lanes;
+}
+
+unsigned lanes_find(const struct lanes *lanes, uint64_t address)
+{
+    for (unsigned lane = lanes->count; lane--;)
+        if (lanes->chosen >> lane & 1 && address - lanes->address[lane] < lanes->size)
+            return lane;
+    return lanes->count;
+}
+
 const ZydisDecodedOperand *machine_operand_at(const struct machine *machine, uint64_t address,
                                               bool written)
 {
     const struct decoded *code = &machine->code;
     unsigned action = written ? ZYDIS_OPERAND_ACTION_MASK_WRITE : ZYDIS_OPERAND_ACTION_MASK_READ;
+    const ZydisDecodedOperand *scattered = decoded_scattered(code);
+    if (scattered) {
+        struct lanes lanes = machine_lanes(machine, scattered);
+        return scattered->actions & action && lanes_find(&lanes, address) < lanes.count ? scattered
+                                                                                        : NULL;
+    }
     for (unsigned i = 0; i < code->instruction.operand_count; i++) {
         struct location place = machine_operand(machine, &code->operands[i]);
         if (place.kind == IN_MEMORY && code->operands[i].actions & action &&

@@ -4,6 +4,7 @@
 #include <Zydis/Zydis.h>
 
 #include "replay/timeline.h"
+#include "runtime/lanes.h"
 
 // A value that is followed has up to 8 bytes; a whole operand may have more.
 struct location {
@@ -39,6 +40,9 @@ struct location decoded_writes(const struct decoded *code, struct location locat
 // Whether it works on that register's old value, as an increment does.
 bool decoded_updates(const struct decoded *code, struct location location);
 
+// The memory operand of a gather or a scatter, or NULL.
+const ZydisDecodedOperand *decoded_scattered(const struct decoded *code);
+
 struct location register_location(ZydisRegister name);
 
 static inline struct location in_register(unsigned number)
@@ -50,6 +54,18 @@ uint64_t machine_value(const struct machine *machine, struct location location);
 bool machine_maps(const struct machine *machine, uint64_t address);
 // NOWHERE unless it is memory, or a general or vector register.
 struct location machine_operand(const struct machine *machine, const ZydisDecodedOperand *operand);
+
+// Of a gather or a scatter.
+struct lanes {
+    unsigned count, size, index_size;
+    uint64_t chosen; // a bit for each
+    uint64_t address[MOST_LANES];
+};
+
+struct lanes machine_lanes(const struct machine *machine, const ZydisDecodedOperand *operand);
+// The last chosen one that covers the address, else `count`.
+unsigned lanes_find(const struct lanes *lanes, uint64_t address);
+
 // The memory operand that covers the address, or NULL.
 const ZydisDecodedOperand *machine_operand_at(const struct machine *machine, uint64_t address,
                                               bool written);

@@ -61,6 +61,7 @@ void sleuth_deinit(struct sleuth *sleuth)
         timeline_return(sleuth->timeline, sleuth->home);
     unwinder_destroy(sleuth->unwinder);
     symbols_destroy(sleuth->symbols);
+    vec_deinit(&sleuth->allocators);
     target_destroy(sleuth->target);
     origin_destroy(sleuth->origin);
 }
@@ -97,6 +98,8 @@ struct error *sleuth_go(struct sleuth *sleuth, struct position position, int64_t
     TRY(timeline_seek(sleuth->timeline, position));
     TRY(trace_target_refresh(sleuth->target, &modules_changed));
     if (modules_changed) {
+        sleuth->allocators.count = 0;
+        sleuth->knows_allocators = false;
         symbols_destroy(sleuth->symbols);
         sleuth->symbols = symbols_create(sleuth->target, sleuth->symbol_options);
     }
@@ -221,23 +224,51 @@ struct origin_step sleuth_step(struct sleuth *sleuth, const char *format, ...)
     return step;
 }
 
+static void put_frame(struct buffer *text, const struct frame *frame)
+{
+    if (frame->function)
+        buffer_puts(text, frame->function);
+    else if (frame->module)
+        buffer_printf(text, "%s+0x%" PRIx64, frame->module, frame->offset);
+    else
+        buffer_printf(text, "the code at 0x%" PRIx64, frame->address);
+    if (frame->file && frame->line)
+        buffer_printf(text, " (%s:%" PRIu32 ")", path_basename(frame->file), frame->line);
+}
+
+// A destructor's line does not tell why it ran, and clang gives no line to code that several share.
+static bool says_little(const struct frame *frame)
+{
+    return (frame->function && strstr(frame->function, "::~")) || (frame->file && !frame->line);
+}
+
+static const struct frame *telling_caller(const struct origin_step *step)
+{
+    struct stack rest = step->stack;
+    for (size_t own = step->own_frame; says_little(&rest.frames[own]) && own + 1 < rest.count;) {
+        rest.frames += own + 1;
+        rest.count -= own + 1;
+        own = library_own_frame(rest);
+        if (!says_little(&rest.frames[own]))
+            return &rest.frames[own];
+    }
+    return NULL;
+}
+
 const char *sleuth_site(struct sleuth *sleuth, const struct origin_step *step)
 {
     if (!step->stack.count)
         return "unknown code";
-    const struct frame *own = &step->stack.frames[step->own_frame];
+    const struct frame *caller = telling_caller(step);
     const char *library = library_function(&sleuth->origin->arena, step->stack);
     DEFER(buffer_deinit) struct buffer text = {0};
     if (library && !string_equal(library, "free") && !string_equal(library, "malloc"))
         buffer_printf(&text, "%s in ", library);
-    if (own->function)
-        buffer_puts(&text, own->function);
-    else if (own->module)
-        buffer_printf(&text, "%s+0x%" PRIx64, own->module, own->offset);
-    else
-        buffer_printf(&text, "the code at 0x%" PRIx64, own->address);
-    if (own->file && own->line)
-        buffer_printf(&text, " (%s:%" PRIu32 ")", path_basename(own->file), own->line);
+    put_frame(&text, &step->stack.frames[step->own_frame]);
+    if (caller) {
+        buffer_puts(&text, " called from ");
+        put_frame(&text, caller);
+    }
     return arena_strdup(&sleuth->origin->arena, text.data);
 }
 

@@ -5,6 +5,13 @@
 #include "origin/origin.h"
 #include "replay/trace_target.h"
 
+struct allocator_entry {
+    uint64_t address;
+    const struct allocator *allocator; // block.c's
+};
+
+typedef VEC(struct allocator_entry) allocator_entry_vec;
+
 struct sleuth {
     struct timeline *timeline;
     const struct trace_history *history;
@@ -13,6 +20,8 @@ struct sleuth {
     struct target *target; // a view of its own
     struct symbols *symbols;
     struct unwinder *unwinder;
+    allocator_entry_vec allocators; // among those symbols
+    bool knows_allocators;
     struct origin *origin;      // the result
     uint64_t deadline_ns;       // for following the value itself
     uint64_t proof_deadline_ns; // for the side searches that prove a cause

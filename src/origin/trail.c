@@ -1,7 +1,7 @@
 #include "origin/trail.h"
 
 enum {
-    LOOP_AFTER = 2 // meetings with the same write
+    LOOP_AFTER = 2 // meetings with the same update
 };
 
 // What scales or widens a number makes an index of it.
@@ -20,6 +20,7 @@ static void point_at(struct trail *trail, struct location location)
     struct sleuth *sleuth = trail->sleuth;
     trail->position = sleuth->timeline->position;
     trail->thread_id = sleuth->thread_id;
+    trail->reader_pc = sleuth->machine.cpu.pc;
     trail->location = location;
     trail->location.size = MIN(location.size, sizeof trail->value);
     trail->value = machine_value(&sleuth->machine, trail->location);
@@ -64,15 +65,57 @@ struct error *trail_start(struct trail *trail, struct sleuth *sleuth, struct flo
 void trail_deinit(struct trail *trail)
 {
     map_deinit(&trail->stores);
+    map_deinit(&trail->updates);
     vec_deinit(&trail->passed_over);
 }
 
 static bool is_not_passed_over(const struct hit *hit, void *context)
 {
-    vec_each (pc, &((const struct trail *)context)->passed_over)
-        if (*pc == hit->pc && hit->kind == HIT_ACCESS)
+    const struct trail *trail = context;
+    vec_each (loop, &trail->passed_over)
+        if (loop->pc == hit->pc && loop->address == trail->location.at && hit->kind == HIT_ACCESS &&
+            !(loop->only_copies && hit->access & ACCESS_CHANGE))
             return false;
     return true;
+}
+
+static bool is_use_or_write(const struct hit *hit, void *context)
+{
+    return hit->access & ACCESS_WRITE || hit->pc == ((const struct trail *)context)->reader_pc;
+}
+
+// What was written before a loop matters only if the loop reads it before it writes there itself.
+// Otherwise the place is merely on the value's way round, and the first round's write counts.
+static struct error *settle_loop(struct trail *trail, struct whole_hit *found)
+{
+    struct sleuth *sleuth = trail->sleuth;
+    struct location at = trail->location;
+    bool is_looped = false;
+    vec_each (loop, &trail->passed_over)
+        is_looped |= loop->address == at.at;
+    if (!is_looped)
+        return NULL;
+    struct watch watch = {at.at, at.at + at.size, ACCESS_READ | ACCESS_WRITE};
+    struct search search = {&watch, 1, .accept = is_use_or_write, .context = trail};
+    struct position from = {history_image_at(sleuth->history, trail->position.sequence)->first, 0};
+    struct whole_hit next;
+    TRY(timeline_find(sleuth->timeline, &search,
+                      found->hit.kind ? position_after(found->hit.position) : from, trail->position,
+                      false, &next));
+    if (next.hit.kind == HIT_ACCESS && !(next.hit.access & ACCESS_READ))
+        *found = next;
+    return NULL;
+}
+
+static bool note_loop(struct trail *trail, uint64_t pc)
+{
+    uint64_t *met = &map_slot(&trail->stores, checksum_mix(pc, trail->location.at))->number;
+    bool is_loop = *met;
+    if (is_loop)
+        vec_push(&trail->passed_over,
+                 (struct loop){pc, trail->location.at, .only_copies = *met == trail->changes + 1});
+    *met = trail->changes + 1;
+    return is_loop && !vec_last(&trail->passed_over)->only_copies;
 }
 
 // The last write in an earlier interval counts if it left the very value that is there now. The
@@ -111,6 +154,7 @@ static struct error *find_store(struct trail *trail, struct hop *hop)
     struct search search = {&watch, 1, .accept = is_not_passed_over, .context = trail};
     struct whole_hit found;
     TRY(sleuth_find_before(sleuth, &search, trail->position, &found));
+    TRY(settle_loop(trail, &found));
     if (!found.hit.kind)
         TRY(find_store_before_gap(trail, &search, &found));
     const struct hit *hit = &found.hit;
@@ -129,11 +173,7 @@ static struct error *find_store(struct trail *trail, struct hop *hop)
     uint64_t mask = UINT64_MAX >> (64 - 8 * MAX(MIN(hop->to.size, 8), 1));
     hop->value = hit->value >> shift & mask;
     hop->old_value = hit->old_value >> shift & mask;
-    if (hit->kind == HIT_ACCESS &&
-        ++map_slot(&trail->stores, checksum_mix(hit->pc, at.at))->number == LOOP_AFTER) {
-        vec_push(&trail->passed_over, hit->pc);
-        hop->looped = true;
-    }
+    hop->looped = hit->kind == HIT_ACCESS && note_loop(trail, hit->pc);
     return sleuth_go(sleuth, hit->position, hit->thread_id);
 }
 
@@ -151,7 +191,7 @@ static struct error *find_register_write(struct trail *trail, struct hop *hop)
     hop->value = machine_value(&sleuth->machine, hop->to);
     TRY(sleuth_go(sleuth, position, trail->thread_id));
     hop->looped = decoded_updates(code, hop->to) &&
-                  ++map_slot(&trail->stores, code->pc)->number >= LOOP_AFTER;
+                  ++map_slot(&trail->updates, code->pc)->number >= LOOP_AFTER;
     return NULL;
 }
 
@@ -168,8 +208,9 @@ struct error *trail_next(struct trail *trail, struct hop *out)
     }
     out->flow = machine_flow(&sleuth->machine, out->to, out->value, trail->pursuit);
     TRY(follow(trail, &out->flow));
-    trail->skips_updates = out->looped && out->to.kind != IN_MEMORY &&
-                           trail->location.kind == out->to.kind &&
+    trail->changes += out->flow.kind == FLOW_COMPUTED;
+    trail->skips_updates = out->looped && out->flow.kind == FLOW_COMPUTED &&
+                           out->to.kind != IN_MEMORY && trail->location.kind == out->to.kind &&
                            trail->location.number == out->to.number;
     return NULL;
 }

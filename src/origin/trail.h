@@ -22,6 +22,12 @@ struct hop {
     bool looped; // the same instructions updated it before, and are passed over from here on
 };
 
+// A store that the trail keeps coming back to.
+struct loop {
+    uint64_t pc, address;
+    bool only_copies; // so a write that changes the value is no part of it
+};
+
 struct trail {
     struct sleuth *sleuth;
     // The value is here, just before this position.
@@ -31,9 +37,13 @@ struct trail {
     uint64_t value;
     enum pursuit pursuit;
 
-    struct map stores;   // pc and address → how often it has been met
-    u64_vec passed_over; // pcs
-    bool skips_updates;  // of the register
+    uint64_t reader_pc;
+    unsigned changes; // how many hops have computed a new value
+
+    struct map stores;  // pc and address → one more than `changes` when it was met
+    struct map updates; // of registers: pc → how often it has been met
+    VEC(struct loop) passed_over;
+    bool skips_updates; // of the register
 };
 
 // Starts from an input of the instruction that the sleuth stands before.

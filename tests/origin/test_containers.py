@@ -1,5 +1,7 @@
 """Mistakes with the C++ library, whose code lies between the crash and the culprit."""
 
+import re
+
 import pytest
 
 from support import PROGRAMS, compile_program, hindcast_json
@@ -30,6 +32,18 @@ def test_the_chain_ends_at_the_culprit(tmp_path, kind, level):
     frames = report["origin"][-1]["frames"]
     lines = [text[frame["line"] - 1] for frame in frames if (frame["file"] or "").endswith(SOURCE)]
     assert any(line.endswith(f"// culprit: {kind}") for line in lines)
+
+
+def test_a_free_in_a_destructor_comes_with_its_caller(tmp_path):
+    trace = tmp_path / "trace.hct"
+    record(trace, compile_program(SOURCE, "-w", "-O0"), "gone_listener", status=None)
+    assert re.search(r"::~\w+ \S+ called from", hindcast_json("why", trace)["cause"]["summary"])
+
+
+def test_a_lambda_has_its_name(tmp_path):
+    trace = tmp_path / "trace.hct"
+    record(trace, compile_program(SOURCE, "-w", "-O2"), "in_lambda", status=None)
+    assert "{lambda" in hindcast_json("why", trace)["findings"][0]["summary"]
 
 
 def test_a_pure_virtual_call_is_put_in_words(tmp_path):

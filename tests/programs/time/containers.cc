@@ -91,6 +91,12 @@ KEEP static void half_built()
     } dot;
 }
 
+KEEP static void in_lambda()
+{
+    name = nullptr;
+    [] { sink = *name; }();
+}
+
 // NOLINTEND(clang-analyzer-*,bugprone-*,cert-*,performance-*)
 
 int main(int argc, char **argv)
@@ -98,7 +104,7 @@ int main(int argc, char **argv)
     const std::map<std::string, void (*)()> kinds = {
         {"empty_back", empty_back},       {"out_of_range", out_of_range}, {"too_long", too_long},
         {"too_large", too_large},         {"null_string", null_string},   {"regrown", regrown},
-        {"gone_listener", gone_listener}, {"half_built", half_built},
+        {"gone_listener", gone_listener}, {"half_built", half_built},     {"in_lambda", in_lambda},
     };
     if (argc == 2)
         kinds.find(argv[1])->second();

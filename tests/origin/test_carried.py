@@ -1,0 +1,59 @@
+"""Values that pass through vector code, loops, handlers and Rust's library."""
+
+import subprocess
+
+import pytest
+
+from support import PROGRAMS, compile_program, hindcast_json, require
+from support.record import needs_recorder, record
+from support.travel import line_of
+
+pytestmark = needs_recorder
+
+NULLS = "reversed gathered swapped paired selected dropped sorted passed_on retried"
+CAUSES = dict.fromkeys(NULLS.split(), "null-pointer") | {"scattered": "heap-overflow"}
+BUILDS = ["gcc -O3", "gcc -O0", "gcc -O3 -march=native", "clang -O3 -march=native"]
+QUICK = {("swapped", "gcc -O3"), ("passed_on", "gcc -O0"), ("retried", "gcc -O0")}
+
+
+def culprit_line(report, source):
+    frames = report["origin"][-1]["frames"]
+    return next(frame["line"] for frame in frames if (frame["file"] or "").endswith(source))
+
+
+def cases():
+    for kind in CAUSES:
+        for build in BUILDS:
+            yield pytest.param(
+                kind, build, marks=[] if (kind, build) in QUICK else pytest.mark.full
+            )
+
+
+@pytest.mark.parametrize("kind, build", cases())
+def test_the_value_is_not_mistaken_for_its_like(tmp_path, kind, build):
+    compiler, *flags = build.split()
+    program = compile_program("time/carried.c", "-w", *flags, compiler=compiler)
+    report = hindcast_json("why", record(tmp_path / "t.hct", program, kind, status=None).trace)
+    assert report["cause"]["kind"] == CAUSES[kind]
+    assert culprit_line(report, "carried.c") == line_of("carried", rf"// culprit:.* {kind}\b")
+
+
+@pytest.fixture(scope="module")
+def rust_program(tmp_path_factory):
+    program = tmp_path_factory.mktemp("rust") / "mistakes"
+    source = PROGRAMS / "time/mistakes.rs"
+    subprocess.run([require("rustc"), "-gO", "-Cpanic=abort", "-o", program, source], check=True)
+    return program
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "kind, cause", [("dropped", "use-after-free"), ("smashed", "smashed-stack"), ("indexed", None)]
+)
+def test_rust_s_own_line_is_named(tmp_path, rust_program, kind, cause):
+    report = hindcast_json("why", record(tmp_path / "t.hct", rust_program, kind, status=None).trace)
+    lines = (PROGRAMS / "time/mistakes.rs").read_text().splitlines()
+    line = culprit_line(report, "mistakes.rs")
+    assert report["cause"]["kind"] == cause
+    assert lines[line - 1].endswith(f"// culprit: {kind}")
+    assert f"(mistakes.rs:{line})" in report["cause"]["summary"]
