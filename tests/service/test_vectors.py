@@ -1,7 +1,7 @@
 """Vector registers, with AVX-512 where the processor has it, survive each way in and out."""
 
 import pytest
-from support import compile_program, hindcast
+from support import compile_program, guest, hindcast
 from support.attach import ask, await_native, replayed, start_recorder, start_resident, stop
 from support.record import needs_recorder
 
@@ -65,3 +65,28 @@ def test_module_entries(spawn, trace, process):
     stop(recorder, process.pid)
     assert "intervals: 3" in trace.with_suffix(".hct.log").read_text()
     replayed(trace)
+
+
+KEYS = """
+mkfifo in out
+keys <in >out & pid=$!
+exec 3>in 4<out
+attach() {
+    rm -f ready
+    hindcast record --force -o t.hct --ready-file ready --attach $pid & recorder=$!
+    until [ -e ready ]; do kill -0 $recorder || exit; sleep 0.1; done
+}
+detach() { kill $recorder; wait $recorder; }
+read -r _ <&4; attach; detach
+echo >&3; read -r _ <&4; attach
+echo >&3; read -r _ <&4; detach
+echo >&3; cat <&4
+"""
+
+
+@pytest.mark.full
+def test_protection_keys_and_the_size_of_frames():
+    programs = [compile_program("service/keys.c")]
+    step = guest.run(KEYS, programs=programs, model="max,la57=off")
+    assert step.stdout == "rights 2 2, frame as the kernel's\n", step.stderr
+    assert "early" not in step.stderr

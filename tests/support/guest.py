@@ -74,11 +74,14 @@ def _text(path):
     return path.read_bytes().decode(errors="replace") if path.exists() else ""
 
 
-def run_steps(steps, kernel="6.1", programs=(), files=None, timeout=500, cpus=2, arguments=""):
+def run_steps(
+    steps, kernel="6.1", programs=(), files=None, timeout=500, cpus=2, arguments="", model="qemu64"
+):
     """Boots once, runs each {name: script} in order in /tmp, and returns {name: Step}.
 
     `programs` go to /bin with their libraries; `files` maps guest paths to a text or a Path;
-    `arguments` are for the kernel. Fails if the guest hangs or its kernel reports a bug.
+    `arguments` are for the kernel, and `model` is the processor's. Fails if the guest hangs or its
+    kernel reports a bug.
     """
     if platform.machine() != "x86_64":
         pytest.skip("the guest runs the host's x86-64 binaries")
@@ -93,6 +96,7 @@ def run_steps(steps, kernel="6.1", programs=(), files=None, timeout=500, cpus=2,
         write_archive(initrd, content)
         # With a thread for each CPU, QEMU 7.2 hangs while the kernel patches its own code.
         command = [qemu, "-accel", "tcg,thread=single", "-smp", str(cpus), "-m", "1024"]
+        command += ["-cpu", model]
         command += ["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"]
         command += ["-serial", f"file:{console}", "-serial", f"file:{results}"]
         command += ["-kernel", debian.kernel(kernel, "amd64").image, "-initrd", initrd, "-append"]

@@ -1,12 +1,12 @@
 // Delivering signals to the program, and returning from them, as the kernel would.
 #include "runtime/record/frames.h"
 
+#include "runtime/record/frame_vectors.h"
+
 enum {
     RED_ZONE = 128,
     CONTEXT_HAS_XSTATE = 1,
     CONTEXT_HAS_STACK_SEGMENT = 6,
-    XSTATE_MAGIC_1 = 0x46505853,
-    XSTATE_MAGIC_2 = 0x46505845,
     ALL_BUT_SEGMENTS = (1 << WORD_FS) - 1,
     TRAP_GENERAL_PROTECTION = 13,
     TRAP_PAGE_FAULT = 14,
@@ -17,34 +17,6 @@ enum {
 };
 #define USER_SEGMENTS ((uint64_t)0x2b << 48 | 0x33)
 #define STACK_DISARMS (1U << 31)
-
-// In the legacy area's last bytes, to say that an XSAVE area follows.
-struct xstate_description {
-    uint32_t magic, size_with_trailer;
-    uint64_t parts;
-    uint32_t size;
-};
-
-struct saved_vectors {
-    struct xsave_area area;
-    uint32_t room_for_trailer;
-};
-
-static size_t save_vectors(struct saved_vectors *saved)
-{
-    uint32_t size = xsave_layout.size, trailer = XSTATE_MAGIC_2;
-    memset(saved, 0, sizeof *saved);
-    vectors_save(&xsave_layout, &saved->area);
-    saved->area.in_use |= 3; // as the kernel does, so that a handler's edits to these count
-    saved->area.legacy.last_pc = saved->area.legacy.last_operand = 0;
-    if (!xsave_layout.parts)
-        return size;
-    struct xstate_description description = {XSTATE_MAGIC_1, size + 4, xsave_layout.parts, size};
-    memcpy(saved->area.legacy.software, &description,
-           offsetof(struct xstate_description, size) + 4);
-    memcpy((char *)saved + size, &trailer, sizeof trailer);
-    return size + sizeof trailer;
-}
 
 static void fill_context(const struct thread *t, struct signal_frame *frame, uint64_t vectors)
 {
@@ -65,9 +37,9 @@ static void fill_context(const struct thread *t, struct signal_frame *frame, uin
 
 void resume_natively(struct thread *t)
 {
-    struct saved_vectors vectors;
+    struct frame_vectors vectors;
     struct signal_frame frame;
-    save_vectors(&vectors);
+    frame_vectors_save_for_any_size(&vectors);
     fill_context(t, &frame, (uint64_t)&vectors);
     return_through_frame(&frame.context);
 }
@@ -116,9 +88,9 @@ static uint64_t push_frame(struct thread *t, const struct signal_action *action,
     if (switches)
         sp = stack + t->signal_stack.ss_size;
 
-    struct saved_vectors vectors;
+    struct frame_vectors vectors;
     struct signal_frame frame;
-    size_t vectors_size = save_vectors(&vectors);
+    size_t vectors_size = frame_vectors_save(&vectors);
     uint64_t vectors_at = ALIGN_DOWN(sp - vectors_size, 64);
     uint64_t frame_at = ALIGN_DOWN(vectors_at - sizeof frame, 16) - 8;
     fill_context(t, &frame, vectors_at);
@@ -228,27 +200,12 @@ void raise_fault(struct thread *t, int number, int code, uint64_t address)
     deliver_fault(t);
 }
 
-static bool read_vectors(uint64_t address, struct xsave_area *area)
-{
-    struct xstate_description description;
-    vectors_initial(area);
-    if (!address)
-        return true;
-    if (!guest_read(area, address, sizeof area->legacy))
-        return false;
-    memcpy(&description, area->legacy.software, sizeof description);
-    area->in_use = 3;
-    if (description.magic != XSTATE_MAGIC_1 || description.size < xsave_layout.size)
-        return true;
-    return guest_read(area, address, xsave_layout.size);
-}
-
 void call_sigreturn(struct thread *t)
 {
     struct signal_frame frame;
     struct packed_vectors packed;
     if (!guest_read(&frame.context, t->cpu.gpr[RSP], sizeof frame.context) ||
-        !read_vectors((uint64_t)frame.context.machine.fpregs, &t->vectors)) {
+        !frame_vectors_read((uint64_t)frame.context.machine.fpregs, &t->vectors)) {
         raise_fault(t, SIGSEGV, SI_KERNEL, 0);
         return;
     }
@@ -261,6 +218,7 @@ void call_sigreturn(struct thread *t)
     vectors_pack(&xsave_layout, &t->vectors, &packed);
     vectors_unpack(&xsave_layout, &packed, &t->vectors);
     vectors_load(&xsave_layout, &t->vectors);
+    frame_vectors_restore_keys((uint64_t)frame.context.machine.fpregs);
     log_registers(t, ALL_BUT_SEGMENTS);
     log_vectors(&t->vectors);
 }

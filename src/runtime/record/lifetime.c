@@ -2,6 +2,7 @@
 #include <sys/prctl.h>
 
 #include "runtime/record/calls.h"
+#include "runtime/record/frame_vectors.h"
 
 enum {
     SIGNAL_STACK_SIZE = 40 * 1024, // at the start of a thread's block
@@ -211,6 +212,7 @@ void thread_attached(struct thread *t)
         SYS(madvise, home + HOME_TABLES, HOME_SIZE - HOME_TABLES, MADV_DONTFORK);
         SYS(madvise, home + HOME_SEEDS, HOME_SIZE - HOME_SEEDS, MADV_DONTDUMP);
         xsave_layout_read(&xsave_layout);
+        frame_vectors_measure();
         set_phase(PHASE_PREPARED);
     }
     await_phase(PHASE_PREPARED);
