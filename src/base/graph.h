@@ -79,6 +79,14 @@ struct graph_lookup {
     // Appends a TYPE_STRING object's text as UTF-8. Called for every string, in object order.
     bool (*string_text)(void *context, const struct graph *graph, uint32_t object,
                         struct buffer *out);
+    // An integer in an object. `field` may lead on through others, and each of its names may have
+    // wildcards: "_options._size*". False if there is none.
+    bool (*number)(void *context, const struct graph *graph, uint32_t object, const char *field,
+                   int64_t *out);
+    // The bytes of `array` that its holder uses, where that is a collection which keeps room to
+    // grow; otherwise all of them.
+    uint64_t (*bytes_in_use)(void *context, const struct graph *graph, uint32_t holder,
+                             uint32_t array);
     void (*close)(void *context); // called by graph_deinit()
 };
 

@@ -112,7 +112,7 @@ static struct error *add_input(struct reading *reading, struct input *input)
     bool has_layout = target && target->os == OS_LINUX && target->regions.count;
     if (has_layout) {
         struct native_sample sample;
-        native_sample_target(target, &sample);
+        native_sample_target(target, &reading->leak->origin, &sample);
         leak_add_native(reading->leak, &sample, time);
     }
     if (has_layout && !dotnet_present(target))

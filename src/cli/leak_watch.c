@@ -11,13 +11,11 @@
 
 enum {
     NATIVE_INTERVALS = 26,
-    MOST_HEAP_SAMPLES = 9,
-    USUAL_HEAP_SAMPLES = 5,
-    LEAST_HEAP_SAMPLES = 3,
+    HEAP_INTERVALS = 8, // at most
 };
 
 // Uneven steps, so that work which comes round at a steady beat cannot pass for steady growth.
-static const double jitter[MOST_HEAP_SAMPLES] = {0, -0.17, 0.19, -0.08, 0.23, -0.12, 0.06, 0.14};
+static const double jitter[HEAP_INTERVALS + 1] = {0, -0.17, 0.19, -0.08, 0.23, -0.12, 0.06, 0.14};
 static const double paused_share = 0.1; // of the window, where there is a choice
 
 struct watch {
@@ -27,8 +25,8 @@ struct watch {
     bool managed, ended;
     struct heap_source source;
     struct graph graphs[2]; // the last that was read stays, in case the next read fails
-    size_t heap_samples, heap_turn;
-    uint64_t began_ns;
+    size_t heap_turn;       // of the next sample
+    uint64_t began_ns, shortest_pause_ns;
 };
 
 static volatile sig_atomic_t interrupted;
@@ -60,7 +58,7 @@ static void sleep_until(const struct watch *watch, double time)
 static bool sample_native(struct watch *watch)
 {
     struct native_sample sample;
-    if (!native_sample_process(watch->dir, &sample))
+    if (!native_sample_process(watch->dir, &watch->leak->origin, &sample))
         return false;
     leak_add_native(watch->leak, &sample, now(watch));
     return true;
@@ -85,6 +83,8 @@ static struct error *sample_heap(struct watch *watch)
     TRY(heap_source_read(&watch->source, graph));
     if (!taken)
         watch->began_ns = monotonic_ns();
+    if (!taken || graph->pause_ns < watch->shortest_pause_ns)
+        watch->shortest_pause_ns = graph->pause_ns;
     leak_add_heap(watch->leak, graph, now(watch) - age_of(graph, asked_ns));
     graph_deinit(&watch->graphs[(taken + 1) % 2]);
     return NULL;
@@ -96,10 +96,30 @@ static bool is_alive(const struct watch *watch)
     return proc_read_status(watch->dir, 0, &status) && (!status.is_zombie || status.threads > 1);
 }
 
+static double next_heap_time(const struct watch *watch)
+{
+    size_t turn = watch->heap_turn;
+    if (!watch->managed || turn > HEAP_INTERVALS)
+        return INFINITY;
+    return watch->seconds * ((double)turn + jitter[turn]) / HEAP_INTERVALS;
+}
+
+// Long pauses, or running late, leave every second or fourth turn. The first pause is often the
+// longest, so the choice is made anew each time.
+static void choose_heap_turn(struct watch *watch)
+{
+    double affordable =
+        watch->seconds * paused_share * 1e9 / (double)(watch->shortest_pause_ns + 1);
+    watch->heap_turn++;
+    bool often = affordable > HEAP_INTERVALS && !watch->source.uses_eventpipe &&
+                 now(watch) < next_heap_time(watch);
+    watch->heap_turn = ALIGN_UP(watch->heap_turn, often ? 1U : affordable >= 1 ? 2 : 4);
+}
+
 static struct error *sample_heap_again(struct watch *watch)
 {
-    watch->heap_turn++;
     struct error *err = sample_heap(watch);
+    choose_heap_turn(watch);
     if (!err)
         return NULL;
     watch->ended = err->number == ESRCH || !is_alive(watch);
@@ -111,14 +131,6 @@ static struct error *sample_heap_again(struct watch *watch)
     return NULL;
 }
 
-static double next_heap_time(const struct watch *watch)
-{
-    size_t turn = watch->heap_turn, last = watch->heap_samples - 1;
-    if (!watch->managed || turn > last)
-        return INFINITY;
-    return watch->seconds * ((double)turn + (turn < last ? jitter[turn] : 0)) / (double)last;
-}
-
 static struct error *begin_managed(struct watch *watch, const struct leak_request *request)
 {
     TRY(heap_source_open(request->targets[0], &request->source, &watch->source));
@@ -128,10 +140,7 @@ static struct error *begin_managed(struct watch *watch, const struct leak_reques
         TRY(heap_source_read(&watch->source, &discarded));
     }
     TRY(sample_heap(watch));
-    double affordable = watch->seconds * paused_share * 1e9 / (double)(watch->leak->paused_ns + 1);
-    double least = affordable < 1 ? LEAST_HEAP_SAMPLES : USUAL_HEAP_SAMPLES;
-    watch->heap_samples = (size_t)fmax(least, fmin(affordable, forced ? 0 : MOST_HEAP_SAMPLES));
-    watch->heap_turn = 1;
+    choose_heap_turn(watch);
     watch->leak->method = forced ? "EventPipe snapshots, each after a forced full GC"
                                  : "what the roots reach, read through the DAC; no GC was forced";
     return NULL;
@@ -164,7 +173,7 @@ static void count_names(struct watch *watch, int weight)
 static struct error *check_visible(const struct watch *watch, int64_t pid)
 {
     struct native_sample sample;
-    if (native_sample_process(watch->dir, &sample))
+    if (native_sample_process(watch->dir, NULL, &sample))
         return NULL;
     SCOPED(free) char *name = xasprintf("%" PRId64, pid);
     SCOPED(target_destroy) struct target *target = NULL;

@@ -32,7 +32,7 @@ typedef VEC(struct section_result) section_vec;
 static void sections_deinit(section_vec *sections)
 {
     vec_each (entry, sections)
-        if (entry->result)
+        if (entry->result && entry->section->destroy)
             entry->section->destroy(entry->result);
     vec_deinit(sections);
 }

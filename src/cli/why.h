@@ -17,7 +17,7 @@ struct why_section {
     void (*write_text)(struct text *text, const void *result, bool all);
     // Adds members to the top-level object.
     void (*write_json)(struct json *json, const void *result);
-    void (*destroy)(void *result);
+    void (*destroy)(void *result); // NULL if something else owns it
 };
 
 DECLARE_REGISTRY(why_sections, struct why_section);

@@ -119,17 +119,11 @@ static void write_json(struct json *json, const void *result)
     json_end_object(json);
 }
 
-static void leave_to_target(void *result)
-{
-    (void)result;
-}
-
 static const struct why_section heap_file_section = {
     .name = "heap",
     .order = 40,
     .analyse = analyse,
     .write_text = write_text,
     .write_json = write_json,
-    .destroy = leave_to_target,
 };
 REGISTER(why_sections, heap_file_section);

@@ -48,7 +48,7 @@ static uint64_t native_bytes(int64_t pid)
 {
     SCOPED(close) int dir = proc_open(pid);
     struct native_sample sample;
-    if (dir < 0 || !native_sample_process(dir, &sample))
+    if (dir < 0 || !native_sample_process(dir, NULL, &sample))
         return 0;
     return sample.used[NATIVE_MALLOC] + sample.used[NATIVE_MAPPINGS] + sample.used[NATIVE_STACKS];
 }

@@ -103,15 +103,44 @@ const char *clr_field_label(struct clr *clr, struct clr_field *field)
     return is_wrapped ? arena_strndup(&clr->arena, name + 1, end - name - 1) : name;
 }
 
-struct clr_field *clr_field_named(struct clr *clr, struct clr_type *type, const char *name)
+static struct clr_field *find_field(struct clr *clr, struct clr_type *type, const char *name,
+                                    bool loosely)
 {
     for (int depth = 0; type && depth < DEPTH_LIMIT; depth++, type = clr_type_parent(clr, type)) {
         struct clr_field *fields;
         for (size_t i = 0, count = clr_type_fields(clr, type, &fields); i < count; i++)
-            if (!fields[i].data.is_static && !strcmp(clr_field_name(clr, &fields[i]), name))
+            if (!fields[i].data.is_static &&
+                (loosely ? wildcard_match(name, clr_field_label(clr, &fields[i]), true)
+                         : !strcmp(clr_field_name(clr, &fields[i]), name)))
                 return &fields[i];
     }
     return NULL;
+}
+
+struct clr_field *clr_field_named(struct clr *clr, struct clr_type *type, const char *name)
+{
+    return find_field(clr, type, name, false);
+}
+
+bool clr_field_integer(struct clr *clr, uint64_t object, const char *path, int64_t *out)
+{
+    SCOPED(free) char *name = xasprintf("%.*s", (int)strcspn(path, "."), path);
+    struct clr_field *field = find_field(clr, clr_type_of(clr, object), name, true);
+    if (!field)
+        return false;
+    uint64_t address = object + CLR_WORD + field->data.offset;
+    const char *rest = strchr(path, '.');
+    if (rest)
+        return field->data.element == ELEMENT_CLASS &&
+               clr_field_integer(clr, clr_word(clr, address), rest + 1, out);
+    if (field->data.element == ELEMENT_VALUE_TYPE)
+        field = find_field(clr, clr_field_type(clr, field), "_ticks", false);
+    unsigned element = field ? field->data.element : 0;
+    if (element == ELEMENT_I4 || element == ELEMENT_U4)
+        *out = (int32_t)clr_number(clr, address, sizeof(int32_t));
+    else if (element == ELEMENT_I8 || element == ELEMENT_U8)
+        *out = (int64_t)clr_word(clr, address);
+    return element >= ELEMENT_I4 && element <= ELEMENT_U8;
 }
 
 uint64_t clr_field_address(struct clr *clr, uint64_t object, const char *name)

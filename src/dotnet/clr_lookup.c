@@ -1,5 +1,6 @@
 #include "dotnet/clr_lookup.h"
 
+#include "base/strings.h"
 #include "base/unicode.h"
 
 enum {
@@ -118,6 +119,46 @@ static bool string_text(void *context, const struct graph *graph, uint32_t objec
     return true;
 }
 
+// The type of an object that has not moved since the pause, or NULL.
+static struct clr_type *type_in_place(struct clr *clr, const struct graph *graph, uint32_t object)
+{
+    struct clr_type *type = clr_type_of(clr, graph->address[object]);
+    return type && type->address == graph_type_of(graph, object)->handle ? type : NULL;
+}
+
+static bool number(void *context, const struct graph *graph, uint32_t object, const char *field,
+                   int64_t *out)
+{
+    struct lookup *lookup = context;
+    return type_in_place(lookup->clr, graph, object) &&
+           clr_field_integer(lookup->clr, graph->address[object], field, out);
+}
+
+static uint64_t bytes_in_use(void *context, const struct graph *graph, uint32_t holder,
+                             uint32_t array)
+{
+    static const char *const counts[][2] = {
+        {"System.Collections.Generic.Dictionary<", "_count"},
+        {"System.Collections.Generic.HashSet<", "_count"},
+        {"System.Collections.Generic.", "_size"},
+        {"System.Collections.ArrayList", "_size"},
+        {"System.IO.MemoryStream", "_length"},
+        {"System.Buffers.ArrayBufferWriter<", "_index"},
+    };
+    struct clr *clr = ((struct lookup *)context)->clr;
+    uint64_t size = graph_size(graph, array);
+    size_t kind = 0;
+    while (kind < COUNT_OF(counts) &&
+           !string_starts(graph_type_of(graph, holder)->name, counts[kind][0]))
+        kind++;
+    int64_t count;
+    const struct clr_type *type = clr_type_at(clr, graph_type_of(graph, array)->handle);
+    if (kind == COUNT_OF(counts) || !type ||
+        !number(context, graph, holder, counts[kind][1], &count))
+        return size;
+    return MIN(size, clr_size_of(type, (uint32_t)count));
+}
+
 static void lookup_close(void *context)
 {
     struct lookup *lookup = context;
@@ -130,5 +171,6 @@ struct graph_lookup clr_lookup_create(struct clr *clr, struct clr_walk *walk)
 {
     struct lookup *lookup = xmalloc(sizeof *lookup);
     *lookup = (struct lookup){clr, TAKE(walk->masks.items), {.clr = clr}};
-    return (struct graph_lookup){lookup, field_name, string_text, lookup_close};
+    return (struct graph_lookup){lookup, field_name,   string_text,
+                                 number, bytes_in_use, lookup_close};
 }

@@ -1,9 +1,9 @@
-// All that the leak verdict knows of .NET: whose a type is, and the usual ways to leak.
+// Whose a .NET type is, and the usual ways to leak.
 // An EventPipe snapshot gives a nested type no outer name, so such types go by their own here.
 #include <string.h>
 
 #include "base/strings.h"
-#include "heap/suspects.h"
+#include "heap/dotnet_holders.h"
 
 static const struct pattern static_collection = {
     .name = "static-collection",
@@ -90,7 +90,7 @@ static const struct pattern local_collection = {
     .remedy = "Clear the collection on each round, or cap it.",
 };
 
-static bool is_frameworks(const char *name)
+bool dotnet_is_frameworks(const char *name)
 {
     static const char *const prefixes[] = {"System.", "Microsoft.", "Internal.", "Interop+",
                                            "mscorlib"};
@@ -123,9 +123,10 @@ static enum type_origin origin_of(const struct known_type *type)
     static const char box[] = "AsyncStateMachineBox<";
     const char *boxed = strstr(type->name, box);
     if (boxed && string_starts(type->name, "System.Runtime.CompilerServices.") &&
-        !is_frameworks(boxed + strlen(box)))
+        !dotnet_is_frameworks(boxed + strlen(box)))
         return ORIGIN_GENERATED;
-    if (is_frameworks(type->name) || (type->module && is_frameworks(path_basename(type->module))) ||
+    if (dotnet_is_frameworks(type->name) ||
+        (type->module && dotnet_is_frameworks(path_basename(type->module))) ||
         string_ends(type->name, "[]") || type->flags & (TYPE_ARRAY | TYPE_STRING))
         return ORIGIN_FRAMEWORK;
     bool generated = is_named(type->name, "<>|>d__") || type->flags & TYPE_DELEGATE;
@@ -154,7 +155,7 @@ static bool grows_with(const struct suspect *suspect, const char *words)
 }
 
 #define ASYNC_LOCALS "AsyncLocalValueMap"
-#define STATE_MACHINES "AsyncStateMachineBox|DelayPromise"
+#define STATE_MACHINES "AsyncStateMachineBox|DelayPromise|ContinueWithTaskContinuation"
 #define REGISTRATIONS "CallbackNode|CancellationTokenSource|ChangeTokenRegistration"
 #define RESOURCES "SafeFileHandle|SafeSocketHandle|SafeWaitHandle|SafePipeHandle|SafeMemoryMapped"
 #define TIMERS "TimerQueueTimer"
@@ -199,6 +200,15 @@ static const struct pattern *by_companions(const struct suspect *suspect)
     return grows_with(suspect, TIMERS) ? &timer : NULL;
 }
 
+// The task of an async method that has finished is a value like any other.
+static bool is_result(const struct suspect *suspect)
+{
+    for (size_t i = suspect->first_growing; i < suspect->path.count; i++)
+        if (is_named(suspect->path.steps[i].type, STATE_MACHINES))
+            return string_equal(suspect->path.steps[i].field, "m_result");
+    return false;
+}
+
 static bool says_cache(const char *name)
 {
     return name && (strcasestr(name, "cache") || strcasestr(name, "memoi"));
@@ -212,7 +222,10 @@ static const struct pattern *by_holder(const struct suspect *suspect)
     bool keyed = false, owned = false, cache = is_static && says_cache(path->root.name);
     for (size_t i = 0; i < suspect->first_growing; i++) {
         const struct path_step *step = &path->steps[i];
-        if (string_equal(step->field, "_disposables"))
+        bool lists_objects =
+            string_equal(step[1].type, "System.Collections.Generic.List<System.Object>");
+        if (string_equal(step->field, "_disposables") ||
+            (lists_objects && is_named(step->type, "ServiceProviderEngineScope")))
             return &undisposed; // a service container keeps these until it is disposed itself
         struct known_type type = {step->type, step->module, step->flags};
         if (origin_of(&type) == ORIGIN_APPLICATION) {
@@ -238,13 +251,15 @@ static const struct pattern *by_holder(const struct suspect *suspect)
         return &gc_handle;
     if (keyed)
         return &unbounded_cache;
-    if (is_static && !passes(suspect, 0, "AsyncStateMachineBox"))
+    if (is_static && (is_result(suspect) || !passes(suspect, 0, "AsyncStateMachineBox")))
         return &static_collection;
     return path->root.kind == ROOT_STACK || is_static ? &local_collection : NULL;
 }
 
 static const struct pattern *pattern_of(const struct suspect *suspect)
 {
+    if (is_result(suspect))
+        return by_holder(suspect);
     const struct pattern *pattern = suspect->path.count ? by_links(suspect) : NULL;
     if (!pattern)
         pattern = by_companions(suspect);
@@ -255,4 +270,4 @@ static const struct pattern *pattern_of(const struct suspect *suspect)
     return pattern;
 }
 
-const struct dialect dotnet_dialect = {origin_of, pattern_of};
+const struct dialect dotnet_dialect = {origin_of, pattern_of, dotnet_keeper, dotnet_bound};

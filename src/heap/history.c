@@ -8,6 +8,10 @@ enum {
     MOST_SITES = 1 << 19,
 };
 
+enum {
+    LEAST_MEASURED_ARRAY = 16 << 10,
+};
+
 struct survey {
     struct history *history;
     struct heap_sample *sample;
@@ -98,6 +102,32 @@ static bool is_newer(const struct graph *graph, uint32_t object, uint32_t other)
     return graph->address[object] > graph->address[other];
 }
 
+// A collection's array doubles now and then, but what is in it grows evenly. One that is much less
+// than half full did not get its size by growing, and filling it takes no more memory.
+static uint64_t size_in_use(const struct graph *graph, uint32_t object, uint32_t parent)
+{
+    uint64_t size = graph_size(graph, object);
+    const struct graph_lookup *lookup = &graph->lookup;
+    if (size < LEAST_MEASURED_ARRAY || !lookup->bytes_in_use ||
+        !(graph_type_of(graph, object)->flags & TYPE_ARRAY))
+        return size;
+    return MAX(lookup->bytes_in_use(lookup->context, graph, parent, object), size / 5 * 2);
+}
+
+static void note_member(const struct graph *graph, uint32_t object, struct site *site)
+{
+    uint64_t address = graph->address[object];
+    enum generation generation = graph->generation[object];
+    if (is_newer(graph, object, site->newest))
+        site->newest = object;
+    if (generation == GENERATION_0 || generation == GENERATION_LARGE)
+        site->young += address;
+    site->keeps |= generation != GENERATION_0 || address == site->ends_before[0] ||
+                   address == site->ends_before[1];
+    site->ends[0] = site->ends[0] ? MIN(site->ends[0], address) : address;
+    site->ends[1] = MAX(site->ends[1], address);
+}
+
 static void visit(void *context, uint32_t object, uint32_t parent, const struct graph_root *root)
 {
     struct survey *survey = context;
@@ -105,14 +135,12 @@ static void visit(void *context, uint32_t object, uint32_t parent, const struct 
     uint32_t above = root ? root_site(survey, root) : survey->site_of[parent];
     uint32_t index = survey->site_of[object] = child_site(survey, above, type);
     struct site *site = &survey->history->sites.items[index];
-    uint64_t size = graph_size(survey->graph, object);
+    uint64_t size = size_in_use(survey->graph, object, parent);
+    survey->sample->spare += graph_size(survey->graph, object) - size;
     tally_add(&survey->sample->by_type.items[type], (struct tally){1, size});
     tally_add(&survey->sample->by_site.items[index], (struct tally){site->type == type, size});
-    if (site->type == type && is_newer(survey->graph, object, site->newest))
-        site->newest = object;
-    enum generation generation = survey->graph->generation[object];
-    if (site->type == type && (generation == GENERATION_0 || generation == GENERATION_LARGE))
-        site->young += survey->graph->address[object];
+    if (site->type == type)
+        note_member(survey->graph, object, site);
     survey->queued |= root && root->kind == ROOT_FINALIZER;
     survey->sample->queued += survey->queued;
 }
@@ -126,9 +154,18 @@ static void survey_objects(struct survey *survey)
     reach_visit(graph, visit, survey, &history->reach);
     survey->sample->live = history->reach.live;
     history->sees_garbage |= !graph->live_only;
-    vec_each (site, &history->sites)
+    uint64_t *dead = &survey->sample->dead_finalizable;
+    vec_each (type, &graph->types)
+        *dead += type->flags & TYPE_FINALIZABLE ? graph_type_total(type).count : 0;
+    for (uint32_t type = 0; type < history->types.count; type++)
+        if (history->types.items[type].flags & TYPE_FINALIZABLE)
+            *dead -= MIN(*dead, sample_type(survey->sample, type).count);
+    vec_each (site, &history->sites) {
         site->renewals +=
             history->samples.count > 1 && site->young && site->young != site->young_before;
+        site->keeps |= !site->ends_before[0];
+        site->turnovers += !site->keeps;
+    }
 }
 
 static void survey_totals(struct survey *survey)
@@ -151,7 +188,11 @@ void history_add(struct history *history, const struct graph *graph, double time
         known[type - graph->types.items] = know_type(history, type);
         tally_add(&sample->all, graph_type_total(type));
         sample->large += type->by_generation[GENERATION_LARGE].bytes;
+        sample->old +=
+            type->by_generation[GENERATION_1].bytes + type->by_generation[GENERATION_2].bytes;
     }
+    history->sees_collection |=
+        graph->live_only || (sample > history->samples.items && sample->old != sample[-1].old);
     for (size_t generation = 0; generation < GENERATION_COUNT; generation++)
         sample->free += graph->free_space[generation].bytes;
     sample->large_free = graph->free_space[GENERATION_LARGE].bytes;
@@ -161,6 +202,9 @@ void history_add(struct history *history, const struct graph *graph, double time
         site->newest = NO_OBJECT;
         site->young_before = site->young;
         site->young = 0;
+        memcpy(site->ends_before, site->ends, sizeof site->ends);
+        site->ends[0] = site->ends[1] = 0;
+        site->keeps = false;
         vec_push(&sample->by_site, (struct tally){0});
     }
 

@@ -22,6 +22,11 @@ struct site {
     // while there are some and their addresses change, new ones are arriving.
     uint32_t renewals;            // samples that showed that
     uint64_t young, young_before; // sums of their addresses, in the latest two samples
+    // What outlives a collection leaves the youngest generation. So where all are in it, and the
+    // first and last of the sample before are gone, none has been kept.
+    uint32_t turnovers;               // samples that showed that
+    bool keeps;                       // the latest did not
+    uint64_t ends[2], ends_before[2]; // lowest and highest address, in the latest two samples
 };
 
 struct heap_sample {
@@ -29,7 +34,10 @@ struct heap_sample {
     struct tally all, live;     // the same where garbage cannot be told apart
     uint64_t large, large_free; // bytes of objects and of gaps in the large object heap
     uint64_t free, committed;
-    uint64_t queued; // objects that only wait for their finalizers
+    uint64_t spare; // room that live collections keep to grow into, left out of the lists below
+    uint64_t old;   // bytes in the generations that only a collection changes
+    uint64_t dead_finalizable; // objects that may hold native memory until the next collection
+    uint64_t queued;           // objects that only wait for their finalizers
     // What is alive, by index. They end where the history's types and sites did at the time.
     VEC(struct tally) by_type, by_site;
 };
@@ -42,6 +50,7 @@ struct history {
     bool lacks_references; // some sample was only a table of types
     bool counts_garbage;   // and one that was not taken after a collection
     bool sees_garbage;     // some sample could tell garbage from the rest
+    bool sees_collection;  // one came between two samples
     struct reach reach;    // in the latest sample
 
     struct string_map type_index, root_index;

@@ -32,6 +32,7 @@ void leak_deinit(struct leak *leak)
     native_names_deinit(&leak->descriptors);
     native_names_deinit(&leak->mappings);
     vec_deinit(&leak->notes);
+    vec_deinit(&leak->origin);
     history_deinit(&leak->history);
     for (size_t metric = 0; metric < METRIC_COUNT; metric++)
         vec_deinit(&leak->series[metric].points);
@@ -130,6 +131,17 @@ static void add_survivors(struct leak *leak, const counter_sample_vec *samples)
     }
 }
 
+// A full collection before this sample says nothing of most of the growth.
+static size_t first_telling(const counter_sample_vec *samples, const struct leak_series *series)
+{
+    size_t first = samples->count / 3;
+    double low = series_last(series) - series_change(series) * 2 / 3;
+    while (first && old_objects(samples->items[first - 1].values) > low &&
+           series_change(series) > 0)
+        first--;
+    return first;
+}
+
 void leak_add_counters(struct leak *leak, const counter_sample_vec *samples)
 {
     vec_each (sample, samples) {
@@ -147,7 +159,8 @@ void leak_add_counters(struct leak *leak, const counter_sample_vec *samples)
         leak->fragmentation = or_else(values[COUNTER_FRAGMENTATION], leak->fragmentation);
     }
     add_survivors(leak, samples);
-    leak->full_collections = total_of(samples, COUNTER_GEN2_COLLECTIONS, samples->count / 3);
+    leak->full_collections = total_of(samples, COUNTER_GEN2_COLLECTIONS,
+                                      first_telling(samples, &leak->series[METRIC_REACHABLE]));
     leak->collections = fmax(total_of(samples, COUNTER_GEN0_COLLECTIONS, 0),
                              total_of(samples, COUNTER_GEN2_COLLECTIONS, 0));
     leak->from_counters = leak->timed = true;

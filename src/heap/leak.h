@@ -90,10 +90,11 @@ struct leak {
     // The evidence.
     struct history history;
     struct leak_series series[METRIC_COUNT];
+    range_vec origin;      // what the first native sample saw mapped
     const char *collector; // as in struct native_sample
     bool from_counters;
     double collections;      // that the counters saw; NAN if they do not say
-    double full_collections; // after the first third: an early one says nothing of later growth
+    double full_collections; // once a third of the log or of its growth has passed
     double fragmentation;    // of the heap at the end, by the counters
 
     // The result.

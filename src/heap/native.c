@@ -30,6 +30,7 @@ struct mapping {
 
 struct layout {
     VEC(struct mapping) mappings;
+    range_vec *origin;     // or NULL
     int memory;            // of a live process
     struct target *target; // or of any other
 };
@@ -137,6 +138,22 @@ static void mark_enclosed(const struct layout *layout)
     }
 }
 
+// New mappings are placed just below old ones. There they look like the used part of a runtime's
+// reserve, and may merge with it; but that part only ever grows upwards. Returns their bytes.
+static uint64_t added_below(const struct layout *layout, const struct mapping *mapping)
+{
+    const struct region *region = &mapping->region;
+    if (!layout->origin || region->path || mapping->enclosed ||
+        region->start >> GO_ARENAS_SHIFT == GO_ARENAS)
+        return 0;
+    vec_each (old, layout->origin)
+        if (old->end > region->start)
+            return old->start > region->start && old->start <= region->end
+                       ? old->start - region->start
+                       : 0;
+    return 0;
+}
+
 static void add_up(const struct layout *layout, struct native_sample *out)
 {
     mark_enclosed(layout);
@@ -144,10 +161,16 @@ static void add_up(const struct layout *layout, struct native_sample *out)
         if (is_closed(mapping))
             continue;
         enum native_kind kind = kind_of(layout, mapping);
-        out->mapped[kind] += size_of(mapping);
-        out->used[kind] +=
+        uint64_t used =
             mapping->swapped +
             (is_shared_memory(&mapping->region) ? mapping->resident : mapping->anonymous);
+        uint64_t added = kind == NATIVE_RUNTIME ? added_below(layout, mapping) : 0;
+        enum native_kind added_kind =
+            added && starts_with_chunk(layout, mapping) ? NATIVE_MALLOC : NATIVE_MAPPINGS;
+        out->mapped[added_kind] += added;
+        out->used[added_kind] += MIN(added, used);
+        out->mapped[kind] += size_of(mapping) - added;
+        out->used[kind] += used - MIN(added, used);
         out->working_set += mapping->resident;
         const char *path = mapping->region.path;
         if (mapping->region.flags & REGION_EXECUTE && (!path || string_starts(path, DOUBLE_MAPPER)))
@@ -156,6 +179,9 @@ static void add_up(const struct layout *layout, struct native_sample *out)
         if (!out->collector)
             out->collector = collector_in(&mapping->region);
     }
+    if (layout->origin && !layout->origin->count)
+        vec_each (mapping, &layout->mappings)
+            vec_push(layout->origin, (struct range){mapping->region.start, mapping->region.end});
 }
 
 static void read_size(const char *line, const char *key, uint64_t *out)
@@ -243,14 +269,14 @@ static uint64_t list_descriptors(int dir, int weight, struct native_names *names
     return count;
 }
 
-bool native_sample_process(int dir, struct native_sample *out)
+bool native_sample_process(int dir, range_vec *origin, struct native_sample *out)
 {
     int64_t speaker = find_speaker(dir);
     DEFER(buffer_deinit) struct buffer text = {0};
     if (!proc_read(dir, speaker, "smaps", &text) || !text.size)
         return false;
     SCOPED(close) int memory = proc_open_file(dir, speaker, "mem", O_RDONLY);
-    struct layout layout = {.memory = memory};
+    struct layout layout = {.origin = origin, .memory = memory};
     parse_smaps(text.data, &layout);
     *out = (struct native_sample){.is_live = true, .descriptors = list_descriptors(dir, 0, NULL)};
     add_up(&layout, out);
@@ -263,9 +289,9 @@ bool native_sample_process(int dir, struct native_sample *out)
     return true;
 }
 
-void native_sample_target(struct target *target, struct native_sample *out)
+void native_sample_target(struct target *target, range_vec *origin, struct native_sample *out)
 {
-    struct layout layout = {.target = target};
+    struct layout layout = {.origin = origin, .target = target};
     vec_each (region, &target->regions)
         vec_push(&layout.mappings, (struct mapping){.region = *region});
     *out = (struct native_sample){.threads = target->threads.count};

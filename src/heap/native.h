@@ -35,9 +35,9 @@ struct native_names {
 };
 
 // `dir` is the process's folder in /proc. Nothing is stopped. False if it has ended or is closed
-// to us.
-bool native_sample_process(int dir, struct native_sample *out);
-void native_sample_target(struct target *target, struct native_sample *out);
+// to us. The first sample of a series leaves its mappings in `origin`, which may be NULL.
+bool native_sample_process(int dir, range_vec *origin, struct native_sample *out);
+void native_sample_target(struct target *target, range_vec *origin, struct native_sample *out);
 
 // Adds `weight` to the name of each of the process's descriptors, or of its mapped files.
 void native_count_descriptors(int dir, int weight, struct native_names *names);

@@ -4,6 +4,8 @@
 
 #include <string.h>
 
+#include "base/strings.h"
+
 enum {
     KB = 1024,
     MOST_SUSPECTS = 5,
@@ -11,6 +13,7 @@ enum {
     MANY_OBJECTS = 20,
     MANY_SAMPLES = 6,
     LEAST_DOUBLINGS = 3,
+    LEAST_RISES = 4,
 };
 
 struct inquiry {
@@ -95,10 +98,57 @@ static bool matters(const struct inquiry *inquiry, enum type_origin origin, int6
         least = MAX(least, MAX(32 * KB, live / 1000));
     if (inquiry->shape != TREND_GROWING || history->counts_garbage)
         least = MAX(least, MAX(256 * KB, live / 50));
-    bool heap_follows = live - (int64_t)inquiry->first->live.bytes >= bytes / 2;
+    int64_t more_spare = (int64_t)(inquiry->last->spare - inquiry->first->spare);
+    bool heap_follows = live - (int64_t)inquiry->first->live.bytes - more_spare >= bytes / 2;
     return bytes >= least &&
            (heap_follows || (origin != ORIGIN_FRAMEWORK && inquiry->shape == TREND_GROWING &&
                              !history->counts_garbage));
+}
+
+// Work in flight, of which each sample may happen to catch more than the one before.
+static bool only_passes(const struct history *history, uint32_t index)
+{
+    const struct site *site = &history->sites.items[index];
+    return !site->keeps && site->turnovers >= history->samples.count / 2;
+}
+
+// Whether a site's objects came in nearly every interval, and no interval saw them fewer.
+static bool hoards(const struct inquiry *inquiry, uint32_t site)
+{
+    size_t rises = 0, intervals = inquiry->history->samples.count - 1;
+    for (const struct heap_sample *sample = inquiry->first; sample < inquiry->last; sample++) {
+        uint64_t before = sample_site(sample, site).count;
+        if (sample_site(sample + 1, site).count < before)
+            return false;
+        rises += sample_site(sample + 1, site).count > before;
+    }
+    return inquiry->shape == TREND_GROWING && !inquiry->history->sites.items[site].turnovers &&
+           rises >= MAX((size_t)LEAST_RISES, intervals - intervals / 4);
+}
+
+static bool is_full(const struct inquiry *inquiry, uint32_t index)
+{
+    const struct site *site = &inquiry->history->sites.items[index];
+    if (inquiry->history->samples.count < MANY_SAMPLES - 1)
+        return false;
+    int64_t change = (int64_t)(sample_site(inquiry->last, index).count -
+                               sample_site(inquiry->last - 1, index).count);
+    return site->young && site->young != site->young_before &&
+           llabs(change) * 200 <= site_count_growth(inquiry, index);
+}
+
+// Where nothing tells how full a collection is, an array that has doubled may be on its way to the
+// next time, unless what it refers to has stopped multiplying.
+static enum trend_shape shape_of_site(struct inquiry *inquiry, uint32_t site)
+{
+    enum trend_shape shape = shape_at(inquiry, sample_site, site);
+    int64_t growth = site_bytes_growth(inquiry, site);
+    int64_t before = (int64_t)sample_site(inquiry->first, site).bytes;
+    bool alone = growth > inquiry->held[inquiry->history->sites.items[site].parent] / 2;
+    return shape == TREND_LEVELLED && !inquiry->history->reach.graph->lookup.bytes_in_use &&
+                   alone && before && growth >= before / 10 * 9 && !site_count_growth(inquiry, site)
+               ? TREND_UNCLEAR
+               : shape;
 }
 
 static void find_heads(struct inquiry *inquiry)
@@ -118,7 +168,9 @@ static void find_heads(struct inquiry *inquiry)
         // An array that grows because objects are added to it is their holder, not a head.
         bool multiplies = site_count_growth(inquiry, site) >= LEAST_OBJECTS;
         bool swells = site_bytes_growth(inquiry, site) > inquiry->held[site] / 10 * 9;
-        if ((multiplies || swells) && shape_at(inquiry, sample_site, site) == inquiry->shape)
+        if (multiplies && only_passes(inquiry->history, site))
+            continue;
+        if ((multiplies || swells) && shape_of_site(inquiry, site) == inquiry->shape)
             inquiry->head[site] = site;
     }
 }
@@ -133,14 +185,17 @@ static void add_companions(struct inquiry *inquiry, struct suspect *suspect)
 static struct suspect *add_suspect(struct inquiry *inquiry, uint32_t type, int64_t count,
                                    int64_t bytes)
 {
-    return vec_push(inquiry->out, (struct suspect){
-                                      .type = inquiry->history->types.items[type],
-                                      .origin = origin_of(inquiry, type),
-                                      .shape = inquiry->shape,
-                                      .count = sample_type(inquiry->last, type).count,
-                                      .count_growth = count,
-                                      .bytes_growth = bytes,
-                                  });
+    struct suspect *suspect =
+        vec_push(inquiry->out, (struct suspect){
+                                   .type = inquiry->history->types.items[type],
+                                   .origin = origin_of(inquiry, type),
+                                   .shape = inquiry->shape,
+                                   .count = sample_type(inquiry->last, type).count,
+                                   .count_growth = count,
+                                   .bytes_growth = bytes,
+                               });
+    add_companions(inquiry, suspect);
+    return suspect;
 }
 
 // The shortest way into a chain is often through its newest member, which some field holds for a
@@ -172,9 +227,13 @@ static void add_path(struct inquiry *inquiry, struct suspect *suspect, uint32_t 
         step++;
     suspect->first_growing = step;
     for (const struct path_step *above = suspect->path.steps; step--; above++)
-        if (inquiry->dialect->origin(
+        if (!(above->flags & TYPE_DELEGATE) &&
+            inquiry->dialect->origin(
                 &(struct known_type){above->type, above->module, above->flags}) != ORIGIN_FRAMEWORK)
             suspect->owner = above;
+    suspect->members = sample_site(inquiry->last, site).count;
+    suspect->is_full = is_full(inquiry, site);
+    suspect->holder_grew = site_bytes_growth(inquiry, sites[head].parent) != 0;
 }
 
 // All that grows under one holder.
@@ -206,12 +265,34 @@ static void weigh(const struct inquiry *inquiry, struct group *group, uint32_t s
     }
 }
 
+// Structures are no objects of their own, so an array of the application's stands in for them.
+static void blame_elements(struct inquiry *inquiry, struct suspect *suspect)
+{
+    if (suspect->origin != ORIGIN_FRAMEWORK || !suspect->first_growing)
+        return;
+    const struct path_step *holder = &suspect->path.steps[suspect->first_growing - 1];
+    if (!string_ends(holder->type, "[]"))
+        return;
+    struct known_type element = {
+        arena_strndup(inquiry->arena, holder->type, strlen(holder->type) - 2), holder->module, 0};
+    if (holder->field && strchr(holder->field, '.') &&
+        inquiry->dialect->origin(&element) == ORIGIN_APPLICATION) {
+        suspect->type = element;
+        suspect->origin = ORIGIN_APPLICATION;
+        suspect->count = suspect->members;
+    }
+}
+
 static void accuse(struct inquiry *inquiry, const struct group *group)
 {
     const struct site *sites = inquiry->history->sites.items;
     uint32_t type = sites[group->blamed].type;
     int64_t bytes = group->bytes + MAX(0, site_bytes_growth(inquiry, group->holder)), count = 0;
-    if (!matters(inquiry, group->origin, MANY_OBJECTS, bytes))
+    const int64_t least_hoard[] = {
+        [ORIGIN_FRAMEWORK] = 50, [ORIGIN_GENERATED] = MANY_OBJECTS, [ORIGIN_APPLICATION] = 8};
+    bool hoarded = site_count_growth(inquiry, group->blamed) >= least_hoard[group->origin] &&
+                   hoards(inquiry, group->blamed);
+    if (!hoarded && !matters(inquiry, group->origin, MANY_OBJECTS, bytes))
         return;
     for (uint32_t site = 0; site < inquiry->history->sites.count; site++) {
         if (inquiry->head[site] == NO_SITE || sites[inquiry->head[site]].parent != group->holder)
@@ -223,9 +304,13 @@ static void accuse(struct inquiry *inquiry, const struct group *group)
         inquiry->explained[sites[group->holder].type] = true;
     bool only_moved =
         type_bytes_growth(inquiry, type) < site_bytes_growth(inquiry, group->blamed) / 3;
-    if (!only_moved && matters(inquiry, group->origin, count, bytes))
-        add_path(inquiry, add_suspect(inquiry, type, count, bytes), group->blamed,
-                 inquiry->head[group->blamed]);
+    bool is_slight = !matters(inquiry, group->origin, count, bytes);
+    if (only_moved || (is_slight && !hoarded))
+        return;
+    struct suspect *suspect = add_suspect(inquiry, type, count, bytes);
+    suspect->is_slight = is_slight;
+    add_path(inquiry, suspect, group->blamed, inquiry->head[group->blamed]);
+    blame_elements(inquiry, suspect);
 }
 
 static void accuse_sites(struct inquiry *inquiry)
@@ -312,6 +397,7 @@ static void accuse_types(struct inquiry *inquiry, enum type_origin least)
         bool may_own_the_rest =
             history->lacks_references && origin != ORIGIN_FRAMEWORK && count >= MANY_OBJECTS;
         if (share->bytes <= 0 || origin < least ||
+            (share->has_site && count >= LEAST_OBJECTS && only_passes(history, share->site)) ||
             !matters(inquiry, origin, count, may_own_the_rest ? all_bytes : share->bytes))
             continue;
         struct suspect *suspect = add_suspect(inquiry, type, count, share->bytes);
@@ -323,12 +409,35 @@ static void accuse_types(struct inquiry *inquiry, enum type_origin least)
 static int compare_suspects(const void *left, const void *right)
 {
     const struct suspect *a = left, *b = right;
+    if (!a->bound != !b->bound)
+        return a->bound ? 1 : -1;
     if (!a->path.count && !b->path.count && a->origin != b->origin)
         return COMPARE(b->origin, a->origin);
     // Framework objects often grow on behalf of the application's, under another holder.
     double weights[] = {[ORIGIN_FRAMEWORK] = 1, [ORIGIN_GENERATED] = 4, [ORIGIN_APPLICATION] = 16};
     return COMPARE((double)b->bytes_growth * weights[b->origin],
                    (double)a->bytes_growth * weights[a->origin]);
+}
+
+// Drops those whose holder excuses them, and finds the bounds of the rest.
+static void ask_holders(struct inquiry *inquiry)
+{
+    const struct dialect *dialect = inquiry->dialect;
+    size_t kept = 0;
+    vec_each (suspect, inquiry->out) {
+        enum keeper keeper = suspect->path.count ? dialect->keeper(suspect) : KEEPER_OTHER;
+        bool warms_up =
+            suspect->is_slight && suspect->origin == ORIGIN_FRAMEWORK && keeper == KEEPER_OTHER;
+        if (warms_up || keeper == KEEPER_POOL ||
+            (keeper == KEEPER_WEAK && !inquiry->history->sees_collection)) {
+            vec_deinit(&suspect->companions);
+            continue;
+        }
+        if (suspect->path.count)
+            suspect->bound = dialect->bound(suspect, inquiry->history->reach.graph, inquiry->arena);
+        inquiry->out->items[kept++] = *suspect;
+    }
+    inquiry->out->count = kept;
 }
 
 static void rank(struct inquiry *inquiry)
@@ -340,14 +449,14 @@ static void rank(struct inquiry *inquiry)
         const struct suspect *worst = suspects->items;
         bool minor =
             suspect->origin < worst->origin && suspect->bytes_growth < worst->bytes_growth / 4;
-        if (kept < MOST_SUSPECTS && !minor)
+        if (kept < MOST_SUSPECTS && !minor && (worst->bound || !suspect->bound))
             suspects->items[kept++] = *suspect;
+        else
+            vec_deinit(&suspect->companions);
     }
     suspects->count = kept;
-    vec_each (suspect, suspects) {
-        add_companions(inquiry, suspect);
+    vec_each (suspect, suspects)
         suspect->pattern = inquiry->dialect->pattern(suspect);
-    }
 }
 
 static void inquiry_deinit(struct inquiry *inquiry)
@@ -383,11 +492,15 @@ void suspects_find(const struct history *history, const struct dialect *dialect,
         find_heads(&inquiry);
         accuse_sites(&inquiry);
     }
-    bool has_application = false;
-    vec_each (suspect, out)
-        has_application |= suspect->origin == ORIGIN_APPLICATION;
+    bool has_any = false, has_application = false;
+    vec_each (suspect, out) {
+        has_any |= !suspect->is_slight;
+        has_application |= !suspect->is_slight && suspect->origin == ORIGIN_APPLICATION;
+    }
     if (!has_application)
-        accuse_types(&inquiry, out->count ? ORIGIN_APPLICATION : ORIGIN_FRAMEWORK);
+        accuse_types(&inquiry, has_any ? ORIGIN_APPLICATION : ORIGIN_FRAMEWORK);
+    if (shape != TREND_LEVELLED)
+        ask_holders(&inquiry);
     rank(&inquiry);
 }
 

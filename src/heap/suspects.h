@@ -11,6 +11,14 @@ enum type_origin {
     ORIGIN_APPLICATION,
 };
 
+// Whose collection holds a suspect.
+enum keeper {
+    KEEPER_OTHER,
+    KEEPER_APPLICATION, // nothing but collections lie between one of its fields and the objects
+    KEEPER_POOL,        // one of the framework's, which grows only to the peak of its use
+    KEEPER_WEAK,        // a list of weak references, which cannot be pruned before a collection
+};
+
 // A usual way to leak.
 struct pattern {
     const char *name; // in JSON
@@ -30,19 +38,29 @@ struct suspect {
     const struct path_step *owner; // the last before that of the application's own; or NULL
     string_vec companions;         // types that multiply at about the same rate, or faster
     const struct pattern *pattern; // NULL if none fits
+    uint64_t members;              // of `count`, those that are held as the path shows
+    bool holder_grew;              // the object just above `first_growing` did
+    bool is_slight;                // few bytes, which count only because none was ever let go
+    bool is_full;                  // in the last interval new ones came, and as many left
+    const char *bound; // what will soon end the growth: "a limit of 500 (_capacity)"; or NULL
 };
 
 // What must be known of a runtime and its libraries to place the blame.
 struct dialect {
     enum type_origin (*origin)(const struct known_type *type);
     const struct pattern *(*pattern)(const struct suspect *suspect);
+    // These are asked only of a suspect with a path.
+    enum keeper (*keeper)(const struct suspect *suspect);
+    const char *(*bound)(const struct suspect *suspect, const struct graph *graph,
+                         struct arena *arena);
 };
 
 extern const struct dialect dotnet_dialect;
 
 typedef VEC(struct suspect) suspect_vec;
 
-// Those whose growth has the given shape, the worst first. Strings are the history's or `arena`'s.
+// Those whose growth has the given shape, the worst first; ones with a bound only if all have.
+// Strings are the history's or `arena`'s.
 void suspects_find(const struct history *history, const struct dialect *dialect,
                    enum trend_shape shape, struct arena *arena, suspect_vec *out);
 // A collection that holds much of the heap, and keeps its size while its members are replaced.

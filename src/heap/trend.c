@@ -141,6 +141,23 @@ struct trend trend_of(const struct point *points, size_t count, double least)
     return coarse.shape == TREND_GROWING && coarse.rises == COARSE_FLOORS - 1 ? coarse : fine;
 }
 
+static int compare_paces(const void *left, const void *right)
+{
+    return COMPARE(*(const double *)left, *(const double *)right);
+}
+
+double trend_steady_growth(const struct point *points, size_t count)
+{
+    if (count < DETAILED)
+        return 0;
+    DEFER(vec_deinit) VEC(double) paces = {0};
+    for (size_t i = 1; i < count; i++)
+        vec_push(&paces, (points[i].value - points[i - 1].value) /
+                             fmax(points[i].time - points[i - 1].time, 1e-9));
+    vec_sort(&paces, compare_paces);
+    return paces.items[(paces.count - 1) / 3] * (points[count - 1].time - points->time);
+}
+
 const char *trend_shape_name(enum trend_shape shape)
 {
     static const char *const names[] = {"flat", "wavering", "levelled", "unclear", "growing"};

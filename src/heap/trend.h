@@ -25,4 +25,6 @@ struct trend {
 
 // Times must ascend.
 struct trend trend_of(const struct point *points, size_t count, double least);
+// The growth at the pace that two intervals in three keep, which leaves out the jumps.
+double trend_steady_growth(const struct point *points, size_t count);
 const char *trend_shape_name(enum trend_shape shape);

@@ -13,6 +13,7 @@ enum {
     // A compiler at work takes native memory, and keeps it for the next method.
     BYTES_WITH_A_CODE_BYTE = 24,
     MOST_COMPILER_MB = 32,
+    FEW_OBJECTS = 5,
 };
 
 static const double kilobyte = 1024, megabyte = 1024 * 1024;
@@ -35,6 +36,18 @@ static bool has(const struct leak *leak, enum leak_metric metric)
 static bool is_managed(const struct leak *leak)
 {
     return leak->collector || leak->history.samples.count || leak->from_counters;
+}
+
+// Whether a runtime has done with warming up, and its next collection will free no native memory.
+static bool is_quiet(const struct leak *leak)
+{
+    const struct history *history = &leak->history;
+    if (!history->samples.count || !has(leak, METRIC_COMPILED))
+        return false;
+    bool finalizers_wait = vec_last(&history->samples)->dead_finalizable >
+                           history->samples.items->dead_finalizable + FEW_OBJECTS;
+    return !finalizers_wait && series_change(&leak->series[METRIC_COMPILED]) <= 64 * kilobyte &&
+           series_change(&leak->series[METRIC_THREADS]) <= 0;
 }
 
 // The least growth that is more than noise. A runtime's compiler and thread pool go on taking
@@ -60,12 +73,19 @@ static double least_growth(const struct leak *leak, enum leak_metric metric)
     }
 }
 
+// Steady growth in a quiet runtime needs less to count than a warm-up's would.
+static double least_steady_growth(const struct leak *leak, enum leak_metric metric)
+{
+    bool native = metric == METRIC_USED + NATIVE_MALLOC || metric == METRIC_USED + NATIVE_MAPPINGS;
+    return native && is_quiet(leak) ? 384 * kilobyte : least_growth(leak, metric);
+}
+
 static void measure(struct leak *leak)
 {
     for (enum leak_metric metric = 0; metric < METRIC_COUNT; metric++) {
         struct leak_series *series = &leak->series[metric];
         const point_vec *points = &series->points;
-        series->trend = trend_of(points->items, points->count, least_growth(leak, metric));
+        series->trend = trend_of(points->items, points->count, least_steady_growth(leak, metric));
         if (points->count > leak->samples) {
             leak->samples = points->count;
             leak->span = vec_last(points)->time - points->items[0].time;
@@ -111,12 +131,14 @@ static bool may_be_collected(const struct leak *leak, enum native_kind kind)
 }
 
 // Whether little of the growth is left once each interval is allowed what its new code explains.
-// The compiler takes the memory before it writes the code, so the next interval's counts too.
+// The compiler takes the memory before it writes the code, so the next interval's counts too. It
+// takes it in jumps, so an even pace is not its doing.
 static bool comes_of_compiling(const struct leak *leak, enum leak_metric metric)
 {
     const point_vec *points = &leak->series[metric].points;
     const point_vec *code = &leak->series[METRIC_COMPILED].points;
-    if (!leak->collector || code->count != points->count)
+    if (!leak->collector || code->count != points->count ||
+        trend_steady_growth(points->items, points->count) >= least_growth(leak, metric))
         return false;
     double explained = 0;
     for (size_t i = 1; i < points->count; i++) {
@@ -127,7 +149,7 @@ static bool comes_of_compiling(const struct leak *leak, enum leak_metric metric)
     explained = fmin(explained,
                      fmin(MOST_COMPILER_MB * megabyte,
                           series_change(&leak->series[METRIC_COMPILED]) * BYTES_WITH_A_CODE_BYTE));
-    return growth_of(leak, metric) - explained < least_growth(leak, metric);
+    return growth_of(leak, metric) - explained < least_steady_growth(leak, metric);
 }
 
 static bool grows_natively(const struct leak *leak, enum leak_metric metric)
@@ -139,9 +161,12 @@ static void find_native_memory(struct leak *leak, enum native_kind kind, enum le
 {
     if (may_be_collected(leak, kind))
         return;
-    if (grows_natively(leak, METRIC_USED + kind) && !only_fills(leak, kind))
+    bool maps = grows_natively(leak, METRIC_MAPPED + kind);
+    bool untouched =
+        maps && growth_of(leak, METRIC_MAPPED + kind) > 8 * growth_of(leak, METRIC_USED + kind);
+    if (grows_natively(leak, METRIC_USED + kind) && !only_fills(leak, kind) && !untouched)
         give(leak, cause, METRIC_USED + kind);
-    else if (grows_natively(leak, METRIC_MAPPED + kind))
+    else if (maps)
         give(leak, cause, METRIC_MAPPED + kind);
 }
 
@@ -160,9 +185,14 @@ static bool was_collected(const struct leak *leak)
     return isnan(leak->full_collections) ? leak->span >= long_enough : leak->full_collections > 0;
 }
 
+static bool is_filling(const struct leak *leak)
+{
+    return leak->suspects.count && leak->suspects.items->bound;
+}
+
 static void find_leaks(struct leak *leak)
 {
-    if (leak->suspects.count)
+    if (leak->suspects.count && !is_filling(leak))
         give(leak, CAUSE_OBJECTS, has(leak, METRIC_REACHABLE) ? METRIC_REACHABLE : METRIC_HEAP);
     if (leak->from_counters && shape_of(leak, survivors(leak)) == TREND_GROWING &&
         was_collected(leak))
@@ -190,8 +220,8 @@ static bool outweighs(const struct leak *leak, const struct leak_reason *reason)
         return (suspect->pattern && suspect->pattern->is_thread) ||
                (double)suspect->count_growth < 2 * growth_of(leak, reason->metric);
     // The application's own objects are where the fix goes, whatever they own.
-    if ((suspect && suspect->origin == ORIGIN_APPLICATION) || lead->cause == CAUSE_THREAD_STACKS ||
-        reason->cause == CAUSE_THREAD_STACKS)
+    if ((suspect && suspect->origin == ORIGIN_APPLICATION && !suspect->is_slight) ||
+        lead->cause == CAUSE_THREAD_STACKS || reason->cause == CAUSE_THREAD_STACKS)
         return false;
     double bytes = suspect ? (double)suspect->bytes_growth : growth_of(leak, lead->metric);
     if (reason->cause == CAUSE_DESCRIPTORS)
@@ -254,16 +284,30 @@ static void find_counter_doubts(struct leak *leak)
         give(leak, CAUSE_NO_COLLECTION, METRIC_HEAP);
 }
 
+// A cache that got full late in the window has shown that it evicts. Lesser suspects are its parts.
+static bool settle_full_cache(struct leak *leak)
+{
+    const struct suspect *worst = leak->suspects.items;
+    vec_each (suspect, &leak->suspects)
+        if (!suspect->is_full &&
+            (suspect == worst || suspect->bytes_growth > worst->bytes_growth / 4))
+            return false;
+    leak->settled = leak->suspects;
+    leak->suspects = (suspect_vec){0};
+    return leak->settled.count;
+}
+
 static void find_doubts(struct leak *leak, const struct dialect *dialect)
 {
     enum leak_metric managed = has(leak, METRIC_REACHABLE) ? METRIC_REACHABLE : METRIC_HEAP;
-    if (leak->history.samples.count)
+    if (leak->history.samples.count && !leak->suspects.count)
         suspects_find(&leak->history, dialect, TREND_UNCLEAR, &leak->arena, &leak->suspects);
+    bool settled = settle_full_cache(leak);
     if (leak->from_counters)
         find_counter_doubts(leak);
     else if (leak->suspects.count)
-        give(leak, CAUSE_UNEVEN, managed);
-    else
+        give(leak, is_filling(leak) ? CAUSE_FILLING : CAUSE_UNEVEN, managed);
+    else if (!settled)
         doubt_if_much(leak, managed, 4);
     find_native_doubts(leak);
 }
@@ -280,7 +324,8 @@ static void explain_managed(struct leak *leak, const struct dialect *dialect)
 {
     const struct history *history = &leak->history;
     const struct heap_sample *last = vec_last(&history->samples);
-    suspects_find(history, dialect, TREND_LEVELLED, &leak->arena, &leak->settled);
+    if (!leak->settled.count)
+        suspects_find(history, dialect, TREND_LEVELLED, &leak->arena, &leak->settled);
     if (leak->settled.count)
         give(leak, CAUSE_LEVELLED, has(leak, METRIC_REACHABLE) ? METRIC_REACHABLE : METRIC_HEAP);
     uint64_t gaps = last->large_free || last->large ? last->large_free : last->free;
@@ -296,7 +341,7 @@ static void explain_managed(struct leak *leak, const struct dialect *dialect)
     if (collects)
         give(leak, CAUSE_CHURN, METRIC_HEAP);
     if (garbage >= fmax(megabyte, (double)last->live.bytes / 4) ||
-        (history->sees_garbage && !collects && series_change(heap) >= 256 * kilobyte))
+        (!collects && fmin(garbage, series_change(heap)) >= 256 * kilobyte))
         give(leak, CAUSE_WAITING_FOR_GC, METRIC_HEAP);
 }
 
@@ -331,6 +376,8 @@ void leak_judge(struct leak *leak, const struct dialect *dialect)
         suspects_find(&leak->history, dialect, TREND_GROWING, &leak->arena, &leak->suspects);
     find_leaks(leak);
     if (leak->reasons.count) {
+        if (is_filling(leak))
+            suspects_deinit(&leak->suspects);
         leak->verdict = name_leak(leak);
     } else {
         find_doubts(leak, dialect);

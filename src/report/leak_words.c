@@ -173,9 +173,14 @@ static void say_health(struct buffer *out, const struct leak *leak,
                       reason->metric == METRIC_HEAP ? "the heap" : "memory in use");
     } else if (reason->cause == CAUSE_STEADY) {
         buffer_puts(out, "Nothing grew.");
+    } else if (settled && settled->members == 1) {
+        buffer_printf(out, "A buffer that has stopped growing: %s", settled->type.name);
+        say_holder(out, settled);
+        buffer_putc(out, '.');
     } else if (settled) {
         buffer_printf(out, "A cache or a queue that has levelled off: %s stays at about %s objects",
-                      settled->type.name, text_count(settled->count).string);
+                      settled->type.name,
+                      text_count(settled->members ? settled->members : settled->count).string);
         say_holder(out, settled);
         buffer_putc(out, '.');
     } else {
@@ -206,6 +211,10 @@ static void say_doubt(struct buffer *out, const struct leak *leak, const struct 
     }
     if (reason->cause == CAUSE_UNEVEN)
         buffer_puts(out, ", but not steadily enough to tell a leak from a warm-up in this window");
+    else if (reason->cause == CAUSE_FILLING && reason->metric <= METRIC_HEAP)
+        buffer_printf(
+            out, ", but that has %s, so it is probably a cache or a queue that is still filling",
+            leak->suspects.items->bound);
     else if (reason->cause == CAUSE_FILLING)
         buffer_puts(out, ", but within memory that was mapped before, which may be a fixed buffer");
     else if (reason->cause == CAUSE_NO_COLLECTION)

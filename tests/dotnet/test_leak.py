@@ -34,6 +34,12 @@ MANAGED |= {
     "Variants static": ("Sensor", "static-collection", "Variants.Seen"),
     "Variants linked": ("Message", "static-collection", "Variants.Outbox"),
     "Variants bytes": ("System.Byte[]", "static-collection", "Variants.Blobs"),
+    "Variants numbers": ("System.Int64[]", "static-collection", "Variants.Latencies"),
+    "Holders tagged": ("Tag", "static-collection", "Holders.Tags"),
+    "Holders rare": ("Parcel", "static-collection", "Holders.Parcels"),
+    "Holders tasks": ("Parcel", "unbounded-cache", "Holders.Loads"),
+    "Holders continued": ("Parcel", "async-state", "Holders.Never"),
+    "Holders overrun": ("Parcel", "singleton", "Recent.items"),
     "Variants cache": ("Thumbnail", "unbounded-cache", "ThumbnailCache.Items"),
     "Variants event": ("View", "event-handler", "Variants.Updated"),
     "Variants timer": ("Heartbeat", "timer", None),
@@ -70,6 +76,12 @@ MANAGED |= {
 }
 OTHERS |= {
     "Leaks threads": ("native-leak", "thread-stacks"),
+    "Holders blocks": ("native-leak", "malloc"),
+    "Holders limit": ("inconclusive", "filling"),
+    "Holders ring": ("inconclusive", "filling"),
+    "Holders sized": ("inconclusive", "filling"),
+    "Holders expiry": ("inconclusive", "filling"),
+    "Holders channel": ("inconclusive", "filling"),
     "Office pictures": ("native-leak", "malloc"),
     "Office sockets": ("handle-leak", "descriptors"),
     "Variants undisposed": ("managed-leak", "objects"),
@@ -80,6 +92,7 @@ HEALTHY = {
     "Variants": "channel,inflight,popular,expiring,large",
     "Office": "garbage,window,rebuild,weak,weaklist,pooled,timeouts,finalized,quiet,background,"
     "lazy fixed,notify fixed,lease fixed,drafts fixed,pictures fixed",
+    "Holders": "rented,weak",
     "Hosted": "limited,scoped,flushed,ring",
 }
 for program, names in HEALTHY.items():
@@ -105,7 +118,7 @@ def check(name, report):
     if name in MANAGED:
         assert_blames(report, *MANAGED[name])
     elif name in FILLED_BY_WORK and report["verdict"] == "inconclusive":
-        assert report["reason_codes"] == ["uneven-growth"]
+        assert report["reason_codes"] in (["uneven-growth"], ["filling"])
     else:
         assert_verdict(report, *OTHERS[name])
 
@@ -134,13 +147,6 @@ def test_a_cache_is_named_and_garbage_is_not_called_one(usual):
 @pytest.mark.parametrize("name", UNUSUAL)
 def test_other_styles(unusual, name):
     check(name, unusual[name])
-
-
-@pytest.mark.full
-def test_an_array_that_doubles_is_never_called_healthy(spawn):
-    (report,) = watch_programs(spawn, ["Variants numbers"]).values()
-    assert report["verdict"] in ("managed-leak", "inconclusive")
-    assert report["suspects"][0]["path"][0] == "static Variants.Latencies"
 
 
 @pytest.mark.full

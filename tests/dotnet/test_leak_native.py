@@ -11,6 +11,7 @@ EXPECTED = {
     "arena": ("native-leak", "malloc"),
     "large": ("native-leak", "malloc"),
     "mmap": ("native-leak", "mappings"),
+    "wedged": ("native-leak", "mappings"),
     "threads": ("native-leak", "thread-stacks"),
     "unjoined": ("native-leak", "thread-stacks"),
     "sockets": ("handle-leak", "descriptors"),

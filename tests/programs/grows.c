@@ -29,6 +29,20 @@ static void *mapped(size_t size)
     return mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 }
 
+// Each block lies just below the last, and the first just below a reserve like a runtime's.
+static void *mapped_below_reserve(void)
+{
+    static char *lowest;
+    if (!lowest) {
+        lowest = mmap(NULL, 2 * RING, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        munmap(lowest, RING);
+        lowest += RING;
+        madvise(lowest, RING, MADV_DONTDUMP);
+    }
+    lowest -= BLOCK;
+    return mmap(lowest, BLOCK, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
+
 static void *stay(void *forever)
 {
     while (forever)
@@ -50,6 +64,8 @@ static void leak(const char *how, size_t tick)
         sink = malloc(LARGE_BLOCK);
     else if (!strcmp(how, "mmap"))
         filled(mapped(BLOCK), BLOCK);
+    else if (!strcmp(how, "wedged"))
+        filled(mapped_below_reserve(), BLOCK);
     else if (!strcmp(how, "threads") && tick % 5 == 0)
         start_thread(&tick);
     else if (!strcmp(how, "unjoined") && tick % 5 == 0)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from . import dotnet, hindcast, read_until
 
-AT_ONCE = 12
+AT_ONCE = 13
 
 
 def watch(start, *flags):

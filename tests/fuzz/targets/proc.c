@@ -31,7 +31,7 @@ static void read_process(int dir)
     dotnet_process_name(dir, &target.arena);
     dotnet_process_is_managed(dir);
     dotnet_process_headroom(dir, &(const char *){0});
-    native_sample_process(dir, &(struct native_sample){0});
+    native_sample_process(dir, NULL, &(struct native_sample){0});
     DEFER(native_names_deinit) struct native_names names = {0};
     native_count_mappings(dir, 1, &names);
     vec_deinit(&target.regions);
