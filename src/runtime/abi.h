@@ -48,6 +48,16 @@ struct runtime_header {
     uint32_t table_miss[3]; // by enum table
 };
 
+// The scatter that is running. One that faults has stored some of its elements, unlike any other
+// instruction but the repeated ones.
+struct scatter {
+    int32_t displacement;
+    uint16_t flags;             // enum operand_flags
+    uint8_t base, index, scale; // the index is a vector register
+    uint8_t index_size, element_size, count, mask_register;
+    _Alignas(4) uint16_t mask; // as it began; 0 when none is running
+};
+
 struct hot {
     // A tick takes one from a counter, unless that would leave zero: then it exits instead.
     // Several counters keep neighbouring loops from waiting on one another's stores.
@@ -63,6 +73,7 @@ struct hot {
     uint64_t address; // the value that it gets
     uint64_t effort;  // left for comparing code, before the next EXIT_SAMPLE
     uint32_t steps;   // instructions since the last tick, in code that counts them
+    struct scatter scatter;
 };
 
 _Static_assert(offsetof(struct hot, rcx) == HOT_RCX && offsetof(struct hot, r11) == HOT_R11 &&

@@ -1,4 +1,6 @@
 // Translation of instructions that do not branch, and the checks that go in front of them.
+#include <string.h>
+
 #include "translate/builder.h"
 
 enum {
@@ -86,6 +88,27 @@ void build_copy(struct builder *b, struct emitter *e, const struct instruction *
     emit_bytes(e, instruction->bytes, instruction->length);
     if (relative)
         emit_number(&displacement, distance, 4);
+}
+
+static void store_constant(struct builder *b, struct operand place, uint32_t value)
+{
+    emit_memory(b->hot, OP_STORE_CONSTANT, false, 0, place);
+    emit_number(b->hot, value, 4);
+}
+
+void build_scatter(struct builder *b, const struct instruction *instruction)
+{
+    const struct scatter scatter = instruction_scatter(instruction);
+    struct operand place = HOT_FIELD(b->cache, scatter);
+    for (size_t at = 0; at < offsetof(struct scatter, mask); at += 4, place.displacement += 4) {
+        uint32_t word;
+        memcpy(&word, (const char *)&scatter + at, sizeof word);
+        store_constant(b, place, word);
+    }
+    EMIT(b->hot, 0xc5, 0xf8); // with the next opcode, kmovw
+    emit_memory(b->hot, 0x91, false, scatter.mask_register, place);
+    build_copy(b, b->hot, instruction);
+    store_constant(b, place, 0);
 }
 
 void build_careful_address(struct builder *b, const struct instruction *instruction,

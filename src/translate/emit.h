@@ -15,6 +15,7 @@ struct emitter {
 enum opcode {
     OP_GROUP_ADD = 0x81,
     OP_STORE = 0x89,
+    OP_STORE_CONSTANT = 0xc7,
     OP_LOAD = 0x8b,
     OP_LEA = 0x8d,
     OP_LOAD_BYTE = 0x0fb6,

@@ -5,7 +5,6 @@
 
 enum {
     OP_RETURN_AND_POP = 0xc2,
-    OP_STORE_CONSTANT = 0xc7,
     OP_GROUP_FF = 0xff,
     FF_DECREMENT = 1,
     FF_JUMP = 4,

@@ -168,6 +168,8 @@ static struct shape shape_of(const struct instruction *instruction)
         .rip_offset = relative ? decoded->raw.disp.offset : 0,
         .target_size = decoded->raw.imm[0].is_relative ? decoded->raw.imm[0].size / 8 : 0,
         .narrow = decoded->address_width == 32,
+        .scatters = decoded->encoding == ZYDIS_INSTRUCTION_ENCODING_EVEX &&
+                    decoded->opcode_map == ZYDIS_OPCODE_MAP_0F38 && (decoded->opcode & ~3) == 0xa0,
         .feature = (uint8_t)__builtin_ffsll((long long)feature),
     };
 }

@@ -42,7 +42,8 @@ struct shape {
     uint8_t rip_offset;  // of a rip-relative displacement, or 0
     uint8_t target_size; // of a direct branch's last field, or 0
     bool narrow;         // addresses have 32 bits
-    uint8_t feature;     // one more than its bit in a feature_set, or 0
+    bool scatters;
+    uint8_t feature; // one more than its bit in a feature_set, or 0
 };
 
 struct instruction {
@@ -90,6 +91,7 @@ bool instruction_rip_operand(const struct instruction *instruction, uint64_t *ad
 // The memory that it reads or writes, the stack included, in terms of the registers before it.
 unsigned instruction_accesses(const struct instruction *instruction,
                               struct operand out[MAX_OPERANDS]);
+struct scatter instruction_scatter(const struct instruction *instruction); // if its shape says so
 // Where an indirect jump or call finds its target: a register, else NO_REGISTER and memory.
 unsigned instruction_branch_source(const struct instruction *instruction, struct operand *memory);
 // A bit for each general register that it names, or only for those that it writes.

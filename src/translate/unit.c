@@ -148,6 +148,8 @@ static void build_plain(struct builder *b, const struct instruction *instruction
 {
     if (reads_vdso_data(b, instruction))
         build_input(b, instruction);
+    else if (instruction->shape.scatters && !b->options->replay)
+        build_scatter(b, instruction);
     else if (map_find(&b->options->careful, instruction->pc))
         build_careful(b, instruction);
     else

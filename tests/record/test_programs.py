@@ -9,7 +9,8 @@ from support.record import needs_recorder, program, round_trip, run_natively
 pytestmark = needs_recorder
 
 SKIPPED = 77
-FILES = "signals faults instructions threads processes mappings shared_memory jit calls".split()
+FILES = """signals faults instructions wide_vectors threads processes mappings shared_memory jit
+    calls""".split()
 CASES = [
     f"{file}.{name}"
     for file in FILES

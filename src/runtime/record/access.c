@@ -143,12 +143,6 @@ void exit_access(struct thread *t, const struct exit_record *record)
         return;
     }
     quiet_runs[record->pc % SITE_BUCKETS] = 0;
-    if (operand->flags & OPERAND_MASKED) { // it may hang over the edge without touching anything
-        const struct volatile_range *last = volatile_at(end - 1);
-        start = MAX(start, range->start);
-        if (!last || last->alias != range->alias || !last->access)
-            end = MIN(end, range->end);
-    }
     if ((operand->flags & OPERAND_WRITE && operand->size > LARGEST_ACCESS) ||
         !prepare_run(t, range, start, end, operand->flags)) {
         go_on_at(exit_link(record));

@@ -255,6 +255,9 @@ extern bool window_is_new;                            // the instruction must ru
 bool window_open(struct thread *t, uint64_t address); // false if the fault is the program's
 void windows_close(struct thread *t);                 // before anything else happens
 
+// scatter.c
+void scatter_log_progress(struct thread *t); // after its fault, while any windows are still open
+
 // scratch.c: buffers that the kernel fills while the thread does not hold the token.
 void *scratch_take(struct thread *t, size_t size); // NULL if there is no memory
 void scratch_release(struct thread *t, bool everything);
