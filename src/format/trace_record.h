@@ -10,7 +10,7 @@
 // The comments list each record's fields, then its data.
 enum record_kind {
     // Stops. Their first two fields are the ticks since the last stop and a register checksum.
-    RECORD_CALL = 1,    // number, result: a system call or vDSO function returned
+    RECORD_CALL = 1,    // number, result, flags: a system call or vDSO function returned
     RECORD_INSTRUCTION, // an instruction whose result comes from outside has run
     RECORD_INTERRUPT,   // enum interrupt_place, pc, sp, count left: before an instruction
     RECORD_LAST_STOP = 15,
@@ -52,10 +52,16 @@ enum stop_field {
     STOP_CHECKSUM,
     STOP_CALL_NUMBER = 2,
     STOP_CALL_RESULT,
+    STOP_CALL_FLAGS, // CALL_FLAGS of the flags register, or 0 if they are not known
     STOP_PLACE = 2,
     STOP_PC,
     STOP_SP,
     STOP_COUNT_LEFT,
+};
+
+// A system call copies the flags to r11, even those that the last instruction left undefined.
+enum {
+    CALL_FLAGS = 0x8d7 // the arithmetic ones, and the bit that is always set
 };
 
 enum interrupt_place {

@@ -1,4 +1,5 @@
 // Starts a program under the recorder, and stands in for it towards the shell.
+#include <dirent.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
@@ -6,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/strings.h"
 #include "record/crew.h"
 
 enum {
@@ -115,6 +117,28 @@ static void let_go_of_streams(void)
     }
 }
 
+// The same for the others that we were started with. Our own would all close at an exec.
+static void let_go_of_inherited_descriptors(void)
+{
+    DIR *all = opendir("/proc/self/fd");
+    uint64_t fd;
+    for (struct dirent *entry; all && (entry = readdir(all));)
+        if (string_to_u64(entry->d_name, &fd) && fd > STDERR_FILENO && !fcntl((int)fd, F_GETFD))
+            close((int)fd);
+    if (all)
+        closedir(all);
+}
+
+// Else a file of ours would take that number. The program still finds it closed.
+static void occupy_closed_streams(void)
+{
+    int fd;
+    do
+        fd = open("/dev/null", O_RDWR | O_CLOEXEC);
+    while (fd >= 0 && fd <= STDERR_FILENO);
+    close_scoped(&fd);
+}
+
 static void collect(struct recorder *recorder)
 {
     while (recorder->wait_status < 0 && waitpid(recorder->pid, &recorder->wait_status, 0) < 0 &&
@@ -125,6 +149,8 @@ static void collect(struct recorder *recorder)
 static void see_through(struct recorder *recorder, struct record_result *out)
 {
     let_go_of_streams();
+    if (!recorder->options.ready_file || !string_starts(recorder->options.ready_file, "/dev/"))
+        let_go_of_inherited_descriptors();
     while (recorder_serve(recorder))
         pass_signals_on(recorder);
     if (!recorder->end)
@@ -141,6 +167,7 @@ struct error *record_launch(const struct record_options *options, char **argv,
                             struct record_result *out)
 {
     struct child child = {0};
+    occupy_closed_streams();
     TRY(fork_child(argv, &child));
     catch_signals();
     DEFER(crew_deinit) struct crew crew;

@@ -21,14 +21,18 @@ enum {
     STACK_GUARD = 1 << 20,
 };
 
+static uint64_t stack_room(uint64_t limit)
+{
+    return MAX(ALIGN_UP(MIN(limit, MOST_STACK_ROOM), STACK_GUARD), LEAST_STACK_ROOM - STACK_GUARD);
+}
+
 struct error *mappings_init(struct mappings *mappings, int dir, int64_t pid)
 {
     struct rlimit limit = {0};
     prlimit((pid_t)pid, RLIMIT_STACK, NULL, &limit);
     *mappings =
         (struct mappings){dir, .fd = proc_open_file(dir, living_thread(dir), "maps", O_RDONLY)};
-    mappings->stack_limit = ALIGN_UP(MIN(limit.rlim_cur, MOST_STACK_ROOM), STACK_GUARD);
-    mappings->stack_limit = MAX(mappings->stack_limit, LEAST_STACK_ROOM - STACK_GUARD);
+    mappings->stack_limit = stack_room(limit.rlim_cur);
     return mappings->fd < 0 ? error_errno("cannot read the process's mappings") : NULL;
 }
 
@@ -126,12 +130,29 @@ uint64_t mappings_lowest_extent(const struct mappings *mappings, const struct ma
     return MIN(region->start, MAX(floor, region->end - mappings->stack_limit));
 }
 
+struct region mappings_raise_stack_limit(struct mappings *mappings, uint64_t limit)
+{
+    if (stack_room(limit) <= mappings->stack_limit)
+        return (struct region){0};
+    const struct mapping *stack = mappings_labelled(mappings, "[stack]");
+    if (!stack)
+        return (struct region){0};
+    struct region added = stack->region;
+    added.end = mappings_lowest_extent(mappings, stack);
+    mappings->stack_limit = stack_room(limit);
+    added.start = mappings_lowest_extent(mappings, stack);
+    return added;
+}
+
 bool mappings_free(struct mappings *mappings, uint64_t start, uint64_t end)
 {
     mappings_refresh(mappings);
-    vec_each (mapping, &mappings->all)
-        if (mapping->region.end > start && mappings_lowest_extent(mappings, mapping) < end)
+    vec_each (mapping, &mappings->all) {
+        const struct region *region = &mapping->region;
+        uint64_t room = string_equal(region->path, "[stack]") ? MOST_STACK_ROOM + STACK_GUARD : 0;
+        if (region->end > start && region->start < end + room)
             return false;
+    }
     return true;
 }
 

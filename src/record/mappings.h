@@ -27,6 +27,8 @@ const struct mapping *mappings_labelled(struct mappings *mappings, const char *l
 // The room that the main stack may grow into counts as taken.
 bool mappings_free(struct mappings *mappings, uint64_t start, uint64_t end);
 uint64_t mappings_lowest_extent(const struct mappings *mappings, const struct mapping *mapping);
+// Returns what that adds to the room, which may be nothing.
+struct region mappings_raise_stack_limit(struct mappings *mappings, uint64_t limit);
 
 // The very file behind a mapping, or -1.
 int mapping_open(int dir, const struct mapping *mapping);

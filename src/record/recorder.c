@@ -234,6 +234,14 @@ static void serve_find_mapping(struct mappings *mappings, uint64_t *word)
     }
 }
 
+static void serve_stack_limit(struct mappings *mappings, uint64_t *word)
+{
+    const struct region added = mappings_raise_stack_limit(mappings, word[0]);
+    word[0] = added.start;
+    word[1] = added.end - added.start;
+    word[2] = added.flags;
+}
+
 static void serve_translator(struct recorder *recorder)
 {
     SCOPED(error_free) struct error *err = translator_serve(recorder->image->translator);
@@ -260,6 +268,9 @@ static void serve_request(struct recorder *recorder)
         break;
     case REQUEST_FIND_MAPPING:
         serve_find_mapping(&image->mappings, word);
+        break;
+    case REQUEST_STACK_LIMIT:
+        serve_stack_limit(&image->mappings, word);
         break;
     case REQUEST_CAREFUL:
         word[0] =

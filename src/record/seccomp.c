@@ -132,6 +132,7 @@ static const struct need needs[] = {
     TRIED_FOR(mmap, readlink, SOME_ADDRESS, SOME_ADDRESS, SOME_SIZE),
     TRIED_FOR(mmap, newfstatat, (uint64_t)AT_FDCWD, SOME_ADDRESS, SOME_ADDRESS),
     TRIED_FOR(mprotect, msync, SOME_ADDRESS, SOME_SIZE, MS_ASYNC),
+    TRIED_FOR(process_vm_readv, tgkill, 1, 1, 0),
     TRIED_FOR(process_vm_writev, tgkill, 1, 1, 0),
     NEEDED_FOR(sendmmsg, sendmsg, SOME_FD, SOME_ADDRESS),
 };

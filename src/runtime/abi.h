@@ -48,16 +48,6 @@ struct runtime_header {
     uint32_t table_miss[3]; // by enum table
 };
 
-// The scatter that is running. One that faults has stored some of its elements, unlike any other
-// instruction but the repeated ones.
-struct scatter {
-    int32_t displacement;
-    uint16_t flags;             // enum operand_flags
-    uint8_t base, index, scale; // the index is a vector register
-    uint8_t index_size, element_size, count, mask_register;
-    _Alignas(4) uint16_t mask; // as it began; 0 when none is running
-};
-
 struct hot {
     // A tick takes one from a counter, unless that would leave zero: then it exits instead.
     // Several counters keep neighbouring loops from waiting on one another's stores.
@@ -73,7 +63,9 @@ struct hot {
     uint64_t address; // the value that it gets
     uint64_t effort;  // left for comparing code, before the next EXIT_SAMPLE
     uint32_t steps;   // instructions since the last tick, in code that counts them
-    struct scatter scatter;
+    // A scatter that faults has stored some of its lanes. See runtime/record/scatter.c.
+    uint32_t scatter_mask;       // as it began; 0 when none is running
+    uint32_t scatter_operand[4]; // struct operand
 };
 
 _Static_assert(offsetof(struct hot, rcx) == HOT_RCX && offsetof(struct hot, r11) == HOT_R11 &&
@@ -187,6 +179,8 @@ struct __attribute__((packed)) operand {
     uint8_t selector : 4;       // the register that picks the lanes
     uint8_t lane_shift : 2;
 };
+
+_Static_assert(sizeof(struct operand) == sizeof((struct hot){0}.scatter_operand), "its room");
 
 enum {
     MAX_OPERANDS = 2

@@ -13,8 +13,12 @@ static inline void cpuid_filter(uint32_t leaf, uint32_t subleaf, unsigned level,
         r[1] &= ~(uint32_t)(bit_RTM | 1U << 4); // transactions abort unpredictably
         r[3] &= ~amx;                           // tile registers are not kept in a trace
     }
-    if (leaf == 7 && subleaf == 1)
-        r[3] &= ~(1U << 21); // nor are APX's
+    if (leaf == 7 && subleaf == 1) {
+        r[3] &= ~(1U << 21);                     // nor are APX's
+        r[0] &= ~(1U << 3 | 1U << 7 | 1U << 31); // the decoder lacks RAO-INT, CMPccXADD and MOVRS
+    }
+    if (leaf == 0x24 && subleaf == 0 && (r[1] & 0xff) > 1) // and AVX10.2
+        r[1] = (r[1] & ~0xffU) | 1;
     if (!level)
         return;
     if (leaf == 1) {

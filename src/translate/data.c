@@ -98,17 +98,17 @@ static void store_constant(struct builder *b, struct operand place, uint32_t val
 
 void build_scatter(struct builder *b, const struct instruction *instruction)
 {
-    const struct scatter scatter = instruction_scatter(instruction);
-    struct operand place = HOT_FIELD(b->cache, scatter);
-    for (size_t at = 0; at < offsetof(struct scatter, mask); at += 4, place.displacement += 4) {
+    struct operand operands[MAX_OPERANDS], place = HOT_FIELD(b->cache, scatter_operand);
+    ASSERT(instruction_accesses(instruction, operands));
+    for (size_t at = 0; at < sizeof *operands; at += 4, place.displacement += 4) {
         uint32_t word;
-        memcpy(&word, (const char *)&scatter + at, sizeof word);
+        memcpy(&word, (const char *)operands + at, sizeof word);
         store_constant(b, place, word);
     }
     EMIT(b->hot, 0xc5, 0xf8); // with the next opcode, kmovw
-    emit_memory(b->hot, 0x91, false, scatter.mask_register, place);
+    emit_memory(b->hot, 0x91, false, operands[0].selector, HOT_FIELD(b->cache, scatter_mask));
     build_copy(b, b->hot, instruction);
-    store_constant(b, place, 0);
+    store_constant(b, HOT_FIELD(b->cache, scatter_mask), 0);
 }
 
 void build_careful_address(struct builder *b, const struct instruction *instruction,

@@ -62,20 +62,31 @@ static const struct feature {
     {"clwb", "CLWB", 7, 0, EBX, 24},
     {"movdir", "MOVDIR", 7, 0, ECX, 27},
     {"serialize", "SERIALIZE", 7, 0, EDX, 14},
+    {"avx_ifma", "AVX_IFMA", 7, 1, EAX, 23},
+    {"avx_vnni_int8", "AVX_VNNI_INT8", 7, 1, EDX, 4},
+    {"avx_vnni_int16", "AVX_VNNI_INT16", 7, 1, EDX, 10},
+    {"avx_ne_convert", "AVX_NE_CONVERT", 7, 1, EDX, 5},
+    {"sha512", "SHA512", 7, 1, EAX, 0},
+    {"sm3", "SM3", 7, 1, EAX, 1},
+    {"sm4", "SM4", 7, 1, EAX, 2},
 };
 
 static feature_set by_instruction_set[ZYDIS_ISA_SET_MAX_VALUE + 1];
 
+feature_set features_of_instruction_set(const char *name)
+{
+    if (string_equal(name, "VAES")) // would match "*AES"
+        name = "VAES_";
+    for (unsigned i = 0; i < COUNT_OF(features); i++)
+        if (wildcard_match(features[i].sets, name, false))
+            return (feature_set)1 << i;
+    return 0;
+}
+
 static void match_instruction_sets(void)
 {
-    for (unsigned set = 0; set < COUNT_OF(by_instruction_set); set++) {
-        const char *name = ZydisISASetGetString(set);
-        if (string_equal(name, "VAES")) // would match "*AES"
-            name = "VAES_";
-        for (unsigned i = 0; i < COUNT_OF(features) && !by_instruction_set[set]; i++)
-            if (wildcard_match(features[i].sets, name, false))
-                by_instruction_set[set] = (feature_set)1 << i;
-    }
+    for (unsigned set = 0; set < COUNT_OF(by_instruction_set); set++)
+        by_instruction_set[set] = features_of_instruction_set(ZydisISASetGetString(set));
 }
 
 feature_set features_of_instruction(const ZydisDecodedInstruction *decoded)

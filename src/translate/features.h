@@ -8,6 +8,7 @@
 typedef uint64_t feature_set;
 
 feature_set features_of_instruction(const ZydisDecodedInstruction *decoded);
+feature_set features_of_instruction_set(const char *name); // as the decoder would name it
 // What a program sees here when CPUID is cut down to an x86-64 level; 0 for no level.
 feature_set features_of_processor(unsigned level);
 void features_describe(feature_set set, struct buffer *out); // names, with spaces between

@@ -181,6 +181,12 @@ bool instruction_decode(uint64_t pc, const uint8_t *bytes, size_t available,
         return false;
     ZyanStatus status =
         ZydisDecoderDecodeInstruction(decoder(), &out->context, bytes, available, &out->decoded);
+    uint8_t older[ZYDIS_MAX_INSTRUCTION_LENGTH];
+    const char *newer_set =
+        ZYAN_FAILED(status) ? instruction_stand_in(bytes, available, older) : NULL;
+    if (newer_set)
+        status = ZydisDecoderDecodeInstruction(decoder(), &out->context, older,
+                                               MIN(available, sizeof older), &out->decoded);
     if (status == ZYDIS_STATUS_NO_MORE_DATA)
         return false;
     out->pc = pc;
@@ -196,6 +202,9 @@ bool instruction_decode(uint64_t pc, const uint8_t *bytes, size_t available,
     bool direct = out->decoded.raw.imm[0].is_relative;
     out->target = direct ? pc + out->length + out->decoded.raw.imm[0].value.s : 0;
     out->shape = shape_of(out);
+    if (newer_set)
+        out->shape.feature =
+            (uint8_t)__builtin_ffsll((long long)features_of_instruction_set(newer_set));
     out->skimmed = false;
     return true;
 }

@@ -85,13 +85,17 @@ unsigned instruction_operands(const struct instruction *instruction,
 bool instruction_ticks(const struct instruction *instruction);
 bool instruction_falls_through(const struct instruction *instruction); // calls count
 
+// newer.c
+// Returns the instruction's set and fills in an older one to decode instead; NULL if there is none.
+const char *instruction_stand_in(const uint8_t *bytes, size_t available,
+                                 uint8_t out[ZYDIS_MAX_INSTRUCTION_LENGTH]);
+
 // operands.c
 // The address that a rip-relative operand names.
 bool instruction_rip_operand(const struct instruction *instruction, uint64_t *address);
 // The memory that it reads or writes, the stack included, in terms of the registers before it.
 unsigned instruction_accesses(const struct instruction *instruction,
                               struct operand out[MAX_OPERANDS]);
-struct scatter instruction_scatter(const struct instruction *instruction); // if its shape says so
 // Where an indirect jump or call finds its target: a register, else NO_REGISTER and memory.
 unsigned instruction_branch_source(const struct instruction *instruction, struct operand *memory);
 // A bit for each general register that it names, or only for those that it writes.

@@ -105,28 +105,6 @@ unsigned instruction_accesses(const struct instruction *instruction,
     return count;
 }
 
-struct scatter instruction_scatter(const struct instruction *instruction)
-{
-    struct instruction storage;
-    instruction = instruction_in_full(instruction, &storage);
-    const ZydisDecodedInstruction *decoded = &instruction->decoded;
-    ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
-    ASSERT(instruction_operands(instruction, operands));
-    struct operand memory = describe(instruction, &operands[0]);
-    uint8_t index_size = decoded->opcode & 1 ? 8 : 4, element_size = decoded->raw.evex.W ? 8 : 4;
-    return (struct scatter){
-        .displacement = (int32_t)memory.displacement,
-        .flags = memory.flags,
-        .base = memory.base,
-        .index = (uint8_t)ZydisRegisterGetId(operands[0].mem.index),
-        .scale = memory.scale,
-        .index_size = index_size,
-        .element_size = element_size,
-        .count = (uint8_t)(decoded->avx.vector_length / 8 / MAX(index_size, element_size)),
-        .mask_register = decoded->raw.evex.aaa,
-    };
-}
-
 unsigned instruction_branch_source(const struct instruction *instruction, struct operand *memory)
 {
     struct instruction storage;

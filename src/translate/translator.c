@@ -10,6 +10,7 @@
 
 enum {
     LARGEST_SELF_PATCHING = 128 * 1024,
+    SELF_PATCHING_FETCHES = 4096,
     PLACES_TRIED = 16,
     MOST_COPIED_PAGES = 4096,
 };
@@ -190,7 +191,9 @@ static enum translate_answer fetch_more(struct translator *translator, struct un
         return answer;
     if (can_change(&mapping)) {
         source->compare_at[0] = source->pc;
-        source->may_patch_itself = mapping.end - mapping.start <= LARGEST_SELF_PATCHING;
+        // Looking at every store is slow, and a compiler that makes much code does not need it.
+        source->may_patch_itself = mapping.end - mapping.start <= LARGEST_SELF_PATCHING ||
+                                   translator->large_fetches++ < SELF_PATCHING_FETCHES;
         if (!source->guardable && is_guardable(&mapping))
             source->guardable = address - offset;
         size = translator->guest->read(translator->guest, address, bytes + source->size, size);

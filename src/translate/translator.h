@@ -22,6 +22,7 @@ struct translator {
     struct instrumentation instrumentation;
     VEC(struct guest_mapping) code; // sorted: the mappings that code was translated from
     struct map pages;               // page → a copy, for code that cannot change unannounced
+    uint64_t large_fetches;         // from large mappings that can change
     feature_set features;           // of every instruction translated
     struct map crowded;             // regions of ZONE_SIZE that have no room for a zone nearby
 };

@@ -3,9 +3,11 @@
 import os
 import pty
 import re
+import select
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -136,6 +138,30 @@ def test_cpu_level(tmp_path, level, allowed):
     assert max(re.findall(rb"x86-64-(v\d) \(supported", run.stdout)).decode() <= level
     run = round_trip(tmp_path, "sort", "/etc/passwd", flags=["--cpu", f"x86-64-{level}"])
     assert set(hindcast_json("info", run.trace)["cpu_features"]) <= allowed
+
+
+def test_inherited_pipe_closes_with_the_program(spawn, tmp_path):
+    reading, writing = os.pipe()
+    script = "import os, sys; os.close(int(sys.argv[1])); sys.stdin.read()"
+    words = ["record", "-o", tmp_path / "a.hct", "--", sys.executable, "-c", script, str(writing)]
+    recorder = spawn(HINDCAST, *words, pass_fds=[writing])
+    os.close(writing)
+    with open(reading, "rb") as pipe:
+        assert select.select([pipe], [], [], 100)[0] and not pipe.read()
+    recorder.communicate()
+    assert recorder.returncode == 0
+
+
+@pytest.mark.parametrize("closing", ["<&-", ">&-", "<&- >&- 2>&-"])
+def test_standard_streams_are_closed(tmp_path, closing):
+    script = "for fd in 0 1 2; do [ -e /proc/self/fd/$fd ]; n=$((2 * n + $?)); done; exit $n"
+    shell = ["sh", "-c", f'exec "$@" {closing}', "sh"]
+    command = ["env", "sh", "-c", script]
+    native = run_natively(*shell, *command)
+    recorded = run_natively(*shell, HINDCAST, "record", "-o", tmp_path / "a.hct", "--", *command)
+    replayed = replay(tmp_path / "a.hct")
+    assert native.status == recorded.status == replayed.status != 0
+    assert recorded.messages == replayed.messages == ""
 
 
 def test_unprivileged():

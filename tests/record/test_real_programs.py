@@ -85,6 +85,16 @@ def test_cxx_exceptions(tmp_path):
     assert round_trip(tmp_path, program("exceptions.cc")).stdout.count(b"unwound") == 8
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("sanitizer", ["address", "thread"])
+def test_sanitized_program(tmp_path, sanitizer):
+    command = [program("threads", "-lm", f"-fsanitize={sanitizer}"), "mutexes"]
+    environment = {**os.environ, "ASAN_OPTIONS": "detect_leaks=0", "TSAN_OPTIONS": "report_bugs=0"}
+    if run_natively(*command, env=environment).status:
+        pytest.skip("this kernel's address space does not suit the sanitizer")
+    round_trip(tmp_path, *command, env=environment)
+
+
 def test_go(tmp_path):
     subprocess.run([require("go"), "build", "-o", tmp_path, SOURCES / "busy.go"], check=True)
     assert b"nil pointer" in round_trip(tmp_path, tmp_path / "busy").stdout

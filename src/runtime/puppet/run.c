@@ -211,6 +211,8 @@ static void exit_call(const struct exit_record *record)
         cpu->pc = *(const uint64_t *)cpu->gpr[RSP];
         cpu->gpr[RSP] += sizeof cpu->pc;
     } else {
+        if (next_stop.field[STOP_CALL_FLAGS] & FLAGS_ALWAYS)
+            cpu->flags ^= (cpu->flags ^ next_stop.field[STOP_CALL_FLAGS]) & CALL_FLAGS;
         cpu->gpr[RCX] = cpu->pc += SYSCALL_LENGTH;
         cpu->gpr[R11] = cpu->flags;
     }

@@ -149,8 +149,9 @@ static const struct call_rule rules[] = {
     CALL(process_vm_readv, QUICK, VECTOR(1, 2)),
 
     // Memory, where its content stays as it is.
-    SLOW(msync), PLAIN(mlock), PLAIN(mlock2), PLAIN(munlock), PLAIN(mlockall), PLAIN(munlockall),
-    PLAIN(mbind), PLAIN(set_mempolicy), PLAIN(set_mempolicy_home_node), PLAIN(migrate_pages),
+    PLAIN(madvise), SLOW(msync), PLAIN(mlock), PLAIN(mlock2), PLAIN(munlock), PLAIN(mlockall),
+    PLAIN(munlockall), PLAIN(mbind), PLAIN(set_mempolicy), PLAIN(set_mempolicy_home_node),
+    PLAIN(migrate_pages),
     CALL(get_mempolicy, QUICK, FIXED(0, 4), BITS(1, 2)), CALL(move_pages, QUICK, ARRAY(4, 1, 4)),
 
     // System V and POSIX queues, semaphores and segments.

@@ -3,9 +3,13 @@
 #include <asm/prctl.h>
 #include <fcntl.h>
 #include <linux/fiemap.h>
+#include <linux/filter.h>
 #include <linux/fs.h>
+#include <linux/if_tun.h>
 #include <linux/keyctl.h>
+#include <linux/serial.h>
 #include <linux/sockios.h>
+#include <net/if_arp.h>
 #include <sys/prctl.h>
 #include <sys/sem.h>
 #include <sys/shm.h>
@@ -28,6 +32,10 @@ static struct call_rule terminal_rule(unsigned request)
         return RULE(QUICK, {FIXED(2, TERMIOS)});
     case TCGETA:
         return RULE(QUICK, {FIXED(2, 18)});
+    case TIOCGICOUNT:
+        return RULE(QUICK, {FIXED(2, sizeof(struct serial_icounter_struct))});
+    case TIOCGSERIAL:
+        return RULE(QUICK, {FIXED(2, sizeof(struct serial_struct))});
     case TIOCGWINSZ:
     case FIOQSIZE:
         return RULE(QUICK, {FIXED(2, 8)});
@@ -51,6 +59,9 @@ static struct call_rule terminal_rule(unsigned request)
     case TIOCSBRK:
     case TIOCCBRK:
     case TIOCGPTPEER:
+    case TIOCSSERIAL:
+    case TIOCMIWAIT:
+    case TIOCVHANGUP:
     case FIONCLEX ... FIOASYNC:
         return RULE(MAY_BLOCK);
     default:
@@ -71,6 +82,8 @@ static struct call_rule socket_rule(unsigned request)
     case FIO_SET_OWNER + 1:
     case SIOCADDRT:
     case SIOCDELRT:
+    case SIOCDARP:
+    case SIOCSARP:
     case SIOCGSKNS:
         return RULE(QUICK);
     case FIO_GET_OWNER ... AT_MARK:
@@ -78,6 +91,8 @@ static struct call_rule socket_rule(unsigned request)
         return RULE(QUICK, {FIXED(2, 4)});
     case AT_MARK + 1 ... GET_STAMP_NS:
         return RULE(QUICK, {FIXED(2, 16)});
+    case SIOCGARP:
+        return RULE(QUICK, {UPDATED(2, sizeof(struct arpreq))});
     case SIOCGIFNAME:
     case SIOCGIFFLAGS ... SIOCSIFTXQLEN:
     case SIOCGIFMAP:
@@ -88,29 +103,43 @@ static struct call_rule socket_rule(unsigned request)
 }
 
 // A request's number says what it writes, but not whether its structure points to more. These
-// families are known not to: terminals, randomness, block devices, files, namespaces.
+// families are known not to: terminals, randomness, clocks, watchdogs, block devices, files and
+// their systems, epoll, namespaces, process descriptors.
 static bool is_flat(unsigned request)
 {
     enum {
         CLONE = 9,
         CLONE_RANGE = 13,
         GET_LABEL = 49,
+        BTRFS_FIND_INODE = 18,
+        BTRFS_VOLUME_FLAGS = 25,
+        BTRFS_SYSTEM_INFO = 31,
     };
     unsigned number = _IOC_NR(request);
     switch (_IOC_TYPE(request)) {
     case 'T':
     case 'R':
+    case 'W':
         return _IOC_DIR(request) != _IOC_NONE;
+    case 'p':
+        return number <= 20; // the real-time clock's; others share the letter
     case 'f':
         return number <= 2;
-    case 'X':
-        return number == 31 || number == 32;
+    case 'X': // direct I/O's sizes, attributes; freezing, thawing, trimming
+        return (number >= 30 && number <= 32) || (number >= 119 && number <= 121);
     case 'v':
         return number <= 2 && _IOC_SIZE(request) == sizeof(long);
     case 0x12:
-        return number >= 112 && number <= 114;
+        return (number >= 112 && number <= 114) || request == BLKGETDISKSEQ;
     case 0x94:
-        return number == CLONE || number == CLONE_RANGE || number == GET_LABEL;
+        return number == CLONE || number == CLONE_RANGE || number == GET_LABEL ||
+               number == BTRFS_FIND_INODE || number == BTRFS_VOLUME_FLAGS ||
+               number == BTRFS_SYSTEM_INFO;
+    case 0x15:
+    case 0x8a:
+        return number <= 2;
+    case 0xff:
+        return number <= 11;
     case 0xb7:
         return true;
     default:
@@ -124,6 +153,14 @@ static struct call_rule extents_rule(uint64_t address)
     guest_read(&head, address, sizeof head);
     uint64_t size =
         MIN(head.fm_extent_count, 1U << 24) * sizeof(struct fiemap_extent) + sizeof head;
+    return RULE(MAY_BLOCK, {UPDATED(2, (uint32_t)size)});
+}
+
+static struct call_rule sharing_rule(uint64_t address)
+{
+    struct file_dedupe_range head = {0};
+    guest_read(&head, address, sizeof head);
+    size_t size = sizeof head + head.dest_count * sizeof *head.info;
     return RULE(MAY_BLOCK, {UPDATED(2, (uint32_t)size)});
 }
 
@@ -142,6 +179,21 @@ static struct call_rule ioctl_rule(unsigned request, uint64_t argument)
     case BLKDISCARDZEROES:
     case FIGETBSZ:
         return RULE(QUICK, {FIXED(2, 4)});
+    case BLKSECTGET:
+    case BLKROTATIONAL:
+        return RULE(QUICK, {FIXED(2, 2)});
+    case FIBMAP:
+        return RULE(MAY_BLOCK, {UPDATED(2, 4)});
+    case BLKFLSBUF:
+    case BLKRRPART:
+    case BLKDISCARD:
+    case BLKZEROOUT:
+        return RULE(MAY_BLOCK);
+    case TUNSETIFF: // their numbers understate what they write
+    case TUNGETIFF:
+        return RULE(QUICK, {UPDATED(2, IFREQ)});
+    case FIDEDUPERANGE:
+        return sharing_rule(argument);
     case FS_IOC_FIEMAP:
         return extents_rule(argument);
     default:
@@ -210,6 +262,16 @@ static struct call_rule semaphore_rule(const struct call *call)
     return RULE(QUICK, {FIXED(3, (uint32_t)state.sem_nsems * 2)});
 }
 
+static struct call_rule socket_option_rule(const struct call *call)
+{
+    uint32_t count = 0;
+    if ((int)call->args[1] != SOL_SOCKET || (int)call->args[2] != SO_GET_FILTER)
+        return rule_of_number(SYS_getsockopt);
+    guest_read(&count, call->args[4], sizeof count); // of instructions, not bytes
+    uint32_t size = MIN(count, BPF_MAXINSNS) * sizeof(struct sock_filter);
+    return RULE(QUICK, {UPDATED(3, size), UPDATED(4, 4)});
+}
+
 static struct call_rule key_rule(int command)
 {
     switch (command) {
@@ -236,6 +298,8 @@ struct call_rule rule_of_call(const struct call *call)
         return fcntl_rule((int)args[1]);
     case SYS_prctl:
         return prctl_rule((int)args[0]);
+    case SYS_getsockopt:
+        return socket_option_rule(call);
     case SYS_keyctl:
         return key_rule((int)args[0]);
     case SYS_recvfrom: // with this flag, TCP throws the bytes away and leaves the buffer alone

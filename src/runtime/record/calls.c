@@ -8,6 +8,7 @@
 enum {
     SYSCALL_LENGTH = 2
 };
+#define QUERY_A_MAPPING 0xc0686611 // PROCMAP_QUERY
 
 void call_finish(struct thread *t, const struct call *call, long result)
 {
@@ -129,6 +130,8 @@ static void record_by_rule(struct thread *t, const struct call *call)
         record_interface_list(t, call);
     else if ((uint32_t)call->args[1] == SIOCETHTOOL)
         call_finish(t, call, -EOPNOTSUPP); // as for a device without such settings
+    else if ((uint32_t)call->args[1] == QUERY_A_MAPPING)
+        call_finish(t, call, -ENOTTY); // as before Linux 6.11: the program reads the file instead
     else
         record_unknown_ioctl(t, call);
 }

@@ -84,6 +84,7 @@ void call_refuse(struct thread *t, const struct call *call); // ends the recordi
 
 // Each returns false for a call that is not its business.
 bool record_memory_call(struct thread *t, struct call *call);
+bool record_range_call(struct thread *t, struct call *call);
 bool record_signal_call(struct thread *t, struct call *call);
 bool record_process_call(struct thread *t, struct call *call);
 bool record_stream_call(struct thread *t, struct call *call);

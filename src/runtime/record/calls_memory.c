@@ -1,17 +1,23 @@
 // Calls that change the address space.
+#include <sys/personality.h>
+#include <sys/resource.h>
 #include <sys/shm.h>
 #include <sys/stat.h>
 
 #include "runtime/record/calls.h"
 
 enum {
-    ADVICE_DONTNEED_LOCKED = 24,
-    ADVICE_GUARD_INSTALL = 102,
     ZERO_DEVICE = 1 << 8 | 5,
     MOST_GROWTH = 64 << 20, // of a mapping that grows down
 };
 
 static uint64_t known_break;
+static bool read_implies_execute;
+
+static unsigned access_given(uint64_t asked)
+{
+    return (asked & MAP_FLAG_ACCESS) | (read_implies_execute && asked & PROT_READ ? PROT_EXEC : 0);
+}
 
 static bool overlaps(uint64_t start, uint64_t size, uint64_t other, uint64_t other_size)
 {
@@ -94,7 +100,7 @@ static void record_mmap(struct thread *t, const struct call *call)
         !perform(t, call, &start))
         return;
     volatile_forget(start, start + size);
-    unsigned flags = (args[2] & MAP_FLAG_ACCESS) | (args[3] & MAP_SHARED ? MAP_FLAG_SHARED : 0);
+    unsigned flags = access_given(args[2]) | (args[3] & MAP_SHARED ? MAP_FLAG_SHARED : 0);
     if (!(args[3] & MAP_ANONYMOUS) && !is_zero_device(args[4]))
         log_file_mapping(t, start, size, flags, args[4], args[5]);
     else if (flags & MAP_FLAG_SHARED)
@@ -140,7 +146,7 @@ static void record_mprotect(struct thread *t, const struct call *call)
     if (result)
         size = result == -ENOMEM ? size_before_hole(start, size) : 0;
     if (size)
-        LOG_EFFECT(RECORD_PROTECT, start - below, size + below, access & MAP_FLAG_ACCESS);
+        LOG_EFFECT(RECORD_PROTECT, start - below, size + below, access_given(access));
 }
 
 // A covered mapping comes back for the call, and starts afresh afterwards.
@@ -198,37 +204,32 @@ static void record_brk(struct thread *t, const struct call *call)
         return;
     uint64_t now = page_up(known_break = result);
     if (now > old)
-        log_record(RECORD_MAP, FIELDS(old, now - old, MAP_FLAG_READ | MAP_FLAG_WRITE), "[heap]", 6);
+        log_record(RECORD_MAP, FIELDS(old, now - old, access_given(PROT_READ | PROT_WRITE)),
+                   "[heap]", 6);
     else if (now < old)
         LOG_EFFECT(RECORD_UNMAP, now, old - now);
 }
 
-static void record_madvise(struct thread *t, struct call *call)
+// A replay has the main stack at the size that it may grow to.
+static void record_limit(struct thread *t, const struct call *call)
 {
-    uint64_t start = call->args[0], size = page_up(call->args[1]);
-    int advice = (int)call->args[2];
-    long result;
-    if (advice == ADVICE_GUARD_INSTALL) { // as on a kernel before 6.13
-        call_finish(t, call, -EINVAL);
+    const uint64_t *args = call->args + (call->number == SYS_prlimit64), *word = CONTROL->word;
+    uint64_t limit;
+    bool of_stack = (int)args[0] == RLIMIT_STACK && !t->is_vfork_child && args[1] &&
+                    guest_read(&limit, args[1], sizeof limit);
+    if (call_record(t, call, rule_of_number(call->number)) || !of_stack)
         return;
-    }
-    if (advice == MADV_FREE) // would let the kernel discard the pages at any time
-        call->args[2] = advice = MADV_DONTNEED;
-    bool discards = advice == MADV_DONTNEED || advice == ADVICE_DONTNEED_LOCKED;
-    if (!discards || volatile_at(start)) {
-        call_record(t, call, RULE(QUICK));
-        return;
-    }
-    // Holes in the range make it fail, but only after the rest has been done.
-    if (!prepare_change(t, start, size) || (!perform(t, call, &result) && result != -ENOMEM))
-        return;
-    const struct volatile_range *range;
-    uint64_t at = start, end = start + size;
-    for (; (range = volatile_next(at, end)); at = range->end)
-        if (range->start > at)
-            LOG_EFFECT(RECORD_DISCARD, at, range->start - at);
-    if (at < end)
-        LOG_EFFECT(RECORD_DISCARD, at, end - at);
+    CONTROL->word[0] = limit;
+    if (ask_or_end(t, REQUEST_STACK_LIMIT) && word[1])
+        log_record(RECORD_MAP, FIELDS(word[0], word[1], word[2]), "[stack]", 7);
+}
+
+static void record_personality(struct thread *t, const struct call *call)
+{
+    uint32_t wanted = (uint32_t)call->args[0];
+    long old = call_record(t, call, RULE(QUICK));
+    if (old >= 0 && !t->is_vfork_child)
+        read_implies_execute = (wanted == UINT32_MAX ? old : wanted) & READ_IMPLIES_EXEC;
 }
 
 static void record_shmat(struct thread *t, const struct call *call)
@@ -280,8 +281,12 @@ bool record_memory_call(struct thread *t, struct call *call)
     case SYS_brk:
         record_brk(t, call);
         return true;
-    case SYS_madvise:
-        record_madvise(t, call);
+    case SYS_setrlimit:
+    case SYS_prlimit64:
+        record_limit(t, call);
+        return true;
+    case SYS_personality:
+        record_personality(t, call);
         return true;
     case SYS_shmat:
         record_shmat(t, call);
@@ -290,6 +295,6 @@ bool record_memory_call(struct thread *t, struct call *call)
         record_shmdt(t, call);
         return true;
     default:
-        return false;
+        return record_range_call(t, call);
     }
 }

@@ -290,7 +290,7 @@ void thread_faulted(void)
 {
     struct thread *t = token_holder;
     t->place = at_repeated_string(t) ? PLACE_STRING : PLACE_ANYWHERE;
-    if (hot.scatter.mask)
+    if (hot.scatter_mask)
         scatter_log_progress(t);
     if (t->fault.info.si_signo == SIGTRAP && t->fault.info.si_code == TRAP_TRACE) {
         t->cpu.flags |= FLAG_TRAP;

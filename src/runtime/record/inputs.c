@@ -1,4 +1,5 @@
 // Lets a system call read volatile memory, which is closed at the program's own addresses.
+#include <sys/ptrace.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 
@@ -56,6 +57,66 @@ static uint64_t reach_strings(struct thread *t, uint64_t address)
     return copy ? (uint64_t)copy : address;
 }
 
+static uint64_t reach_waiters(struct thread *t, uint64_t address, uint32_t count)
+{
+    struct futex_waitv *copy =
+        count <= FUTEX_WAITV_MAX ? copy_of(t, address, count * sizeof *copy) : NULL;
+    for (size_t i = 0; copy && i < count; i++)
+        copy[i].uaddr = reachable(copy[i].uaddr);
+    return copy ? (uint64_t)copy : address;
+}
+
+// A bit for each argument that may look like an address of ours without being one.
+static unsigned numbers_among_arguments(const struct call *call)
+{
+    switch (call->number) {
+    case SYS_lseek:
+    case SYS_ftruncate:
+    case SYS_fallocate:
+    case SYS_fadvise64:
+    case SYS_readahead:
+    case SYS_sync_file_range:
+    case SYS_tee:
+    case SYS_eventfd:
+    case SYS_eventfd2:
+    case SYS_shmget:
+    case SYS_semget:
+    case SYS_msgget:
+    case SYS_unshare:
+    case SYS_setns:
+        return ~0U;
+    case SYS_truncate:
+    case SYS_getrandom:
+    case SYS_madvise:
+    case SYS_msync:
+    case SYS_mlock:
+    case SYS_mlock2:
+    case SYS_munlock:
+        return ~1U;
+    case SYS_read:
+    case SYS_write:
+    case SYS_pread64:
+    case SYS_pwrite64:
+    case SYS_preadv:
+    case SYS_pwritev:
+    case SYS_preadv2:
+    case SYS_pwritev2:
+        return ~(1U << 1);
+    case SYS_ioctl:
+    case SYS_sendfile:
+        return ~(1U << 2);
+    case SYS_splice:
+    case SYS_copy_file_range:
+        return 1 << 4;
+    case SYS_futex:
+        return 1 << 2 | 1 << 5;
+    case SYS_ptrace: // the other process's address, and a word to be put there
+        return 1 << 2 | (call->args[0] - PTRACE_POKETEXT <= 2) << 3;
+    default:
+        return 0;
+    }
+}
+
 void inputs_reach(struct thread *t, struct call *call)
 {
     uint64_t *args = call->args;
@@ -69,8 +130,17 @@ void inputs_reach(struct thread *t, struct call *call)
     case SYS_pwritev:
     case SYS_pwritev2:
     case SYS_vmsplice:
-    case SYS_process_vm_writev:
         args[1] = (uint64_t)reach_iovecs(t, args[1], args[2]);
+        break;
+    case SYS_process_vm_readv:
+    case SYS_process_vm_writev:
+        if (call->number == SYS_process_vm_writev)
+            args[1] = (uint64_t)reach_iovecs(t, args[1], args[2]);
+        if (!SYS(tgkill, SYS(getpid), args[0], 0))
+            args[3] = (uint64_t)reach_iovecs(t, args[3], args[4]);
+        break;
+    case SYS_futex_waitv:
+        args[0] = reach_waiters(t, args[0], (uint32_t)args[1]);
         break;
     case SYS_sendmsg:
         args[1] = reach_message(t, args[1]);
@@ -83,6 +153,8 @@ void inputs_reach(struct thread *t, struct call *call)
     default:
         break;
     }
+    unsigned numbers = numbers_among_arguments(call);
     for (unsigned i = 0; i < COUNT_OF(call->args); i++)
-        args[i] = reachable(args[i]);
+        if (!(numbers >> i & 1))
+            args[i] = reachable(args[i]);
 }

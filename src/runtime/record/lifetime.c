@@ -31,9 +31,12 @@ static bool recorder_helps; // it holds the threads as they leave
 
 void *own_memory(size_t size, int access)
 {
-    uint64_t hint = OWN_MEMORY_HINT + (uint64_t)MAX_THREADS * THREAD_BLOCK_SIZE + next_hint;
+    const uint64_t blocks = (uint64_t)MAX_THREADS * THREAD_BLOCK_SIZE;
+    if (blocks + next_hint + size > OWN_MEMORY_SPAN)
+        next_hint = 0;
+    uint64_t hint = OWN_MEMORY_HINT + blocks + next_hint;
     long address = SYS(mmap, hint, size, access, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
-    next_hint = (next_hint + page_up(size) + GUEST_PAGE) % ((uint64_t)1 << 42);
+    next_hint += page_up(size) + GUEST_PAGE;
     return sys_failed(address) ? NULL : (void *)address;
 }
 

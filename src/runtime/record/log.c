@@ -118,7 +118,7 @@ void log_note_wait(const struct thread *t)
 void log_call(const struct thread *t, long number, long result)
 {
     LOG_EFFECT(RECORD_CALL, ticks_since_last_stop(), checksum_registers(&t->cpu), number,
-               zigzag(result));
+               zigzag(result), t->cpu.flags & CALL_FLAGS);
     if (time_is_due(CALL_TIME_CYCLES))
         log_time();
 }

@@ -243,13 +243,17 @@ void outputs_finish(const struct output_plan *plan, long result)
          output++) {
         enum output_kind kind = output->rule.kind;
         bool always = kind == OUT_UPDATED || kind == OUT_ARRAY || kind == OUT_BITS;
-        if (!output->address || (sys_failed(result) && !always))
+        if (!output->address)
             continue;
-        if (kind == OUT_VECTOR)
+        if (sys_failed(result) && !always) {
+            if (result == -EFAULT && !output->copy) // it may have written up to the bad page
+                log_memory(output->address, output->capacity, WRITE_BY_KERNEL);
+        } else if (kind == OUT_VECTOR) {
             scatter(output->copy, result);
-        else if (kind == OUT_MESSAGE || kind == OUT_MESSAGES)
+        } else if (kind == OUT_MESSAGE || kind == OUT_MESSAGES) {
             finish_messages(output, result);
-        else
+        } else {
             finish_buffer(output, result);
+        }
     }
 }

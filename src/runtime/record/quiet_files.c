@@ -67,8 +67,7 @@ static void make_volatile(struct thread *t, size_t index)
             return;
         uint64_t start = word[0], size = word[1];
         unsigned access = (unsigned)word[2];
-        bool is_alias = start - OWN_MEMORY_HINT < (uint64_t)1 << 43;
-        if (!is_alias && prepare_change(t, start, size))
+        if (!volatile_is_alias(start) && prepare_change(t, start, size))
             cover(t, start, size, access, 0, 0);
         at = start + size;
     }

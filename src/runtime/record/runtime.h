@@ -221,6 +221,7 @@ struct volatile_range {
 extern size_t volatile_count;
 struct volatile_range *volatile_at(uint64_t address);
 struct volatile_range *volatile_next(uint64_t address, uint64_t end); // the first that overlaps
+bool volatile_is_alias(uint64_t address);
 bool volatile_has_room(void); // for the splits and additions of one call
 bool volatile_cover(uint64_t start, uint64_t end, int access);
 // Mappings that touch keep their distances, since one instruction can lie in two of them.

@@ -16,8 +16,10 @@ enum {
 };
 
 // Far from where the kernel puts things, so that a program that maps an address again by hand
-// does not find us there.
-#define OWN_MEMORY_HINT ((uint64_t)0x3a << 40)
+// does not find us there. It lies just below position-independent programs, the one such place
+// that ThreadSanitizer and MemorySanitizer leave to the program.
+#define OWN_MEMORY_HINT ((uint64_t)0x55 << 40)
+#define OWN_MEMORY_SPAN ((uint64_t)0x54 << 32)
 
 // How a thread was found. The recorder writes it before it sends the thread into the runtime.
 struct thread_start {
@@ -78,6 +80,7 @@ enum record_request {
     REQUEST_FORKED,     // the child's id. It waits until `forks_served` moves on.
     REQUEST_CHILD_EXEC, // the id of a vfork child
     REQUEST_FILTER, // struct sock_fprog, about to be installed; answers whether we can live with it
+    REQUEST_STACK_LIMIT, // the new one; answers the added room's start, size or 0, enum map_flags
 };
 
 enum errand_bits {

@@ -32,6 +32,14 @@ struct volatile_range *volatile_at(uint64_t address)
     return volatile_next(address, address + 1);
 }
 
+bool volatile_is_alias(uint64_t address)
+{
+    for (const struct volatile_range *range = ranges; range < ranges + volatile_count; range++)
+        if (address - range->alias - range->start < range->end - range->start)
+            return true;
+    return false;
+}
+
 static void insert(size_t index, struct volatile_range range)
 {
     for (size_t i = volatile_count++; i > index; i--)

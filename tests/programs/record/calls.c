@@ -6,6 +6,7 @@
 #include <ifaddrs.h>
 #include <linux/ethtool.h>
 #include <linux/fiemap.h>
+#include <linux/filter.h>
 #include <linux/fs.h>
 #include <linux/keyctl.h>
 #include <linux/sockios.h>
@@ -17,6 +18,7 @@
 #include <pty.h>
 #include <pwd.h>
 #include <sched.h>
+#include <sys/epoll.h>
 #include <sys/inotify.h>
 #include <sys/ioctl.h>
 #include <sys/msg.h>
@@ -244,4 +246,46 @@ CASE(large_transfers)
     randomise(bytes, 1 << 20);
     CHECK(write(1, bytes + 1, 3 << 20) == 3 << 20);
     free(bytes);
+}
+
+// A kernel may lack any of them.
+CASE(newer_requests)
+{
+    uint64_t process[8] = {1}, mapping[13] = {sizeof mapping, 0, (uintptr_t)&self};
+    char volume[17] = "", polling[8] = "";
+    SHOW(ioctl((int)syscall(SYS_pidfd_open, getpid(), 0), _IOWR(0xff, 11, process), process));
+    SHOW(ioctl(open("/proc/self/maps", O_RDONLY), _IOWR('f', 17, mapping), mapping));
+    SHOW(ioctl(open(".", O_RDONLY), _IOR(0x15, 0, volume), volume));
+    SHOW(ioctl(epoll_create1(0), _IOR(0x8a, 2, polling), polling));
+    SHOW_BYTES(process);
+    SHOW_BYTES(mapping);
+    SHOW_BYTES(volume);
+}
+
+CASE(socket_filter_is_read_back)
+{
+    struct sock_filter given[4], found[4] = {0};
+    socklen_t count = 4;
+    int fd = socket(AF_UNIX, SOCK_DGRAM, 0);
+    for (int i = 0; i < 4; i++)
+        given[i] = (struct sock_filter)BPF_STMT(BPF_RET, (uint32_t)random_word());
+    struct sock_fprog filter;
+    memset(&filter, 0, sizeof filter);
+    filter.len = 4;
+    filter.filter = given;
+    NEEDS(!setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter));
+    CHECK(!getsockopt(fd, SOL_SOCKET, SO_GET_FILTER, found, &count));
+    CHECK(!memcmp(given, found, sizeof given));
+}
+
+CASE(failure_after_writing_a_part)
+{
+    char *area = map(2 * PAGE, RW, MAP_PRIVATE, -1);
+    int ends[2];
+    randomise(area, PAGE);
+    CHECK(!mprotect(area + PAGE, PAGE, PROT_NONE) && !pipe(ends));
+    CHECK(write(ends[1], area, PAGE) == PAGE);
+    SHOW(read(ends[0], area + 100, PAGE));
+    FAILS(syscall(SYS_stat, "/", area + PAGE - 64), EFAULT);
+    show_bytes("area", area, PAGE);
 }

@@ -30,7 +30,7 @@ static void escape(int number, siginfo_t *info, void *context)
         __asm__ volatile(code "; lea -128(%%rsp), %%rsp; pushf; pop %3; lea 128(%%rsp), %%rsp"     \
                          : "+a"(a), "+c"(c), "+d"(d), "=S"(flags)                                  \
                          : "D"(memory)                                                             \
-                         : "rbx", "memory");                                                       \
+                         : "rbx", "r11", "xmm0", "memory");                                        \
         printf("%s: %lx %lx %lx %lx ", code, a, c, d, flags);                                      \
         SHOW_BYTES(memory);                                                                        \
     } while (0)
@@ -61,6 +61,26 @@ CASE(from_outside)
     TRY("dec %%eax; dec %%edx; xsave (%%rdi)");
     TRY("dec %%eax; dec %%edx; xsavec (%%rdi)");
     TRY("mov %%cs, %%eax; mov %%ss, %%ecx; mov %%fs, %%edx");
+}
+
+// Given as bytes, for an assembler may be as old as the decoder.
+CASE(newer_than_the_decoder)
+{
+    handle(SIGILL, escape, 0);
+    TRY(".byte 0xc4, 0xe2, 0xf5, 0xb4, 0x07");                // vpmadd52luq ymm0, ymm1, [rdi]
+    TRY(".byte 0xc4, 0xe2, 0x77, 0x50, 0x47, 0x20");          // vpdpbssd ymm0, ymm1, [rdi + 32]
+    TRY(".byte 0xc4, 0xe2, 0x7f, 0xcc, 0xc1");                // vsha512msg1 ymm0, xmm1
+    TRY(".byte 0xc4, 0xe3, 0x71, 0xde, 0x05, 0, 0, 0, 0, 2"); // vsm3rnds2 xmm0, xmm1, [rip], 2
+}
+
+// Processors differ in the flags that these leave undefined, and a call copies all to r11.
+CASE(undefined_flags_at_a_call)
+{
+    for (int i = 0; i < 20; i++) {
+        TRY("rdtsc; shl $5, %%eax; mov $39, %%eax; syscall; mov %%r11, %%rdx; cmp %%eax, %%eax");
+        TRY("rdtsc; mul %%eax; mov $39, %%eax; syscall; mov %%r11, %%rdx; cmp %%eax, %%eax");
+        TRY("rdtsc; bsr %%eax, %%eax; mov $39, %%eax; syscall; mov %%r11, %%rdx; cmp %%eax, %%eax");
+    }
 }
 
 // `code` must leave 1 in rax.

@@ -111,9 +111,8 @@ CASE(call_target_is_patched)
     }
 }
 
-CASE(changes_its_next_instruction)
+static void change_next_instruction(char *page)
 {
-    char *page = map(PAGE, RWX, MAP_PRIVATE, -1);
     memcpy(page, (char[]){0x89, 0x35, 1, 0, 0, 0}, 6); // mov [rip + 1], esi
     emit(page + 6, 0);
     memcpy(page + 64, (char[]){0x89, 0x77, 4}, 3); // mov [rdi + 4], esi
@@ -123,6 +122,16 @@ CASE(changes_its_next_instruction)
         for (char *code = page; code <= page + 64; code += 64)
             CHECK(((uint32_t(*)(void *, uint32_t))code)(code, value) == value);
     }
+}
+
+CASE(changes_its_next_instruction)
+{
+    change_next_instruction(map(PAGE, RWX, MAP_PRIVATE, -1));
+}
+
+CASE(changes_its_next_instruction_in_a_large_mapping)
+{
+    change_next_instruction(map(1024 * PAGE, RWX, MAP_PRIVATE, -1));
 }
 
 static void *run_loop(void *page)

@@ -3,6 +3,8 @@
 
 #include <dlfcn.h>
 #include <malloc.h>
+#include <sys/auxv.h>
+#include <sys/personality.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 
@@ -253,4 +255,39 @@ CASE(written_by_way_of_the_kernel)
     struct iovec from = {&word, 8}, to = {(void *)&target, 8};
     CHECK(process_vm_writev(getpid(), &from, 1, &to, 1, 0) == 8 && target == word);
     SHOW(target);
+}
+
+CASE(free_advice_is_for_anonymous_memory)
+{
+    char *file = map(PAGE, RW, MAP_PRIVATE, open(self, O_RDONLY));
+    file[0] = 5;
+    FAILS(madvise(file, PAGE, MADV_FREE), EINVAL);
+    CHECK(file[0] == 5);
+}
+
+static long descend(int depth)
+{
+    volatile char frame[1 << 20];
+    frame[0] = (char)depth;
+    return depth ? descend(depth - 1) + frame[0] : 0;
+}
+
+// The room below the stack is random, and only 128 MB of it are certain.
+CASE(stack_limit_is_raised)
+{
+    struct rlimit limit;
+    CHECK(!getrlimit(RLIMIT_STACK, &limit));
+    limit.rlim_cur = 512 << 20;
+    NEEDS(!setrlimit(RLIMIT_STACK, &limit));
+    SHOW(descend((uintptr_t)&limit - getauxval(AT_BASE) > 200 << 20 ? 150 : 100));
+}
+
+CASE(reading_implies_running)
+{
+    NEEDS(personality(READ_IMPLIES_EXEC) >= 0);
+    volatile unsigned char *page = map(PAGE, RW, MAP_PRIVATE, -1);
+    page[0] = 0xc3; // ret
+    ((void (*)(void))page)();
+    CHECK(!mprotect((void *)page, PAGE, PROT_READ));
+    ((void (*)(void))page)();
 }

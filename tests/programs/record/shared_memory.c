@@ -2,6 +2,7 @@
 #include "cases.h"
 
 #include <immintrin.h>
+#include <linux/futex.h>
 #include <semaphore.h>
 #include <sys/shm.h>
 #include <sys/socket.h>
@@ -343,4 +344,46 @@ CASE(protected)
     CHECK(!mprotect(s, PAGE, PROT_NONE));
     CHECK(s->count == 0 && faults == 1);
     CHECK(++s->count == 1 && faults == 2);
+}
+
+CASE(ranges_of_several_mappings)
+{
+    char *area = map(4 * PAGE, RW, MAP_PRIVATE, -1);
+    unsigned char resident[4] = {0};
+    for (int i = 0; i < 4; i += 2)
+        CHECK(mmap(area + i * PAGE, PAGE, RW, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0) !=
+              MAP_FAILED);
+    memset(area, 1, 4 * PAGE);
+    CHECK(!mincore(area, 4 * PAGE, resident) && !msync(area, 4 * PAGE, MS_SYNC));
+    SHOW_BYTES(resident);
+    CHECK(!munlock(area, 4 * PAGE) && !madvise(area, 4 * PAGE, MADV_DONTNEED));
+    for (int i = 0; i < 4; i++)
+        CHECK(area[i * PAGE] == !(i & 1));
+    CHECK(!madvise(area + PAGE, 2 * PAGE, MADV_DONTFORK));
+    pid_t child = start_child();
+    if (!child)
+        _exit(msync(area, PAGE, MS_ASYNC) || !msync(area + 2 * PAGE, PAGE, MS_ASYNC));
+    CHECK(!status_of(child));
+}
+
+CASE(named_inside_arguments)
+{
+    uint32_t *word = map(PAGE, RW, MAP_SHARED, -1), copy = 0;
+    struct futex_waitv waiter = {.val = 1, .uaddr = (uintptr_t)word, .flags = FUTEX_32};
+    *word = 7;
+    CHECK(syscall(SYS_futex_waitv, &waiter, 1, 0, NULL, 0) < 0 && errno != EFAULT);
+    struct iovec here = {&copy, sizeof copy}, there = {word, sizeof copy};
+    NEEDS(process_vm_readv(getpid(), &here, 1, &here, 1, 0) > 0);
+    CHECK(process_vm_readv(getpid(), &here, 1, &there, 1, 0) > 0 && copy++ == 7);
+    CHECK(process_vm_writev(getpid(), &here, 1, &there, 1, 0) > 0 && *word == 8);
+}
+
+CASE(numbers_that_look_like_addresses)
+{
+    long number = (long)map(PAGE, RW, MAP_SHARED | MAP_32BIT, -1);
+    int fd = memfd_create("sparse", 0);
+    uint32_t word = (uint32_t)number;
+    CHECK(!ftruncate(fd, number) && lseek(fd, 0, SEEK_END) == number);
+    CHECK(pwrite(fd, "", 1, number) == 1 && lseek(fd, 0, SEEK_END) == number + 1);
+    FAILS(syscall(SYS_futex, &word, FUTEX_WAIT, word, &(struct timespec){0}), ETIMEDOUT);
 }
