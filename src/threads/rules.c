@@ -156,7 +156,8 @@ static bool outer_frames_fit(const struct subject *subject, const struct rule *r
 
 static bool frames_fit(const struct subject *subject, const struct rule *rule)
 {
-    bool waits = false;
+    // A thread that has not begun to run has one frame, which a rule names as both.
+    bool waits = subject->stack->count == 1 && rule->in && frame_is(subject, 0, rule->in);
     bool locked = subject->thread->wait.kind != WAIT_NONE;
     bool parks_on_lock = false; // the rule expects that lock
     for (size_t i = 0; i < subject->stack->count; i++) {

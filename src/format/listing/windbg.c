@@ -184,6 +184,9 @@ static void read_frame(struct reader *reader, struct record *record)
             reader->out->cpu = columns.wide ? CPU_X86_64 : CPU_X86;
     }
     reader_add(reader, frame, stack_pointer);
+    if (is_in(&frame, "wow64cpu"))
+        reader_note(reader, "this is the 64-bit side of a 32-bit process: for its own stacks, run "
+                            "`.effmach x86` before `k`");
     reader->current.past_wait |= frame.stale;
     // x64 passes arguments in registers, and its columns show whatever lies in their home slots.
     read_wait(reader, &frame, !columns.wide && columns.count == 5 ? columns.value[2] : 0);
