@@ -41,9 +41,14 @@ START = "\tat java.lang.Thread.run(Thread.java:3)\n"
         (f'Full thread dump\n"a" id=1 in RUNNABLE\n{HOLDER}\n"b" id=2 in BLOCKED\n{WAITER}', 2),
         (f"This one has it:\n{HOLDER}{START}and this one wants it:\n{WAITER}{START}", 2),
         (HOLDER + WAITER, 1),
+        (
+            'Full thread dump\n"a" id=1 in WAITING\n - waiting on <0x7a> (a Cart)\n'
+            " - locked <0x7a> (a Cart)\n at java.lang.Object.wait(Native Method)\n",
+            1,
+        ),
     ],
 )
-def test_java_stacks_that_run_together_are_no_deadlock(text, count):
+def test_no_java_thread_waits_for_its_own_monitor(text, count):
     report = read(text)
     assert len(report["threads"]) == count and not report["findings"]
 

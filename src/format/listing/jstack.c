@@ -43,7 +43,7 @@ static bool is_trailer_header(const char *text)
 
 static bool header_continues(const char *text, const char *next)
 {
-    return !strstr(text, "nid=") && strchr(next, '=');
+    return !strstr(text, "nid=") && (strchr(next, '=') || !strchr(text + 1, '"'));
 }
 
 static void set_state(struct reader *reader, const char *state)
@@ -66,8 +66,10 @@ static void set_number(struct reader *reader, struct identity *who, uint64_t num
 static void read_header(struct reader *reader, struct record *record)
 {
     const char *text = record_join(record, header_continues), *rest = after_name(text), *value;
-    if (!rest)
+    if (!rest) {
+        reader->past_java_stack = true;
         return;
+    }
     struct identity who = {.name = reader_string(reader, (struct span){text + 1, rest - 1})};
     uint64_t number;
     if (scan_find(rest, "nid=0x%x", &number) || scan_find(rest, "nid=%d", &number))
@@ -161,7 +163,7 @@ static void read_method(struct reader *reader, struct frame *frame, struct span 
 // False if the frame belongs to no thread.
 static bool find_thread_of_frame(struct reader *reader)
 {
-    if (is_reading(reader) && reader->at_java_start)
+    if (is_reading(reader) && reader->past_java_stack)
         reader_end(reader);
     if (is_reading(reader))
         return true;
@@ -189,7 +191,7 @@ static void add_frame(struct reader *reader, const struct record *record, struct
     if (string_ends(function, ".<clinit>"))
         reader_set_owner(reader, (struct key){KEY_LOCK_NAME, (uintptr_t)function},
                          reader->current.who.number);
-    reader->at_java_start = record->more_count && string_equal(function, "java.lang.Thread.run");
+    reader->past_java_stack = record->more_count && string_equal(function, "java.lang.Thread.run");
     reader_add(reader, frame, 0);
 }
 
@@ -254,6 +256,13 @@ static void read_held(struct reader *reader, uint64_t address)
         vec_push(&reader->held, address);
 }
 
+// Some tools list a thread's locks before its frames, and then "waiting on" may be Object.wait.
+static bool is_parked(const struct reader *reader)
+{
+    const char *top = reader->frames.count ? reader->frames.items[0].function : NULL;
+    return top && string_ends(top, ".park");
+}
+
 static void read_lock(struct reader *reader, struct record *record)
 {
     const char *text = scan(record_join(record, lock_continues), "- ", NULL);
@@ -268,7 +277,7 @@ static void read_lock(struct reader *reader, struct record *record)
     } else if (scan(text, "waiting to lock", NULL) || scan(text, "blocked on", NULL)) {
         set_wait(reader, WAIT_MONITOR, address, text);
     } else if (scan(text, "parking", NULL) ||
-               (scan(text, "waiting on", NULL) && !reader->in_object_wait)) {
+               (scan(text, "waiting on", NULL) && is_parked(reader))) {
         // Conditions, latches and futures park too, and have no owner.
         set_wait(reader, WAIT_SYNCHRONIZER, address, text);
         reader->current.needs_owner = !strstr(text, "Lock$") || !strstr(text, "Sync");
@@ -389,6 +398,7 @@ const struct rule jstack_rules[] = {
     {"waiting for ", read_debugger_wait, .only_in = MODE_JAVA, .check = is_debugger_wait},
     {"java.lang.Thread.State:", read_state, .enters = MODE_JAVA},
     {"JavaThread state: _thread_blocked", read_vm_state, .only_in = MODE_JAVA},
+    {"- waiting to lock Monitor@", read_forced_wait, .only_in = MODE_JAVA}, // a logger's dash
     {"- locked", read_lock, .only_in = MODE_JAVA},
     {"- waiting ", read_lock, .only_in = MODE_JAVA},
     {"- parking ", read_lock, .only_in = MODE_JAVA},

@@ -84,7 +84,7 @@ struct entry *reader_begin(struct reader *reader, enum tool tool, struct identit
     };
     reader->open = true;
     reader->muted = reader->in_object_wait = reader->blocked = false;
-    reader->at_java_start = reader->has_raw_stack = false;
+    reader->past_java_stack = reader->has_raw_stack = false;
     reader->frames.count = reader->stack_pointers.count = reader->held.count = 0;
     reader->frame_number = reader->return_address = reader->released = reader->futex_value = 0;
     return &reader->current;

@@ -108,8 +108,8 @@ struct reader {
     uint64_t released; // a monitor given up for a wait
     uint64_t futex_value;
     bool in_object_wait, blocked, in_lock_frame;
-    bool at_java_start; // the last frame starts a thread, and other text has followed it
-    bool has_raw_stack; // the lines after its first are a scan of the stack's words
+    bool past_java_stack; // what follows the last frame shows that a next one is not this thread's
+    bool has_raw_stack;   // the lines after its first are a scan of the stack's words
 };
 
 // A lasting copy of the trimmed text, the same pointer for the same text; NULL if it is empty.
