@@ -13,6 +13,7 @@ enum {
     MOST_FOLLOWED = 6, // pointers into a stack, likewise
     MOST_DETOURS = 2,
     NULL_PAGE = 65536,
+    LOWEST_PROGRAM = 4 << 20,
 };
 
 struct chain_state {
@@ -20,7 +21,7 @@ struct chain_state {
     const struct chain_start *start;
     struct trail trail;
     uint64_t first_value;
-    unsigned stores, judged, followed;
+    unsigned stores, judged, judged_late, followed;
     bool computed;       // the value is no longer just a copy
     bool had_rival;      // so it may be an index, and the other part of the sum a null pointer
     bool ends_in_number; // that is not zero
@@ -64,8 +65,9 @@ static bool is_near_null(uint64_t address)
 
 static bool is_null_pointer(const struct chain_state *chain, const struct hop *hop)
 {
+    bool is_far_member = chain->start->fault_address < LOWEST_PROGRAM && chain->trail.changes < 2;
     return chain->trail.pursuit == PURSUE_BAD_POINTER && !hop->value && !chain->is_fragment &&
-           is_near_null(chain->start->fault_address);
+           (is_near_null(chain->start->fault_address) || is_far_member);
 }
 
 static struct error *end_without_write(struct chain_state *chain, const struct hop *hop)
@@ -217,6 +219,16 @@ static bool is_stack_hop_suspect(struct chain_state *chain, const struct memory_
            (hop->pointer.kind == FLOW_COMPUTED && chain->followed++ < MOST_FOLLOWED);
 }
 
+// A value may be copied any number of times after the harm was done. That shows as a write over a
+// good pointer, or as one by an allocator.
+static bool is_worth_judging(struct chain_state *chain, const struct memory_hop *hop)
+{
+    if (chain->judged++ < MOST_JUDGED)
+        return true;
+    return (chain->in_allocator || machine_maps(&chain->sleuth->machine, hop->write.old_value)) &&
+           chain->judged_late++ < MOST_JUDGED;
+}
+
 // Returns with the sleuth before the write, unless the cause has been named.
 static struct error *take_store(struct chain_state *chain, struct memory_hop *hop, bool is_last)
 {
@@ -234,9 +246,10 @@ static struct error *take_store(struct chain_state *chain, struct memory_hop *ho
     if (!is_routine)
         add_step(chain, hop->step, on_stack && !is_last);
     bool is_static = target_module_at(sleuth->target, hop->write.to.at);
+    bool is_judged = ((!on_stack && !is_static) || is_shared) && is_worth_judging(chain, hop);
     if (is_suspect)
         TRY_TO_PROVE(sleuth, judge_stack_hop(sleuth, hop));
-    if (!origin->cause && ((!on_stack && !is_static) || is_shared) && chain->judged++ < MOST_JUDGED)
+    if (!origin->cause && is_judged)
         TRY_TO_PROVE(sleuth, judge_memory_hop(sleuth, hop));
     if (origin->cause)
         return NULL;

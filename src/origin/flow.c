@@ -314,6 +314,8 @@ struct flow machine_flow(const struct machine *machine, struct location to, uint
     }
     if (mnemonic == ZYDIS_MNEMONIC_XOR && inputs.count == 2 && inputs.items[1].kind == IN_MEMORY)
         return (struct flow){FLOW_COMPUTED, .from = inputs.items[1]}; // the other is its key
+    if (mnemonic == ZYDIS_MNEMONIC_SUB && pursuit == PURSUE_POINTER)
+        inputs.count = 1; // a pointer that is subtracted is not the one that results
     bool is_sum = mnemonic == ZYDIS_MNEMONIC_ADD || mnemonic == ZYDIS_MNEMONIC_SUB;
     struct flow flow = sum_flow(machine, &inputs, value, is_sum ? pursuit : PURSUE_NUMBER);
     flow.from.size = MIN(flow.from.size, 8);

@@ -1,6 +1,9 @@
 #include "origin/library.h"
 
+#include <limits.h>
 #include <string.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
 
 #include "base/strings.h"
 
@@ -245,6 +248,40 @@ static struct flow nearest_argument(const struct cpu_state *cpu, unsigned choice
     return flow;
 }
 
+static uint64_t word_at(const struct machine *machine, uint64_t address)
+{
+    return machine_value(machine, (struct location){IN_MEMORY, 0, address, 8});
+}
+
+// The buffer of a system call that covers the address.
+static struct flow kernel_buffer(const struct machine *machine, uint64_t address)
+{
+    const struct cpu_state *cpu = &machine->cpu;
+    uint64_t parts = cpu->gpr[RSI], count = cpu->gpr[RDX];
+    switch (cpu->gpr[RAX]) {
+    case SYS_getcwd:
+    case SYS_getrandom:
+        return nearest_argument(cpu, ARGUMENT(RDI), address, cpu->gpr[RSI]);
+    case SYS_recvmsg:
+        count = word_at(machine, parts + offsetof(struct msghdr, msg_iovlen));
+        parts = word_at(machine, parts + offsetof(struct msghdr, msg_iov));
+        break;
+    case SYS_readv:
+    case SYS_preadv:
+    case SYS_preadv2:
+        break;
+    default:
+        return nearest_argument(cpu, ARGUMENT(RSI), address, cpu->gpr[RDX]);
+    }
+    for (count = MIN(count, IOV_MAX); count--;) {
+        uint64_t part = parts + count * sizeof(struct iovec);
+        if (address - word_at(machine, part) <
+            word_at(machine, part + offsetof(struct iovec, iov_len)))
+            return (struct flow){FLOW_COPIED, .from = {IN_MEMORY, 0, part, 8}};
+    }
+    return (struct flow){.kind = FLOW_CONSTANT};
+}
+
 // Any other function also works on memory of its own, which merely lies near its arguments.
 struct error *library_find_pointer(struct sleuth *sleuth, uint64_t address, bool written,
                                    struct flow *out)
@@ -279,6 +316,6 @@ struct error *library_find_pointer(struct sleuth *sleuth, uint64_t address, bool
     if (operand && inner)
         *out = machine_address_flow(machine, operand, address, PURSUE_POINTER);
     else if (machine->code.instruction.mnemonic == ZYDIS_MNEMONIC_SYSCALL)
-        *out = nearest_argument(&machine->cpu, ARGUMENT(RSI), address, machine->cpu.gpr[RDX]);
+        *out = kernel_buffer(machine, address);
     return NULL;
 }

@@ -79,9 +79,9 @@ static bool is_not_passed_over(const struct hit *hit, void *context)
     return true;
 }
 
-static bool is_use_or_write(const struct hit *hit, void *context)
+static bool is_by_reader(const struct hit *hit, void *context)
 {
-    return hit->access & ACCESS_WRITE || hit->pc == ((const struct trail *)context)->reader_pc;
+    return hit->pc == ((const struct trail *)context)->reader_pc;
 }
 
 // What was written before a loop matters only if the loop reads it before it writes there itself.
@@ -95,15 +95,21 @@ static struct error *settle_loop(struct trail *trail, struct whole_hit *found)
         is_looped |= loop->address == at.at;
     if (!is_looped)
         return NULL;
-    struct watch watch = {at.at, at.at + at.size, ACCESS_READ | ACCESS_WRITE};
-    struct search search = {&watch, 1, .accept = is_use_or_write, .context = trail};
     struct position from = {history_image_at(sleuth->history, trail->position.sequence)->first, 0};
-    struct whole_hit next;
-    TRY(timeline_find(sleuth->timeline, &search,
-                      found->hit.kind ? position_after(found->hit.position) : from, trail->position,
-                      false, &next));
-    if (next.hit.kind == HIT_ACCESS && !(next.hit.access & ACCESS_READ))
-        *found = next;
+    if (found->hit.kind)
+        from = position_after(found->hit.position);
+    struct watch watch = {at.at, at.at + at.size, ACCESS_WRITE};
+    struct search search = {.watches = &watch, .watch_count = 1};
+    struct whole_hit first, use;
+    TRY(timeline_find(sleuth->timeline, &search, from, trail->position, false, &first));
+    if (first.hit.kind != HIT_ACCESS || first.hit.access & ACCESS_READ)
+        return NULL;
+    watch.access = ACCESS_READ;
+    search.accept = is_by_reader;
+    search.context = trail;
+    TRY(timeline_find(sleuth->timeline, &search, from, first.hit.position, true, &use));
+    if (!use.hit.kind)
+        *found = first;
     return NULL;
 }
 

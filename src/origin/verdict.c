@@ -5,6 +5,13 @@
 #include "origin/chain.h"
 #include "replay/position_text.h"
 
+// Of glibc's malloc.
+enum {
+    HEADER = 8,
+    GRAIN = 16,
+    SMALLEST_BLOCK = 24,
+};
+
 void origin_conclude(struct sleuth *sleuth, const char *kind, const char *format, ...)
 {
     DEFER(buffer_deinit) struct buffer text = {0};
@@ -24,6 +31,8 @@ void judge_block(struct sleuth *sleuth, const struct block *block, const struct 
     if (!block->known || !block->start)
         return;
     if (block->is_freed) {
+        if (access.start > end || access.end < block->start)
+            return; // the pointer may have been moved along with the block's contents
         bool twice = string_equal(verb, "frees");
         origin_conclude(sleuth, twice ? "double-free" : "use-after-free",
                         "The cause is a %s: %s %s a %" PRIu64
@@ -68,24 +77,38 @@ static void judge_unset(struct sleuth *sleuth, const struct block *block,
     vec_push(&sleuth->origin->steps, block->allocation);
 }
 
+// An allocator rounds sizes up, and a program may ask by how much. Reading back what it put there
+// is not what went wrong.
+static bool may_be_spare_room(const struct block *block, struct span access)
+{
+    uint64_t room = MAX(ALIGN_UP(block->size + HEADER, GRAIN) - HEADER, SMALLEST_BLOCK);
+    return block->known && !block->is_freed && access.end > block->start + block->size &&
+           access.end <= block->start + room;
+}
+
 struct error *judge_memory_hop(struct sleuth *sleuth, const struct memory_hop *hop)
 {
     struct location at = hop->write.to;
     struct span span = {at.at, at.at + at.size};
-    struct block block;
+    struct block written = {0}, read;
     TRY(sleuth_go(sleuth, hop->read_at, hop->reader));
     bool on_heap = !target_module_at(sleuth->target, at.at) && !sleuth_is_stack(sleuth, at.at);
     if (on_heap && (hop->write.kind == HOP_INSTRUCTION || hop->write.kind == HOP_KERNEL)) {
         TRY(sleuth_go(sleuth, hop->step.position, hop->step.thread_id));
-        TRY(block_of_access(sleuth, at.at, true, &block));
-        judge_block(sleuth, &block, &hop->step, "writes", span);
+        TRY(block_of_access(sleuth, at.at, true, &written));
+        if (!may_be_spare_room(&written, span))
+            judge_block(sleuth, &written, &hop->step, "writes", span);
     }
     if (on_heap && !sleuth->origin->kind) {
         TRY(sleuth_go(sleuth, hop->read_at, hop->reader));
         struct origin_step use = sleuth_step(sleuth, "reads it");
-        TRY(block_of_access(sleuth, at.at, false, &block));
-        judge_block(sleuth, &block, &use, "reads", span);
-        judge_unset(sleuth, &block, &use, hop);
+        TRY(block_of_access(sleuth, at.at, false, &read));
+        bool is_spare = may_be_spare_room(&written, span);
+        if (is_spare && !(read.known && read.start == written.start))
+            judge_block(sleuth, &written, &hop->step, "writes", span);
+        else if (!is_spare)
+            judge_block(sleuth, &read, &use, "reads", span);
+        judge_unset(sleuth, &read, &use, hop);
     }
     return sleuth->origin->cause || hop->write.kind != HOP_INSTRUCTION ? NULL
                                                                        : judge_race(sleuth, hop);

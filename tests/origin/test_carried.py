@@ -10,8 +10,13 @@ from support.travel import line_of
 
 pytestmark = needs_recorder
 
-NULLS = "reversed gathered swapped paired selected dropped sorted passed_on retried"
-CAUSES = dict.fromkeys(NULLS.split(), "null-pointer") | {"scattered": "heap-overflow"}
+NULLS = (
+    "reversed gathered swapped paired selected dropped sorted passed_on retried rebased spare far"
+)
+OVERFLOWS = "scattered copied_often received"
+CAUSES = dict.fromkeys(NULLS.split(), "null-pointer") | dict.fromkeys(
+    OVERFLOWS.split(), "heap-overflow"
+)
 BUILDS = ["gcc -O3", "gcc -O0", "gcc -O3 -march=native", "clang -O3 -march=native"]
 QUICK = {("swapped", "gcc -O3"), ("passed_on", "gcc -O0"), ("retried", "gcc -O0")}
 

@@ -1,8 +1,11 @@
 // One bad value among others like it, carried by vector code, sorting and loops.
+#include <malloc.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
 #define APART __attribute__((noinline))
 #define HIDE(value) __asm__ volatile("" : "+r"(value) : : "memory")
@@ -29,7 +32,8 @@ APART int *lookup(int key)
     HIDE(key);
     if (key != BAD)
         return &one;
-    none = NULL; // culprit: reversed gathered swapped paired selected sorted passed_on
+    none = NULL; // culprit: reversed gathered swapped paired selected sorted passed_on rebased
+                 // spare far
     return none;
 }
 
@@ -103,6 +107,41 @@ APART void scatter(int n)
     use(victim);
 }
 
+APART void *get(size_t size)
+{
+    void *block = malloc(size);
+    HIDE(block);
+    return block;
+}
+
+APART int **rebase(void)
+{
+    char *old = get(64), *cursor = old + 24;
+    get(8);
+    HIDE(cursor);
+    long distance = (char *)realloc(old, 9000) - old;
+    HIDE(distance);
+    return (int **)(cursor + distance);
+}
+
+APART int **overflow(int by_kernel)
+{
+    long *numbers = get(24);
+    int **victim = get(sizeof *victim), ends[2];
+    size_t size = (char *)(victim + 1) - (char *)numbers;
+    *victim = &one;
+    if (!by_kernel)
+        numbers[size / 8 - 1] = 12345678; // culprit: copied_often
+    else if (!pipe(ends) && write(ends[1], memset(order, 'x', size), size))
+        readv(ends[0], &(struct iovec){numbers, size}, 1); // culprit: received
+    for (int i = 0; i < 6 && !by_kernel; i++) {
+        int **copy = get(sizeof *copy);
+        *copy = *victim;
+        victim = copy;
+    }
+    return victim;
+}
+
 static void give_up(int number)
 {
     signal(number, SIG_DFL);
@@ -143,6 +182,16 @@ int main(int argc, char **argv)
         to[0] = advance(advance(advance(advance(from[BAD]))));
     } else if (!strcmp(kind, "scattered")) {
         scatter(count);
+    } else if (!strcmp(kind, "rebased")) {
+        *(slot = rebase()) = from[BAD];
+    } else if (!strcmp(kind, "spare")) {
+        slot = get(9);
+        slot += malloc_usable_size(slot) / sizeof *slot - 1;
+        *slot = from[BAD];
+    } else if (!strcmp(kind, "far")) {
+        sink = from[BAD][50000];
+    } else if (!strcmp(kind, "copied_often") || !strcmp(kind, "received")) {
+        slot = overflow(!strcmp(kind, "received"));
     } else if (!strcmp(kind, "retried")) {
         call_after_handler();
     }
