@@ -22,6 +22,7 @@ enum {
     MESSAGE_SIZE = 16 * 1024,
     BACKLOG = 16,
     REQUEST_PATIENCE_MS = 100,
+    MOST_ATTEMPTS = 20,
     NAME_PATIENCE_SECONDS = 10,
 };
 
@@ -100,6 +101,7 @@ static void serve_one(struct recorder *recorder, int connection)
     ssize_t size = -1;
     if (user == 0 || user == geteuid()) { // nobody else may make us wait
         poll(&(struct pollfd){connection, POLLIN, 0}, 1, REQUEST_PATIENCE_MS);
+        shutdown(connection, SHUT_RD); // so a request is either read or fails with EPIPE
         size = recvmsg(connection, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     }
     if (size <= 0) {
@@ -151,8 +153,8 @@ static struct error *connect_to(const struct recording *recording, int *out)
     return err;
 }
 
-struct error *control_send(const struct recording *recording, const char *verb,
-                           const char *argument, int file, int *connection)
+static struct error *send_once(const struct recording *recording, const char *verb,
+                               const char *argument, int file, int *connection)
 {
     int fd = -1;
     TRY(connect_to(recording, &fd));
@@ -171,6 +173,18 @@ struct error *control_send(const struct recording *recording, const char *verb,
     }
     *connection = fd;
     return NULL;
+}
+
+// The program waits for its recorder, so that hangs up on us if we are slow to speak.
+struct error *control_send(const struct recording *recording, const char *verb,
+                           const char *argument, int file, int *connection)
+{
+    for (int attempt = 1;; attempt++) {
+        struct error *err = send_once(recording, verb, argument, file, connection);
+        if (!err || err->number != EPIPE || attempt == MOST_ATTEMPTS)
+            return err;
+        error_free(err);
+    }
 }
 
 struct error *control_receive(int connection, double seconds, struct buffer *reply)

@@ -113,6 +113,14 @@ def test_leaving_a_stopped_process_never_kills_it(spawn, trace):
         assert ask(process)
 
 
+def test_a_stop_that_is_slow_to_speak_is_heard(spawn, trace):
+    process = start_resident(spawn)
+    recorder = start_recorder(spawn, trace, "--attach", process.pid)
+    library = compile_program("service/tardy.c", "-shared", "-fPIC")
+    subprocess.run([HINDCAST, "stop", str(process.pid)], env={"LD_PRELOAD": library}, check=True)
+    assert recorder.wait() == 0
+
+
 def test_no_signal_is_lost_or_doubled(spawn, trace):
     process = start_resident(spawn, "workers=2")
     script = f"import os, time\nfor i in range(1500): os.kill({process.pid}, 34); time.sleep(0.001)"
