@@ -16,6 +16,7 @@
 enum {
     MOST_ATTEMPTS = 100,
     MOST_ATTEMPTS_WHILE_STUCK = 3,
+    MOST_ATTEMPTS_AMID_EXECS = 20,
     RETRY_US = 20000,
     SPARE_DESCRIPTORS = 64,
 };
@@ -184,21 +185,27 @@ static struct error *check_held(struct recorder *recorder, enum leftovers *left)
                                        : check_mappings(recorder->dir, recorder->pid);
 }
 
+static int attempts_after(const struct recorder *recorder, const struct error *err)
+{
+    if (err->number == ESRCH && !recorder_process_ended(recorder))
+        return MOST_ATTEMPTS_AMID_EXECS;
+    return err->number == EAGAIN ? MOST_ATTEMPTS_WHILE_STUCK : 1;
+}
+
 static struct error *hold_idle_process(struct recorder *recorder)
 {
     for (int attempt = 1;; attempt++) {
         enum leftovers left = LEFTOVERS_NONE;
         recorder->paused_at = monotonic_ns();
-        struct error *err = attach_hold(recorder);
+        SCOPED(error_free) struct error *err = attach_hold(recorder);
         if (!err && !(err = check_held(recorder, &left)) && left < LEFTOVERS_LEAVING)
             return NULL;
         if (left <= LEFTOVERS_LEAVING)
             inject_release(recorder);
         else
             hold_release(&recorder->hold);
-        if (err && (err->number != EAGAIN || attempt >= MOST_ATTEMPTS_WHILE_STUCK))
-            return err;
-        error_free(err);
+        if (err && attempt >= attempts_after(recorder, err))
+            return err->number == ESRCH ? live_ended(recorder->pid) : TAKE(err);
         if (attempt == MOST_ATTEMPTS)
             return error_remedy(error_new("it has not yet left an earlier recording"),
                                 "if it is stopped, let it continue first");

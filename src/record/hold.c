@@ -71,6 +71,41 @@ void hold_relax(struct held_process *hold)
     hold->is_hurried = false;
 }
 
+static bool is_traced_by_us(const struct held_process *hold, pid_t tid)
+{
+    struct proc_status status;
+    return proc_read_status(hold->dir, tid, &status) && status.tracer == gettid();
+}
+
+// In an exec, the process's id passes from the dead main thread to the caller, at any moment.
+static struct error *seize(const struct held_process *hold, pid_t tid)
+{
+    struct error *err = tracee_seize(tid);
+    if (!err || tid != hold->pid || has_exited(state_of(hold, tid)))
+        return err;
+    error_free(err);
+    return is_traced_by_us(hold, tid) ? NULL : tracee_seize(tid);
+}
+
+// So a thread that has gone may be the main one now, and would wait for us for ever.
+static void find_heir(struct held_process *hold)
+{
+    struct tracee heir = {.tid = hold->pid}, *main_thread = NULL;
+    vec_each (thread, &hold->threads)
+        if (thread->tid == hold->pid)
+            main_thread = thread;
+    if (main_thread && !main_thread->stopped)
+        return;
+    if (!is_traced_by_us(hold, hold->pid) || has_exited(state_of(hold, hold->pid)))
+        return;
+    enum tracee_event event = tracee_look(&(struct tracee){.tid = hold->pid}, false);
+    if (!main_thread)
+        vec_push(&hold->threads, heir);
+    else if (event == TRACEE_RUNS || event == TRACEE_EXECED)
+        *main_thread = heir;
+    map_slot(&hold->seen, (uint64_t)hold->pid)->number = 1;
+}
+
 // Says whether there were any.
 static struct error *seize_new(struct held_process *hold, bool *found)
 {
@@ -85,7 +120,7 @@ static struct error *seize_new(struct held_process *hold, bool *found)
         if (map_slot(&hold->seen, *tid)->number++)
             continue;
         *found = true;
-        SCOPED(error_free) struct error *err = tracee_seize((pid_t)*tid);
+        SCOPED(error_free) struct error *err = seize(hold, (pid_t)*tid);
         if (!err)
             vec_push(&hold->threads, (struct tracee){.tid = (pid_t)*tid});
         else if (!has_exited(state_of(hold, (pid_t)*tid)))
@@ -98,7 +133,7 @@ static struct error *seize_new(struct held_process *hold, bool *found)
 // Returns one that still runs, or 0.
 static pid_t collect_stops(struct held_process *hold, bool look_closely, bool *execed)
 {
-    pid_t running = 0;
+    bool has_lost_one = false;
     for (size_t i = hold->threads.count; i-- > 0;) {
         struct tracee *thread = &hold->threads.items[i];
         if (thread->stopped)
@@ -108,6 +143,7 @@ static pid_t collect_stops(struct held_process *hold, bool look_closely, bool *e
             (event == TRACEE_RUNS && look_closely && has_exited(state_of(hold, thread->tid)))) {
             tracee_look(thread, false);
             drop(hold, i);
+            has_lost_one = true;
             continue;
         }
         *execed |= event == TRACEE_EXECED;
@@ -119,10 +155,13 @@ static pid_t collect_stops(struct held_process *hold, bool look_closely, bool *e
             ptrace(PTRACE_INTERRUPT, thread->tid, 0, 0);
             tracee_continue(thread, false);
         }
-        if (!thread->stopped)
-            running = thread->tid;
     }
-    return running;
+    if (has_lost_one)
+        find_heir(hold);
+    vec_each (thread, &hold->threads)
+        if (!thread->stopped)
+            return thread->tid;
+    return 0;
 }
 
 static struct error *does_not_stop(const struct held_process *hold, pid_t tid)
@@ -149,9 +188,10 @@ static struct error *await_stops(struct held_process *hold, uint64_t stuck_patie
             continue;
         return does_not_stop(hold, running);
     }
-    struct error *err = execed || !hold->threads.count ? live_ended(hold->pid) : NULL;
-    if (execed)
-        err->number = EAGAIN;
+    if (!execed && hold->threads.count)
+        return NULL;
+    struct error *err = live_ended(hold->pid);
+    err->number = ESRCH;
     return err;
 }
 

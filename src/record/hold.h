@@ -26,7 +26,7 @@ void hold_relax(struct held_process *hold);
 // Stops every thread, without capturing it. On failure, they have all been let go.
 struct error *hold_stop(struct held_process *hold);
 // For a process that runs natively. It also captures the threads, and keeps them even if it fails:
-// with EAGAIN if one is stuck, or an exec has come between.
+// with EAGAIN if one is stuck, with ESRCH after an exec or the end.
 struct error *hold_capture(struct held_process *hold);
 // Lets the threads run although job control has stopped the process, until they are let go.
 // Call it again and again meanwhile.

@@ -23,7 +23,13 @@ from support.attach import (
     stop,
 )
 from support.record import needs_recorder
-from support.targets import only_child, require_launcher, start_awkward, wait_for_states
+from support.targets import (
+    only_child,
+    press_enter,
+    require_launcher,
+    start_awkward,
+    wait_for_states,
+)
 
 pytestmark = needs_recorder
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
@@ -440,3 +446,22 @@ def test_an_exec_while_threads_are_being_seized_does_not_hang(spawn, trace, atte
         assert "another program" in recorder.stderr.read()
         arguments = Path(f"/proc/{process.pid}/cmdline")
         wait_until(lambda: "again" in arguments.read_text(), "the exec to finish")
+
+
+LATE_WRITER = """
+import os, threading
+print("ready", flush=True)
+input()
+threading.Thread(target=os.write, args=(1, b"x" * 1000000)).start()
+input()
+"""
+
+
+def test_output_that_has_been_seen_is_in_the_trace(spawn, trace):
+    """The main thread ends the recording, while the writer is still in its call."""
+    process = start_resident(spawn, "-c", LATE_WRITER, binary="/usr/bin/python3")
+    with attached(spawn, process.pid, trace):
+        press_enter(process)
+        assert process.stdout.read(1) == "x"
+    assert process.stdout.read(999999) == "x" * 999999
+    assert set(replayed(trace)) == {"x"}

@@ -41,8 +41,8 @@ def launch(spawn, trace, *flags, build=()):
     return recorder
 
 
-def start_natively(spawn):
-    program, plugin = command()
+def start_natively(spawn, *build):
+    program, plugin = command(*build)
     return start_resident(spawn, plugin, binary=program)
 
 
@@ -170,7 +170,8 @@ def test_attaching_inside_a_module_and_leaving_no_trap(spawn, trace):
 @pytest.mark.parametrize("flags", [["--manual"], ["--module", "plugin"]], ids=str)
 @pytest.mark.parametrize("successor", [None, [], ["--module", "plugin"]], ids=str)
 def test_a_killed_recorder_leaves_nothing_that_waits(spawn, trace, flags, successor):
-    process = start_natively(spawn)
+    # Both calls may fall in one interval, which a tail call out of the second would not prolong.
+    process = start_natively(spawn, "-fno-optimize-sibling-calls")
     ask(process, "load")
     recorder = start_recorder(spawn, trace, *flags, "--attach", process.pid)
     recorder.kill()

@@ -48,9 +48,7 @@ void streams_flush(void)
             futex_sleep(&never, 0, WRITER_CHECK_NS);
         long size = t->early_result;
         writer->flushed = size > 0;
-        for (long done = 0; done < size; done += RECORD_MAX_DATA)
-            log_record(RECORD_OUTPUT, FIELDS(writer->stream), writer->room + done,
-                       MIN(size - done, RECORD_MAX_DATA));
+        log_late_output(writer->stream, writer->room, MAX(size, 0));
     }
 }
 
@@ -188,7 +186,9 @@ static void record_write(struct thread *t, const struct call *call, unsigned str
     if (thread_count > 1 || volatile_count)
         take_snapshot(writer, &real);
     long size = write_as(t, writer, &real);
-    if (size > 0 && !writer->flushed)
+    if (size > 0 && !writer->flushed && ending && writer->snapshot.iov_len)
+        log_late_output(stream, writer->room, size);
+    else if (size > 0 && !writer->flushed)
         log_outputs(t, call, stream, size, writer->snapshot.iov_len ? writer->room : NULL);
     if (writer->snapshot.iov_len > LARGEST_KEPT_SNAPSHOT)
         SYS(madvise, writer->room, writer->snapshot.iov_len, MADV_DONTNEED);

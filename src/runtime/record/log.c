@@ -10,6 +10,7 @@ enum {
 long (*vdso_clock_gettime)(long clock, struct timespec *out);
 
 static uint64_t head, known_tail, woken_at;
+static bool is_late_output;
 static uint64_t time_logged; // by the time-stamp counter
 
 static void wake_recorder(void)
@@ -41,7 +42,7 @@ static uint8_t *reserve(size_t size)
 {
     uint64_t needed = RECORD_MAX_HEAD + size, offset = head % LOG_SIZE;
     uint64_t skipped = offset + needed >= LOG_SIZE ? LOG_SIZE - offset : 0;
-    if (ending || !wait_for_room(head + skipped + needed))
+    if ((ending && !is_late_output) || !wait_for_room(head + skipped + needed))
         return NULL;
     if (skipped)
         atomic_store(&SHARED->log_lap_end, head);
@@ -86,6 +87,14 @@ void log_record(enum record_kind kind, size_t count, const uint64_t *fields, con
     if (try_record(kind, count, fields, data, size) && kind == RECORD_OUTPUT &&
         SHARED->watch_output)
         show_output(fields[0], size ? (uint64_t)data : fields[1], size ? size : fields[2]);
+}
+
+void log_late_output(unsigned stream, const uint8_t *bytes, uint64_t size)
+{
+    is_late_output = true;
+    for (uint64_t done = 0; done < size && ending != END_RECORDER_GONE; done += RECORD_MAX_DATA)
+        log_record(RECORD_OUTPUT, FIELDS(stream), bytes + done, MIN(size - done, RECORD_MAX_DATA));
+    is_late_output = false;
 }
 
 // A stop takes a place on the clock too.

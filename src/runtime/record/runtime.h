@@ -138,6 +138,8 @@ bool ask_or_end(struct thread *t, uint32_t request);
 void log_record(enum record_kind kind, size_t count, const uint64_t *fields, const void *data,
                 size_t size);
 #define LOG_EFFECT(kind, ...) log_record(kind, FIELDS(__VA_ARGS__), NULL, 0)
+// Follows the last stop, even after the end: it was written, but its thread was not back by then.
+void log_late_output(unsigned stream, const uint8_t *bytes, uint64_t size);
 void log_interrupt(const struct thread *t);
 void log_note_wait(const struct thread *t); // so that a trace that ends during the call reaches it
 void log_call(const struct thread *t, long number, long result);
