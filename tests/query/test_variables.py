@@ -175,3 +175,18 @@ def test_dt_lays_out_a_type_and_an_object(core):
     assert rows("dt enum colour") == ["RED = 0n0", "GREEN = 0n5", "BLUE = 0n-2"]
     assert "cannot read memory" in rows("dt node 10")[0]
     assert "no type, nor an object" in prompt(core, "dt 1 + 2", status=1)
+
+
+def test_s_finds_numbers_and_text(core):
+    start = int(query(core, "&numbers"), 16)
+
+    def found(command):
+        rows = prompt(core, command).splitlines()
+        return [int(row.split()[0].replace("`", ""), 16) - start for row in rows]
+
+    assert found("s -d numbers L6 3") == [4, 12]
+    assert found("s numbers L18 8 0 0 0 3") == [8]
+    assert 8 in found("s -d 0 L?7fffffffffff 8, 3, -1, 9")
+    assert "two" in prompt(core, 's -a poi(table+28) L4 "two"')
+    assert prompt(core, "s -d numbers L5 9") == "(not found)\n"
+    assert "a text in quotes" in prompt(core, "s -a numbers L4 two", status=1)

@@ -84,7 +84,6 @@ static const char *translation(const char *word)
         {"registers", "r"},   {"!locks", "threads"},
         {"!cs", "threads"},   {"!uniqstack", "threads"},
         {".exr", "!analyze"}, {".lastevent", "!analyze"},
-        {"dt", "dx"},
     };
     for (size_t i = 0; i < COUNT_OF(pairs); i++)
         if (strcmp(word, pairs[i][0]) == 0)
