@@ -18,11 +18,26 @@ static const struct allocator {
     uint8_t size, factor; // the arguments whose product is the size
     bool releases;        // its first argument
 } allocators[] = {
-    {"malloc", RDI, NO_ARGUMENT, false},      {"calloc", RDI, RSI, false},
-    {"realloc", RSI, NO_ARGUMENT, true},      {"aligned_alloc", RSI, NO_ARGUMENT, false},
-    {"memalign", RSI, NO_ARGUMENT, false},    {"posix_memalign", RDX, NO_ARGUMENT, false},
+    {"malloc", RDI, NO_ARGUMENT, false},
+    {"calloc", RDI, RSI, false},
+    {"realloc", RSI, NO_ARGUMENT, true},
+    {"aligned_alloc", RSI, NO_ARGUMENT, false},
+    {"memalign", RSI, NO_ARGUMENT, false},
+    {"posix_memalign", RDX, NO_ARGUMENT, false},
     {"free", NO_ARGUMENT, NO_ARGUMENT, true},
+    {"operator new", RDI, NO_ARGUMENT, false},
+    {"operator new[]", RDI, NO_ARGUMENT, false},
+    {"operator delete", NO_ARGUMENT, NO_ARGUMENT, true},
+    {"operator delete[]", NO_ARGUMENT, NO_ARGUMENT, true},
 };
+
+// A replacement's functions end in jumps to others, so the stack does not tell which was called.
+static const struct allocator any_allocator = {"the allocator", NO_ARGUMENT, NO_ARGUMENT, false};
+
+static bool is_replacement(const struct module *module)
+{
+    return module && library_is_allocator(path_basename(module->path));
+}
 
 struct entry_search {
     struct sleuth *sleuth;
@@ -32,7 +47,9 @@ struct entry_search {
 static bool add_entry(const struct symbol *symbol, void *context)
 {
     const struct entry_search *search = context;
-    if (symbol->is_function)
+    bool calls_malloc = // as the usual operators do
+        string_starts(search->sought->name, "operator") && !is_replacement(symbol->module);
+    if (symbol->is_function && !calls_malloc)
         vec_push(&search->sleuth->allocators,
                  (struct allocator_entry){symbol->address, search->sought});
     return true;
@@ -56,15 +73,14 @@ static const struct allocator *find_allocator(struct sleuth *sleuth, struct mach
     for (size_t count = sleuth_machine_frames(sleuth, frames, DEEPEST_CALL); count > 1; count--) {
         const struct machine_frame *frame = &frames[count - 2];
         uint64_t start, end;
-        if (!symbols_function_range(sleuth->symbols, frame->pc - frame->is_return_address, &start,
-                                    &end))
-            continue;
-        vec_each (entry, entries) {
-            if (entry->address == start) {
-                *caller = frame[1];
-                return entry->allocator;
-            }
-        }
+        *caller = frame[1];
+        if (symbols_function_range(sleuth->symbols, frame->pc - frame->is_return_address, &start,
+                                   &end))
+            vec_each (entry, entries)
+                if (entry->address == start)
+                    return entry->allocator;
+        if (is_replacement(target_module_at(sleuth->target, frame->pc)))
+            return &any_allocator;
     }
     return NULL;
 }
@@ -127,11 +143,11 @@ struct error *block_being_made(struct sleuth *sleuth, uint64_t pointer, struct p
     struct machine_frame caller;
     const struct allocator *allocator = find_allocator(sleuth, &caller);
     *out = (struct block){0};
-    if (!allocator || allocator->size == NO_ARGUMENT)
+    if (!allocator || (allocator != &any_allocator && allocator->size == NO_ARGUMENT))
         return NULL;
     DEFER(vec_deinit) VEC(struct watch) watches = {0};
     vec_each (entry, &sleuth->allocators)
-        if (entry->allocator == allocator)
+        if (entry->allocator == allocator || allocator == &any_allocator)
             vec_push(&watches, (struct watch){entry->address, entry->address + 1, ACCESS_EXECUTE});
     struct hit frame = {.thread_id = (int32_t)sleuth->thread_id, .sp = caller.sp - 8};
     struct search search = {watches.items, watches.count, .with_state = true,
@@ -140,7 +156,12 @@ struct error *block_being_made(struct sleuth *sleuth, uint64_t pointer, struct p
     struct position here = sleuth->timeline->position;
     TRY(sleuth_find_before(sleuth, &search, position_after(here), &call));
     TRY(sleuth_find_return(sleuth, caller.pc, caller.sp, here, &back));
-    if (!call.hit.kind || !back.hit.kind)
+    if (!call.hit.kind || !back.hit.kind || call.state.stack[0] != caller.pc)
+        return NULL;
+    vec_each (entry, &sleuth->allocators)
+        if (allocator == &any_allocator && entry->address == call.hit.pc)
+            allocator = entry->allocator;
+    if (allocator->size == NO_ARGUMENT)
         return NULL;
     const uint64_t *arguments = call.state.cpu.gpr;
     out->allocator = allocator->name;

@@ -13,6 +13,12 @@ enum {
     LONGEST_HANDOVER = 32,   // instructions of stubs between a tail call and its function
 };
 
+bool library_is_allocator(const char *module)
+{
+    return module && (string_starts(module, "libjemalloc") ||
+                      string_starts(module, "libtcmalloc") || string_starts(module, "libmimalloc"));
+}
+
 static bool is_library_module(const char *name)
 {
     static const char *const starts[] = {"libc.so", "libc-",     "ld-linux",
@@ -21,7 +27,7 @@ static bool is_library_module(const char *name)
     for (size_t i = 0; name && i < COUNT_OF(starts); i++)
         if (string_starts(name, starts[i]))
             return true;
-    return false;
+    return library_is_allocator(name);
 }
 
 // A static program has the library in its own module, without lines.

@@ -3,6 +3,7 @@
 
 #include "origin/sleuth.h"
 
+bool library_is_allocator(const char *module); // one that replaces malloc, and does nothing else
 size_t library_own_frame(struct stack stack);
 // The outermost of the library's functions in a stack, as people know it; or NULL.
 const char *library_function(struct arena *arena, struct stack stack);

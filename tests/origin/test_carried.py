@@ -1,12 +1,13 @@
 """Values that pass through vector code, loops, handlers and Rust's library."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from support import PROGRAMS, compile_program, hindcast_json, require
 from support.record import needs_recorder, record
-from support.travel import line_of
+from support.travel import line_of, recorded
 
 pytestmark = needs_recorder
 
@@ -41,6 +42,14 @@ def test_the_value_is_not_mistaken_for_its_like(tmp_path, kind, build):
     report = hindcast_json("why", record(tmp_path / "t.hct", program, kind, status=None).trace)
     assert report["cause"]["kind"] == CAUSES[kind]
     assert culprit_line(report, "carried.c") == line_of("carried", rf"// culprit:.* {kind}\b")
+
+
+@pytest.mark.full
+@pytest.mark.skipif("avx2" not in Path("/proc/cpuinfo").read_text().split(), reason="needs AVX2")
+def test_a_gather_faults_on_one_lane_s_pointer(tmp_path):
+    report = hindcast_json("why", recorded(tmp_path, "carried", "in_a_lane", status=None))
+    assert report["cause"]["kind"] == "null-pointer"
+    assert culprit_line(report, "carried.c") == line_of("carried", "none = NULL")
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 """Mistakes with the C++ library, whose code lies between the crash and the culprit."""
 
 import re
+from ctypes.util import find_library
 
 import pytest
 
@@ -38,6 +39,16 @@ def test_a_free_in_a_destructor_comes_with_its_caller(tmp_path):
     trace = tmp_path / "trace.hct"
     record(trace, compile_program(SOURCE, "-w", "-O0"), "gone_listener", status=None)
     assert re.search(r"::~\w+ \S+ called from", hindcast_json("why", trace)["cause"]["summary"])
+
+
+@pytest.mark.parametrize("library", ["jemalloc", "tcmalloc_minimal"])
+def test_another_allocator_s_blocks_are_known(tmp_path, library):
+    name = find_library(library) or pytest.skip(f"lib{library} is not installed")
+    program = compile_program(SOURCE, "-w", "-O2", "-Wl,--no-as-needed", f"-l:{name}")
+    report = hindcast_json("why", record(tmp_path / "t.hct", program, "reused", status=None).trace)
+    line = (PROGRAMS / SOURCE).read_text().split("// culprit: reused")[0].count("\n") + 1
+    assert report["cause"]["kind"] == "use-after-free"
+    assert f"(containers.cc:{line}), at position" in report["cause"]["summary"]
 
 
 def test_a_lambda_has_its_name(tmp_path):

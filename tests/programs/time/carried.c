@@ -1,4 +1,5 @@
 // One bad value among others like it, carried by vector code, sorting and loops.
+#include <immintrin.h>
 #include <malloc.h>
 #include <signal.h>
 #include <stdint.h>
@@ -142,6 +143,12 @@ APART int **overflow(int by_kernel)
     return victim;
 }
 
+APART __attribute__((target("avx2"))) void read_four(int **items)
+{
+    __m256i pointers = _mm256_loadu_si256((const __m256i *)items);
+    sink = _mm_cvtsi128_si32(_mm256_i64gather_epi32(NULL, pointers, 1));
+}
+
 static void give_up(int number)
 {
     signal(number, SIG_DFL);
@@ -188,6 +195,9 @@ int main(int argc, char **argv)
         slot = get(9);
         slot += malloc_usable_size(slot) / sizeof *slot - 1;
         *slot = from[BAD];
+    } else if (!strcmp(kind, "in_a_lane")) {
+        from[BAD - 2] = from[BAD - 1] = from[BAD + 1] = &one;
+        read_four(from + BAD - 2);
     } else if (!strcmp(kind, "far")) {
         sink = from[BAD][50000];
     } else if (!strcmp(kind, "copied_often") || !strcmp(kind, "received")) {

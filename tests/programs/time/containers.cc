@@ -91,6 +91,15 @@ KEEP static void half_built()
     } dot;
 }
 
+KEEP static void reused()
+{
+    auto *volatile names = new const char *[4] { name };
+    delete[] names; // culprit: reused
+    std::string text(31 * one, 'x');
+    USE(text.data());
+    sink = *names[0];
+}
+
 KEEP static void in_lambda()
 {
     name = nullptr;
@@ -102,9 +111,11 @@ KEEP static void in_lambda()
 int main(int argc, char **argv)
 {
     const std::map<std::string, void (*)()> kinds = {
-        {"empty_back", empty_back},       {"out_of_range", out_of_range}, {"too_long", too_long},
-        {"too_large", too_large},         {"null_string", null_string},   {"regrown", regrown},
-        {"gone_listener", gone_listener}, {"half_built", half_built},     {"in_lambda", in_lambda},
+        {"empty_back", empty_back},       {"out_of_range", out_of_range},
+        {"too_long", too_long},           {"too_large", too_large},
+        {"null_string", null_string},     {"regrown", regrown},
+        {"gone_listener", gone_listener}, {"half_built", half_built},
+        {"in_lambda", in_lambda},         {"reused", reused},
     };
     if (argc == 2)
         kinds.find(argv[1])->second();
