@@ -90,6 +90,9 @@ void image_survey(struct recorder *recorder, struct image *image)
     map_each (function, &instrumentation->vdso)
         if (function->value.number == SYS_clock_gettime)
             shared->vdso_clock_gettime = function->key;
+    const struct mapping *data = mappings_labelled(&image->mappings, "[vvar]");
+    shared->vdso =
+        (struct span){MIN(vdso->start, data ? data->region.start : UINT64_MAX), vdso->end};
 
     shared->watch_output = recorder->options.stop_on_output != NULL;
 

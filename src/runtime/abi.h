@@ -135,7 +135,8 @@ enum exit_kind {
     EXIT_ACCESS, // put the operand's address in hot.address, and go on at `link`
     EXIT_COMMIT, // that instruction has written
     EXIT_STRING, // a string instruction that may touch volatile memory; `link` runs it as it is
-    EXIT_SAMPLE, // of comparing: the operand is a private page that allows every access
+    EXIT_LONG_STRING, // one that will take long, and likewise
+    EXIT_SAMPLE,      // of comparing: the operand is a private page that allows every access
     // Only in a replay. Both go on at `link`.
     EXIT_PROBE, // `detail` holds enum probe
     EXIT_WATCH, // the instruction may touch watched memory

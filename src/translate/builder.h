@@ -31,7 +31,8 @@ struct emitter build_exit(struct builder *b, struct emitter *e, const struct ins
                           enum exit_kind kind, unsigned detail);
 void build_mark(struct builder *b, uint64_t pc, bool spilled, unsigned scratch);
 void build_copy(struct builder *b, struct emitter *e, const struct instruction *instruction);
-void build_scatter(struct builder *b, const struct instruction *instruction); // to be recorded
+void build_scatter(struct builder *b, const struct instruction *instruction);      // to be recorded
+void build_length_check(struct builder *b, const struct instruction *instruction); // likewise
 void build_careful(struct builder *b, const struct instruction *instruction);
 void build_careful_address(struct builder *b, const struct instruction *instruction,
                            const struct operand *operand);

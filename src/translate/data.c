@@ -111,6 +111,20 @@ void build_scatter(struct builder *b, const struct instruction *instruction)
     store_constant(b, HOT_FIELD(b->cache, scatter_mask), 0);
 }
 
+// A loop around a long copy takes minutes to use up its ticks, so the runtime must get a look in.
+void build_length_check(struct builder *b, const struct instruction *instruction)
+{
+    emit_memory(b->hot, OP_STORE, true, RCX, HOT_FIELD(b->cache, rcx));
+    EMIT(b->hot, 0x0f, 0xc9); // bswap ecx, to see whether the count is below 65,536
+    emit_low_16_to_rcx(b->hot, RCX);
+    struct emitter is_short = emit_short(b->hot, OP_JRCXZ);
+    aim(emit_jump(b->hot, CONDITION_ALWAYS), b->cold->address);
+    aim_short(is_short, b->hot->address);
+    emit_memory(b->hot, OP_LOAD, true, RCX, HOT_FIELD(b->cache, rcx));
+    emit_memory(b->cold, OP_LOAD, true, RCX, HOT_FIELD(b->cache, rcx));
+    cache_resume_at(build_exit(b, b->cold, instruction, EXIT_LONG_STRING, 0), b->hot->address);
+}
+
 void build_careful_address(struct builder *b, const struct instruction *instruction,
                            const struct operand *operand)
 {

@@ -4,6 +4,10 @@
 
 #include "base/common.h"
 
+enum {
+    OPCODE_LODS = 0xac
+};
+
 static const ZydisDecoder *decoder(void)
 {
     static _Thread_local ZydisDecoder instance;
@@ -95,7 +99,8 @@ static enum instruction_kind classify(const ZydisDecodedInstruction *decoded)
     case ZYDIS_MNEMONIC_INT:
         if (decoded->raw.imm[0].value.u == 0x80)
             return INSTRUCTION_32_BIT;
-        return decoded->raw.imm[0].value.u == 3 ? INSTRUCTION_TRAP : INSTRUCTION_FAULT;
+        // A program may raise the breakpoint and the overflow exception, and no others.
+        return decoded->raw.imm[0].value.u - 3 < 2 ? INSTRUCTION_TRAP : INSTRUCTION_FAULT;
     case ZYDIS_MNEMONIC_INT1:
     case ZYDIS_MNEMONIC_INT3:
         return INSTRUCTION_TRAP;
@@ -170,6 +175,10 @@ static struct shape shape_of(const struct instruction *instruction)
         .narrow = decoded->address_width == 32,
         .scatters = decoded->encoding == ZYDIS_INSTRUCTION_ENCODING_EVEX &&
                     decoded->opcode_map == ZYDIS_OPCODE_MAP_0F38 && (decoded->opcode & ~3) == 0xa0,
+        .repeats = decoded->meta.category == ZYDIS_CATEGORY_STRINGOP &&
+                   decoded->opcode < OPCODE_LODS &&
+                   decoded->attributes &
+                       (ZYDIS_ATTRIB_HAS_REP | ZYDIS_ATTRIB_HAS_REPE | ZYDIS_ATTRIB_HAS_REPNE),
         .feature = (uint8_t)__builtin_ffsll((long long)feature),
     };
 }

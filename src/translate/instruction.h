@@ -43,6 +43,7 @@ struct shape {
     uint8_t target_size; // of a direct branch's last field, or 0
     bool narrow;         // addresses have 32 bits
     bool scatters;
+    bool repeats;    // movs, cmps or stos, whose count says how long it may take
     uint8_t feature; // one more than its bit in a feature_set, or 0
 };
 

@@ -75,6 +75,8 @@ static struct operand describe(const struct instruction *instruction,
         out.displacement = (int64_t)address;
     else if (decoded->address_width == 32)
         out.flags |= OPERAND_32_BIT;
+    if (decoded->mnemonic == ZYDIS_MNEMONIC_POP && !on_stack && out.base == RSP)
+        out.displacement += out.size; // it counts from where the pop leaves the stack
     if (decoded->meta.category == ZYDIS_CATEGORY_XSAVE ||
         decoded->meta.category == ZYDIS_CATEGORY_XSAVEOPT)
         out.size = XSAVE_AREA_BOUND;

@@ -146,6 +146,8 @@ static bool reads_vdso_data(const struct builder *b, const struct instruction *i
 
 static void build_plain(struct builder *b, const struct instruction *instruction)
 {
+    if (instruction->shape.repeats && !b->options->replay && !b->is_step)
+        build_length_check(b, instruction);
     if (reads_vdso_data(b, instruction))
         build_input(b, instruction);
     else if (instruction->shape.scatters && !b->options->replay)

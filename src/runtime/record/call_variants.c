@@ -223,7 +223,7 @@ static struct call_rule fcntl_rule(int command)
     }
 }
 
-static struct call_rule prctl_rule(int option)
+static struct call_rule prctl_rule(int option, uint64_t argument)
 {
     enum {
         GET_AUXV = 0x41555856,
@@ -243,6 +243,7 @@ static struct call_rule prctl_rule(int option)
     case GET_AUXV:
         return RULE(QUICK, {BYTES(1, 2)});
     case PR_SET_TSC:
+        return RULE(argument == PR_TSC_ENABLE ? QUICK : UNKNOWN_CALL);
     case PR_SET_MM:
     case PR_SET_SYSCALL_USER_DISPATCH:
         return RULE(UNKNOWN_CALL);
@@ -297,7 +298,7 @@ struct call_rule rule_of_call(const struct call *call)
     case SYS_fcntl:
         return fcntl_rule((int)args[1]);
     case SYS_prctl:
-        return prctl_rule((int)args[0]);
+        return prctl_rule((int)args[0], args[1]);
     case SYS_getsockopt:
         return socket_option_rule(call);
     case SYS_keyctl:

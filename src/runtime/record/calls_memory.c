@@ -7,6 +7,7 @@
 #include "runtime/record/calls.h"
 
 enum {
+    MAP_MAY_VANISH = 8, // MAP_DROPPABLE
     ZERO_DEVICE = 1 << 8 | 5,
     MOST_GROWTH = 64 << 20, // of a mapping that grows down
 };
@@ -27,6 +28,8 @@ static bool overlaps(uint64_t start, uint64_t size, uint64_t other, uint64_t oth
 bool prepare_change(struct thread *t, uint64_t start, uint64_t size)
 {
     guards_remove(t, start, start + size);
+    if (overlaps(start, size, SHARED->vdso.start, SHARED->vdso.end - SHARED->vdso.start))
+        SHARED->vdso_clock_gettime = 0; // valgrind, for one, unmaps it
     if (overlaps(start, size, (uint64_t)home, HOME_SIZE) ||
         overlaps(start, size, SHARED->thread_blocks, (uint64_t)slots_used * THREAD_BLOCK_SIZE))
         end_recording(t, END_HOME_TAKEN, start);
@@ -96,6 +99,10 @@ static void record_mmap(struct thread *t, const struct call *call)
     const uint64_t *args = call->args;
     uint64_t size = page_up(args[1]), room;
     long start;
+    if ((args[3] & MAP_TYPE) == MAP_MAY_VANISH) { // as on a kernel before 6.11
+        call_finish(t, call, -EINVAL);
+        return;
+    }
     if ((args[3] & (MAP_FIXED | MAP_FIXED_NOREPLACE) && !prepare_change(t, args[0], size)) ||
         !perform(t, call, &start))
         return;

@@ -82,6 +82,7 @@ static long start_child(const struct call *clone, struct thread *child)
 {
     struct call real = *clone;
     real.args[CLONE_FLAGS] &= ~(uint64_t)CLONE_CHILD_SETTID; // would be written at any moment
+    real.args[CLONE_PARENT_WORD] = reachable(real.args[CLONE_PARENT_WORD]);
     real.args[CLONE_STACK] = (uint64_t)child;
     return clone_into_runtime(&real);
 }
@@ -165,8 +166,8 @@ static void record_fork(struct thread *t, const struct call *call, const struct 
 {
     const uint64_t *args = clone->args;
     unsigned forks_served = SHARED->forks_served;
-    long result = SYS(clone, args[CLONE_FLAGS], 0, args[CLONE_PARENT_WORD], args[CLONE_CHILD_WORD],
-                      args[CLONE_TLS]);
+    long result = SYS(clone, args[CLONE_FLAGS], 0, reachable(args[CLONE_PARENT_WORD]),
+                      args[CLONE_CHILD_WORD], args[CLONE_TLS]);
     if (!result) {
         set_child_registers(&t->cpu, clone);
         leave_forked(t, forks_served);

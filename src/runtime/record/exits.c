@@ -121,6 +121,15 @@ static void exit_tick(struct thread *t, const struct exit_record *record)
         go_through_tick(record);
 }
 
+static void exit_long_string(const struct thread *t, const struct exit_record *record)
+{
+    if (t->attention || must_end() || keyframe_is_due() || slice_is_over() ||
+        time_is_due(POLL_TIME_CYCLES))
+        for (unsigned i = 0; i < COUNTER_COUNT; i++)
+            clock_allow(i, 0);
+    go_on_at(exit_link(record));
+}
+
 static void exit_step(struct thread *t, const struct exit_record *record)
 {
     clock_advance(record->detail);
@@ -249,6 +258,9 @@ void runtime_exit(const struct exit_record *record)
         return;
     case EXIT_STRING:
         exit_string(t, record);
+        return;
+    case EXIT_LONG_STRING:
+        exit_long_string(t, record);
         return;
     case EXIT_SYSCALL:
         exit_syscall(t);

@@ -12,6 +12,7 @@ enum {
     TRAP_PAGE_FAULT = 14,
     TRAP_DEBUG = 1,
     TRAP_BREAKPOINT = 3,
+    TRAP_OVERFLOW = 4,
     PAGE_FAULT_FROM_USER = 4,
     PAGE_FAULT_FETCH = 0x10,
 };
@@ -178,7 +179,8 @@ void deliver_fault(struct thread *t)
     signals_block_all();
     if (t->has_pending) { // that one goes first, and the instruction faults again afterwards
         uint8_t last = 0;
-        if (t->fault.trap == TRAP_BREAKPOINT && guest_read(&last, t->cpu.pc - 1, 1))
+        if ((t->fault.trap == TRAP_BREAKPOINT || t->fault.trap == TRAP_OVERFLOW) &&
+            guest_read(&last, t->cpu.pc - 1, 1))
             t->cpu.pc -= last == 0xcc ? 1 : 2;
         t->cpu.pc -= t->fault.trap == TRAP_DEBUG;
         return;

@@ -174,7 +174,6 @@ static void take_over_process(bool prepared)
     for (int fd = 0; fd < MAX_STREAM_FDS; fd++)
         if (SHARED->stream[fd] && SYS(fcntl, fd, 1 /* F_GETFD */) < 0)
             SHARED->stream[fd] = 0;
-    vdso_clock_gettime = (void *)SHARED->vdso_clock_gettime;
     signals_take_over(&main_process);
     PRESENCE->kickable = true;
     clock_start();

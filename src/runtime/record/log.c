@@ -7,8 +7,6 @@ enum {
     CALL_TIME_CYCLES = 2000000,
 };
 
-long (*vdso_clock_gettime)(long clock, struct timespec *out);
-
 static uint64_t head, known_tail, woken_at;
 static bool is_late_output;
 static uint64_t time_logged; // by the time-stamp counter
@@ -192,13 +190,19 @@ bool time_is_due(uint64_t cycles)
     return __builtin_ia32_rdtsc() - time_logged > cycles;
 }
 
-void log_time(void)
+uint64_t clock_read(int clock)
 {
     struct timespec now = {0};
-    if (vdso_clock_gettime)
-        vdso_clock_gettime(CLOCK_REALTIME, &now);
+    long (*in_vdso)(long, struct timespec *) = (void *)SHARED->vdso_clock_gettime;
+    if (in_vdso)
+        in_vdso(clock, &now);
     else
-        SYS(clock_gettime, CLOCK_REALTIME, &now);
+        SYS(clock_gettime, clock, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+void log_time(void)
+{
     time_logged = __builtin_ia32_rdtsc();
-    LOG_EFFECT(RECORD_TIME, (uint64_t)now.tv_sec * 1000000000 + now.tv_nsec);
+    LOG_EFFECT(RECORD_TIME, clock_read(CLOCK_REALTIME));
 }

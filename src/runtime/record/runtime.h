@@ -152,7 +152,7 @@ void log_name(const struct thread *t);
 void log_thread_start(const struct thread *t);
 bool time_is_due(uint64_t cycles); // since it was last logged
 void log_time(void);
-extern long (*vdso_clock_gettime)(long clock, struct timespec *out);
+uint64_t clock_read(int clock); // in nanoseconds
 
 // keyframe.c
 extern unsigned vfork_children;

@@ -162,6 +162,7 @@ struct record_control {
     bool attached;       // the program has run natively, so it knows what the kernel really offers
     uint64_t seed;
     uint64_t vdso_clock_gettime; // or 0
+    struct span vdso;            // with its data
     uint32_t volatile_count;
     struct volatile_start volatile_ranges[MAX_VOLATILE_RANGES];
 

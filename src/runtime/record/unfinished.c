@@ -10,13 +10,7 @@ unsigned threads_still_masked;
 
 static uint64_t monotonic_now(void)
 {
-    struct timespec now = {0};
-    long (*read_clock)(long, struct timespec *) = (void *)SHARED->vdso_clock_gettime;
-    if (read_clock)
-        read_clock(CLOCK_MONOTONIC, &now);
-    else
-        SYS(clock_gettime, CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * NS_PER_SECOND + now.tv_nsec;
+    return clock_read(CLOCK_MONOTONIC);
 }
 
 // The recorder's clock may be another time namespace's, so only lengths of time pass between us.

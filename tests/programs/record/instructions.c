@@ -45,6 +45,7 @@ CASE(from_outside)
     TRY("rdseed %%ax; rdseed %%ecx; rdseed %%rdx");
     TRY("rdpid %%rax");
     TRY("rdpmc");
+    TRY("int $4");
     TRY("rdpru");
     TRY("rdpkru");
     TRY("xgetbv");

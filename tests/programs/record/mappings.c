@@ -291,3 +291,11 @@ CASE(reading_implies_running)
     CHECK(!mprotect((void *)page, PAGE, PROT_READ));
     ((void (*)(void))page)();
 }
+
+CASE(vdso_is_unmapped)
+{
+    NEEDS(!munmap((void *)getauxval(AT_SYSINFO_EHDR), PAGE));
+    for (int i = 0; i < 5; i++)
+        usleep(2000);
+    SHOW(random_word());
+}

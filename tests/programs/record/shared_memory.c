@@ -387,3 +387,29 @@ CASE(numbers_that_look_like_addresses)
     CHECK(pwrite(fd, "", 1, number) == 1 && lseek(fd, 0, SEEK_END) == number + 1);
     FAILS(syscall(SYS_futex, &word, FUTEX_WAIT, word, &(struct timespec){0}), ETIMEDOUT);
 }
+
+CASE(popped_into)
+{
+    uint64_t *words = map(PAGE, RW, MAP_SHARED, -1);
+    for (int i = 1; i < 4; i++) {
+        words[500] = i;
+        __asm__ volatile(
+            "mov %%rsp, %%rbx; mov %0, %%rsp; popq 8(%%rsp); mov %%rbx, %%rsp" ::"r"(words + 500)
+            : "rbx", "memory");
+        CHECK(words[502] == (uint64_t)i && !words[501]);
+    }
+}
+
+static void *give_back(void *argument)
+{
+    return argument;
+}
+
+CASE(as_the_stack_of_a_thread)
+{
+    pthread_attr_t attributes;
+    pthread_t thread;
+    CHECK(!pthread_attr_init(&attributes));
+    CHECK(!pthread_attr_setstack(&attributes, map(32 * PAGE, RW, MAP_SHARED, -1), 32 * PAGE));
+    CHECK(!pthread_create(&thread, &attributes, give_back, self) && join(thread) == self);
+}

@@ -403,3 +403,29 @@ CASE(twenty_thousand_a_second)
     alarm_every(0);
     SHOW(trail);
 }
+
+static volatile bool expired;
+
+static void note_expiry(int number, siginfo_t *info, void *context)
+{
+    (void)number, (void)info, (void)context;
+    expired = true;
+}
+
+CASE(loop_of_long_copies_is_interrupted)
+{
+    enum {
+        SIZE = 8 << 20
+    };
+    char *area = map(SIZE, RW, MAP_PRIVATE, -1);
+    handle(SIGPROF, note_expiry, 0);
+    CHECK(!setitimer(ITIMER_PROF, &(struct itimerval){{0}, {0, 20000}}, NULL));
+    long rounds = 0;
+    for (; !expired; rounds++) {
+        char *to = area;
+        size_t count = SIZE;
+        __asm__ volatile("rep stosb" : "+D"(to), "+c"(count) : "a"(1) : "memory");
+    }
+    CHECK(rounds < 4000); // 32 GB, in 20 ms of processor time
+    SHOW(rounds);
+}
