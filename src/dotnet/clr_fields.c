@@ -122,25 +122,30 @@ struct clr_field *clr_field_named(struct clr *clr, struct clr_type *type, const 
     return find_field(clr, type, name, false);
 }
 
-bool clr_field_integer(struct clr *clr, uint64_t object, const char *path, int64_t *out)
+// `fields` is where those of an object or a structure of that type begin.
+static bool read_integer(struct clr *clr, struct clr_type *type, uint64_t fields, const char *path,
+                         int64_t *out)
 {
     SCOPED(free) char *name = xasprintf("%.*s", (int)strcspn(path, "."), path);
-    struct clr_field *field = find_field(clr, clr_type_of(clr, object), name, true);
+    struct clr_field *field = find_field(clr, type, name, true);
     if (!field)
         return false;
-    uint64_t address = object + CLR_WORD + field->data.offset;
+    uint64_t address = fields + field->data.offset;
+    unsigned element = field->data.element;
     const char *rest = strchr(path, '.');
+    if (rest && element == ELEMENT_VALUE_TYPE)
+        return read_integer(clr, clr_field_type(clr, field), address, rest + 1, out);
     if (rest)
-        return field->data.element == ELEMENT_CLASS &&
+        return element == ELEMENT_CLASS &&
                clr_field_integer(clr, clr_word(clr, address), rest + 1, out);
-    if (field->data.element == ELEMENT_VALUE_TYPE)
-        field = find_field(clr, clr_field_type(clr, field), "_ticks", false);
-    unsigned element = field ? field->data.element : 0;
-    if (element == ELEMENT_I4 || element == ELEMENT_U4)
-        *out = (int32_t)clr_number(clr, address, sizeof(int32_t));
-    else if (element == ELEMENT_I8 || element == ELEMENT_U8)
-        *out = (int64_t)clr_word(clr, address);
+    *out = element <= ELEMENT_U4 ? (int32_t)clr_number(clr, address, sizeof(int32_t))
+                                 : (int64_t)clr_word(clr, address);
     return element >= ELEMENT_I4 && element <= ELEMENT_U8;
+}
+
+bool clr_field_integer(struct clr *clr, uint64_t object, const char *path, int64_t *out)
+{
+    return read_integer(clr, clr_type_of(clr, object), object + CLR_WORD, path, out);
 }
 
 uint64_t clr_field_address(struct clr *clr, uint64_t object, const char *name)

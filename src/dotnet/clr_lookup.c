@@ -134,29 +134,40 @@ static bool number(void *context, const struct graph *graph, uint32_t object, co
            clr_field_integer(lookup->clr, graph->address[object], field, out);
 }
 
+struct collection {
+    const char *prefix, *count;
+    // Its array is replaced by one of twice the size. So one that is much less than half full was
+    // made that large on purpose, and filling it takes no more memory.
+    bool doubles;
+};
+
+static const struct collection collections[] = {
+    {"System.Collections.Generic.Dictionary<", "_count", true},
+    {"System.Collections.Generic.HashSet<", "_count", true},
+    {"System.Collections.Generic.", "_size", true},
+    {"System.Collections.ArrayList", "_size", true},
+    {"System.IO.MemoryStream", "_length", true},
+    {"System.Buffers.ArrayBufferWriter<", "_index", true},
+    {"System.Collections.Concurrent.ConcurrentQueueSegment<", "_headAndTail.Tail", false},
+};
+
 static uint64_t bytes_in_use(void *context, const struct graph *graph, uint32_t holder,
                              uint32_t array)
 {
-    static const char *const counts[][2] = {
-        {"System.Collections.Generic.Dictionary<", "_count"},
-        {"System.Collections.Generic.HashSet<", "_count"},
-        {"System.Collections.Generic.", "_size"},
-        {"System.Collections.ArrayList", "_size"},
-        {"System.IO.MemoryStream", "_length"},
-        {"System.Buffers.ArrayBufferWriter<", "_index"},
-    };
     struct clr *clr = ((struct lookup *)context)->clr;
-    uint64_t size = graph_size(graph, array);
-    size_t kind = 0;
-    while (kind < COUNT_OF(counts) &&
-           !string_starts(graph_type_of(graph, holder)->name, counts[kind][0]))
+    const struct collection *kind = collections, *end = kind + COUNT_OF(collections);
+    while (kind < end && !string_starts(graph_type_of(graph, holder)->name, kind->prefix))
         kind++;
-    int64_t count;
     const struct clr_type *type = clr_type_at(clr, graph_type_of(graph, array)->handle);
-    if (kind == COUNT_OF(counts) || !type ||
-        !number(context, graph, holder, counts[kind][1], &count))
+    uint64_t size = graph_size(graph, array);
+    int64_t count, head = 0;
+    if (kind == end || !type || !number(context, graph, holder, kind->count, &count))
         return size;
-    return MIN(size, clr_size_of(type, (uint32_t)count));
+    // A queue's segment is a ring, and its positions only ever rise.
+    if (!kind->doubles && !number(context, graph, holder, "_headAndTail.Head", &head))
+        return size;
+    uint64_t used = clr_size_of(type, (uint32_t)(count - head));
+    return MIN(size, MAX(used, kind->doubles ? size / 5 * 2 : 0));
 }
 
 static void lookup_close(void *context)

@@ -103,7 +103,7 @@ const char *clr_field_label(struct clr *clr, struct clr_field *field);
 struct clr_field *clr_field_named(struct clr *clr, struct clr_type *type, const char *name);
 // The address of an object's field, inherited or not; 0 if it has none of that name.
 uint64_t clr_field_address(struct clr *clr, uint64_t object, const char *name);
-// As `number` in struct graph_lookup. A TimeSpan gives its ticks.
+// As `number` in struct graph_lookup.
 bool clr_field_integer(struct clr *clr, uint64_t object, const char *path, int64_t *out);
 // Appends "_items", "_state.buffer" or "[12].value" for the reference at `offset` in an object.
 bool clr_slot_name(struct clr *clr, struct clr_type *type, uint64_t offset, struct buffer *out);

@@ -296,7 +296,10 @@ void gc_log_finish(struct gc_log *log, const struct nettrace_summary *stream)
                               stream->lost));
     if (!stream->complete)
         vec_push(&log->notes, "The trace breaks off: the process died, or the file is cut short.");
-    if (log->stacks.count && !log->rundown.methods.count)
+    if (log->stacks.count && (!log->in_rundown || !log->rundown.methods.count))
         vec_push(&log->notes,
-                 "Methods have no names: the trace lacks the list that should end it.");
+                 log->rundown.methods.count
+                     ? "Methods compiled before it began have no names: the trace lacks the list "
+                       "that should end it."
+                     : "Methods have no names: the trace lacks the list that should end it.");
 }

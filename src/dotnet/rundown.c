@@ -6,6 +6,8 @@
 #include "format/type_name.h"
 
 enum {
+    EVENT_METHOD_LOADED = 143, // this and the next come as it happens, if they were asked for
+    EVENT_MODULE_LOADED = 152,
     EVENT_METHOD = 144,
     EVENT_MODULE = 154,
 };
@@ -48,14 +50,15 @@ static void take_module(struct rundown *rundown, struct cursor *c)
 
 bool rundown_take(struct rundown *rundown, const struct nettrace_event *event)
 {
-    if (!string_equal(event->kind->provider, EVENTPIPE_RUNTIME "Rundown"))
+    bool is_rundown = string_equal(event->kind->provider, EVENTPIPE_RUNTIME "Rundown");
+    if (!is_rundown && !string_equal(event->kind->provider, EVENTPIPE_RUNTIME))
         return false;
     struct cursor c = event->payload;
-    if (event->kind->id == EVENT_METHOD)
+    if (event->kind->id == (is_rundown ? EVENT_METHOD : EVENT_METHOD_LOADED))
         take_method(rundown, &c);
-    else if (event->kind->id == EVENT_MODULE)
+    else if (event->kind->id == (is_rundown ? EVENT_MODULE : EVENT_MODULE_LOADED))
         take_module(rundown, &c);
-    return true;
+    return is_rundown;
 }
 
 static int compare_starts(const void *a, const void *b)

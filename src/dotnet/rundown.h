@@ -20,6 +20,7 @@ struct rundown {
 };
 
 void rundown_deinit(struct rundown *rundown);
-// Returns whether the event belongs to a rundown.
+// Also takes the names of what is loaded or compiled meanwhile. Returns whether the event belongs
+// to a rundown.
 bool rundown_take(struct rundown *rundown, const struct nettrace_event *event);
 struct frame rundown_frame(struct rundown *rundown, uint64_t return_address);

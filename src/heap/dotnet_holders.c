@@ -73,9 +73,9 @@ static const char *bound_of_framework(const struct suspect *suspect, const struc
         if (is_in_sight(limit, number_in(graph, step, "_coherentState._cacheSize")))
             return arena_printf(arena, "a SizeLimit of %" PRId64, limit);
     } else if (string_equal(step->type, "Microsoft.Extensions.Caching.Memory.CacheEntry")) {
-        int64_t ticks = number_in(graph, step, "_absoluteExpirationRelativeToNow");
+        int64_t ticks = number_in(graph, step, "_absoluteExpirationRelativeToNow._ticks");
         int64_t seconds =
-            (ticks ? ticks : number_in(graph, step, "_slidingExpiration")) / TICKS_A_SECOND;
+            (ticks ? ticks : number_in(graph, step, "_slidingExpiration._ticks")) / TICKS_A_SECOND;
         // An entry above the growth is one that stays, and swells.
         if (step >= suspect->path.steps + suspect->first_growing && seconds > 0 &&
             seconds <= LONGEST_EXPIRY_SECONDS)

@@ -133,6 +133,12 @@ static enum type_origin origin_of(const struct known_type *type)
     return generated ? ORIGIN_GENERATED : ORIGIN_APPLICATION;
 }
 
+static bool is_link(const struct known_type *type)
+{
+    return type->flags & (TYPE_ARRAY | TYPE_DELEGATE) || !is_named(type->name, ".") ||
+           is_named(type->name, "System.Collections.|Node|Tuple");
+}
+
 static bool passes(const struct suspect *suspect, size_t from, const char *words)
 {
     for (size_t i = from; i < suspect->path.count; i++)
@@ -270,4 +276,4 @@ static const struct pattern *pattern_of(const struct suspect *suspect)
     return pattern;
 }
 
-const struct dialect dotnet_dialect = {origin_of, pattern_of, dotnet_keeper, dotnet_bound};
+const struct dialect dotnet_dialect = {origin_of, is_link, pattern_of, dotnet_keeper, dotnet_bound};

@@ -102,8 +102,7 @@ static bool is_newer(const struct graph *graph, uint32_t object, uint32_t other)
     return graph->address[object] > graph->address[other];
 }
 
-// A collection's array doubles now and then, but what is in it grows evenly. One that is much less
-// than half full did not get its size by growing, and filling it takes no more memory.
+// A collection's array doubles now and then, but what is in it grows evenly.
 static uint64_t size_in_use(const struct graph *graph, uint32_t object, uint32_t parent)
 {
     uint64_t size = graph_size(graph, object);
@@ -111,7 +110,7 @@ static uint64_t size_in_use(const struct graph *graph, uint32_t object, uint32_t
     if (size < LEAST_MEASURED_ARRAY || !lookup->bytes_in_use ||
         !(graph_type_of(graph, object)->flags & TYPE_ARRAY))
         return size;
-    return MAX(lookup->bytes_in_use(lookup->context, graph, parent, object), size / 5 * 2);
+    return lookup->bytes_in_use(lookup->context, graph, parent, object);
 }
 
 static void note_member(const struct graph *graph, uint32_t object, struct site *site)

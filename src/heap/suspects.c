@@ -48,9 +48,11 @@ static enum trend_shape shape_at(struct inquiry *inquiry,
                                  uint32_t index)
 {
     struct trend count = trend_at(inquiry, at, index, false, LEAST_OBJECTS);
-    if (count.growth >= LEAST_OBJECTS)
-        return count.shape;
     struct trend bytes = trend_at(inquiry, at, index, true, 64 * KB);
+    bool ever_larger = count.growth < MANY_OBJECTS && bytes.shape == TREND_GROWING &&
+                       bytes.rises + 1 == inquiry->points.count;
+    if (count.growth >= LEAST_OBJECTS && !ever_larger)
+        return count.shape;
     bool doubles = bytes.shape == TREND_UNCLEAR && bytes.rises >= LEAST_DOUBLINGS &&
                    bytes.growth >= 3 * (double)at(inquiry->first, index).bytes &&
                    bytes.growth >= 1024 * KB && count.growth == 0;
@@ -283,6 +285,19 @@ static void blame_elements(struct inquiry *inquiry, struct suspect *suspect)
     }
 }
 
+// Of the framework's types, the highest that is more than a collection's own: a stream, say, and
+// not its buffer.
+static uint32_t highest_owner(const struct inquiry *inquiry, uint32_t start)
+{
+    const struct site *sites = inquiry->history->sites.items;
+    uint32_t owner = start;
+    for (uint32_t site = start; inquiry->head[site] != NO_SITE; site = sites[site].parent)
+        if (site_count_growth(inquiry, site) >= LEAST_OBJECTS &&
+            !inquiry->dialect->is_link(&inquiry->history->types.items[sites[site].type]))
+            owner = site;
+    return owner;
+}
+
 static void accuse(struct inquiry *inquiry, const struct group *group)
 {
     const struct site *sites = inquiry->history->sites.items;
@@ -331,8 +346,11 @@ static void accuse_sites(struct inquiry *inquiry)
         group->bytes += site_bytes_growth(inquiry, site);
         weigh(inquiry, group, site);
     }
-    vec_each (group, &groups)
+    vec_each (group, &groups) {
+        if (group->origin == ORIGIN_FRAMEWORK)
+            group->blamed = highest_owner(inquiry, group->blamed);
         accuse(inquiry, group);
+    }
 }
 
 static uint32_t fullest_site(const struct inquiry *inquiry, uint32_t type)

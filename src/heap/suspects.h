@@ -48,6 +48,7 @@ struct suspect {
 // What must be known of a runtime and its libraries to place the blame.
 struct dialect {
     enum type_origin (*origin)(const struct known_type *type);
+    bool (*is_link)(const struct known_type *type); // an array, a delegate, or part of a collection
     const struct pattern *(*pattern)(const struct suspect *suspect);
     // These are asked only of a suspect with a path.
     enum keeper (*keeper)(const struct suspect *suspect);

@@ -96,7 +96,7 @@ static enum trend_shape shape_of_rise(const struct run *run, const struct pauses
     bool detailed = run->count >= DETAILED;
     if (detailed && pauses->rises == 1)
         return TREND_WAVERING; // the last sample caught some work in flight
-    if (!pauses->at_end && late < 0.1 * early && middle < 0.6 * early)
+    if (late < 0.1 * early && middle < (pauses->at_end ? 0.15 : 0.6) * early)
         return TREND_LEVELLED;
     if (fmin(early, fmin(middle, late)) < 2 * negligible * run->growth ||
         pauses->rises < (detailed ? 3 : 2))

@@ -38,15 +38,19 @@ static bool is_managed(const struct leak *leak)
     return leak->collector || leak->history.samples.count || leak->from_counters;
 }
 
-// Whether a runtime has done with warming up, and its next collection will free no native memory.
+// If so, the next collection may free native memory.
+static bool finalizers_wait(const struct history *history)
+{
+    return history->samples.count && vec_last(&history->samples)->dead_finalizable >
+                                         history->samples.items->dead_finalizable + FEW_OBJECTS;
+}
+
+// Whether a runtime has done with warming up, as far as the window shows.
 static bool is_quiet(const struct leak *leak)
 {
-    const struct history *history = &leak->history;
-    if (!history->samples.count || !has(leak, METRIC_COMPILED))
-        return false;
-    bool finalizers_wait = vec_last(&history->samples)->dead_finalizable >
-                           history->samples.items->dead_finalizable + FEW_OBJECTS;
-    return !finalizers_wait && series_change(&leak->series[METRIC_COMPILED]) <= 64 * kilobyte &&
+    return leak->history.samples.count && !finalizers_wait(&leak->history) &&
+           has(leak, METRIC_COMPILED) &&
+           series_change(&leak->series[METRIC_COMPILED]) <= 64 * kilobyte &&
            series_change(&leak->series[METRIC_THREADS]) <= 0;
 }
 
@@ -138,7 +142,8 @@ static bool comes_of_compiling(const struct leak *leak, enum leak_metric metric)
     const point_vec *points = &leak->series[metric].points;
     const point_vec *code = &leak->series[METRIC_COMPILED].points;
     if (!leak->collector || code->count != points->count ||
-        trend_steady_growth(points->items, points->count) >= least_growth(leak, metric))
+        trend_steady_growth(points->items, points->count) >=
+            least_growth(leak, metric) * (finalizers_wait(&leak->history) ? 4 : 1))
         return false;
     double explained = 0;
     for (size_t i = 1; i < points->count; i++) {

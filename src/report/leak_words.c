@@ -96,6 +96,8 @@ static void say_holder(struct buffer *out, const struct suspect *suspect)
                       step->field ? step->field : "");
     else if (path->root.kind == ROOT_STATIC && path->root.name)
         buffer_printf(out, ", held by static %s", path->root.name);
+    else if (path->root.kind == ROOT_STACK && path->root.name)
+        buffer_printf(out, ", held by a local of %s", path->root.name);
     else
         buffer_printf(out, ", held by a %s", root_kind_name(path->root.kind));
 }
@@ -157,6 +159,12 @@ static void say_fragmentation(struct buffer *out, const struct leak *leak)
                       text_bytes(last->free).string, text_bytes(last->all.bytes).string);
 }
 
+static bool may_be_warming_up(const struct leak *leak)
+{
+    return leak->collector &&
+           leak->series[METRIC_USED + NATIVE_MALLOC].trend.shape >= TREND_UNCLEAR;
+}
+
 static void say_health(struct buffer *out, const struct leak *leak,
                        const struct leak_reason *reason)
 {
@@ -172,7 +180,8 @@ static void say_health(struct buffer *out, const struct leak *leak,
         buffer_printf(out, "Allocation churn: %s rises and falls, and nothing piles up.",
                       reason->metric == METRIC_HEAP ? "the heap" : "memory in use");
     } else if (reason->cause == CAUSE_STEADY) {
-        buffer_puts(out, "Nothing grew.");
+        buffer_puts(out, may_be_warming_up(leak) ? "Nothing grew more than in a runtime's warm-up."
+                                                 : "Nothing grew.");
     } else if (settled && settled->members == 1) {
         buffer_printf(out, "A buffer that has stopped growing: %s", settled->type.name);
         say_holder(out, settled);
@@ -254,8 +263,7 @@ static void add_questions(const struct leak *leak, struct leak_words *words)
     if (leak->verdict == VERDICT_NO_LEAK)
         ask(words, "Was the process under the load that makes it grow? A leak stops when its "
                    "load does, and a very slow one needs a longer window.");
-    if (leak->verdict == VERDICT_NO_LEAK && leak->collector &&
-        leak->series[METRIC_USED + NATIVE_MALLOC].trend.shape >= TREND_UNCLEAR)
+    if (leak->verdict == VERDICT_NO_LEAK && may_be_warming_up(leak))
         ask(words, "Does the malloc heap stop growing? It rose no more than a runtime's does while "
                    "it warms up; watch again once it has.");
     if (leak->history.counts_garbage && leak->suspects.count)

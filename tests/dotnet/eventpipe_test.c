@@ -7,6 +7,7 @@
 #include "dotnet/eventpipe_snapshot.h"
 #include "dotnet/gc_events.h"
 #include "dotnet/ipc.h"
+#include "dotnet/rundown.h"
 #include "format/fast_serial.h"
 #include "support/unit.h"
 
@@ -242,8 +243,26 @@ TEST(a_snapshot_that_may_not_fit_is_refused_unless_forced)
     assert_fails_with(eventpipe_snapshot(&plan, true, &graph), "there is no process");
 }
 
+TEST(a_method_compiled_during_a_trace_has_its_name_without_a_rundown)
+{
+    DEFER(stream_deinit) struct stream stream = {0};
+    const uint64_t method[] = {1, 2, 0x1000}; // its id, its module's, its code
+    buffer_append(&stream.payload, method, sizeof method);
+    put(&stream, 0x80, 4);
+    put(&stream, 0, 8); // token and flags
+    put_text(&stream, "Shop.Cart");
+    put_text(&stream, "Add");
+    const struct nettrace_kind loaded = {.provider = EVENTPIPE_RUNTIME, .id = 143};
+    const struct nettrace_event event = {
+        .kind = &loaded, .payload = cursor_over(stream.payload.data, stream.payload.size)};
+    DEFER(rundown_deinit) struct rundown rundown = {0};
+    assert_false(rundown_take(&rundown, &event));
+    assert_string_equal(rundown_frame(&rundown, 0x1040).function, "Shop.Cart.Add");
+}
+
 UNIT_TESTS(eventpipe, cmocka_unit_test(a_walk_in_pieces_of_any_size),
            cmocka_unit_test(each_type_of_block_has_its_own_versions),
+           cmocka_unit_test(a_method_compiled_during_a_trace_has_its_name_without_a_rundown),
            cmocka_unit_test(an_unknown_command_is_not_blamed_on_timing),
            cmocka_unit_test(any_loss_is_an_error),
            cmocka_unit_test(a_damaged_byte_never_makes_a_smaller_heap),

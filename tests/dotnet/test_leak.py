@@ -4,6 +4,7 @@ import pytest
 from support import dotnet
 from support.leaks import assert_blames, assert_verdict, watch_programs
 
+SEGMENT = "System.Collections.Concurrent.ConcurrentQueueSegment<System.Int64>"
 # The type to blame, the pattern, and a field that the root path must show.
 MANAGED = {
     "Leaks static": ("Shop.Order", "static-collection", "Shop.Audit.Orders"),
@@ -36,6 +37,8 @@ MANAGED |= {
     "Variants bytes": ("System.Byte[]", "static-collection", "Variants.Blobs"),
     "Variants numbers": ("System.Int64[]", "static-collection", "Variants.Latencies"),
     "Holders tagged": ("Tag", "static-collection", "Holders.Tags"),
+    "Holders streams": ("System.IO.MemoryStream", "undisposed", "Holders.Streams"),
+    "Holders queued": (f"{SEGMENT}+Slot[]", "static-collection", "Holders.Times"),
     "Holders rare": ("Parcel", "static-collection", "Holders.Parcels"),
     "Holders tasks": ("Parcel", "unbounded-cache", "Holders.Loads"),
     "Holders continued": ("Parcel", "async-state", "Holders.Never"),
@@ -51,7 +54,11 @@ MANAGED |= {
     "Office structs": ("Office.Badge", "static-collection", "Office.Program.Punches"),
     "Office grouped": ("Office.Memo", "static-collection", "Office.Program.ByTopic"),
     "Office strings": ("System.String", "static-collection", "Office.Program.Lines"),
-    "Office builder": ("System.Char[]", "static-collection", "Office.Program.Transcript"),
+    "Office builder": (
+        "System.Text.StringBuilder",
+        "static-collection",
+        "Office.Program.Transcript",
+    ),
     "Office scratch": ("Office.Note", "static-collection", "Office.Program.scratch"),
     "Office lazy": ("Office.Report", "unbounded-cache", "Office.Renderer.rendered"),
     "Office notify": ("Office.Panel", "event-handler", "Office.Settings.PropertyChanged"),

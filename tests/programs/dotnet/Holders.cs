@@ -5,6 +5,7 @@ using System.Buffers;
 using System.Collections.Concurrent;
 using System.Collections.Generic;
 using System.Diagnostics;
+using System.IO;
 using System.Runtime.InteropServices;
 using System.Threading;
 using System.Threading.Channels;
@@ -27,6 +28,8 @@ sealed class Recent(int limit)
 static class Holders
 {
     static readonly List<Tag> Tags = new();
+    static readonly List<MemoryStream> Streams = new();
+    static readonly ConcurrentQueue<long> Times = new();
     static readonly List<Parcel> Parcels = new();
     static readonly List<WeakReference<Parcel>> Watchers = new();
     static readonly ConcurrentDictionary<int, Task<Parcel>> Loads = new();
@@ -55,6 +58,8 @@ static class Holders
         switch (name)
         {
             case "tagged": Tags.Add(new Tag { Number = i, Content = new byte[1000] }); break;
+            case "streams": Streams.Add(new MemoryStream(4000)); break;
+            case "queued": for (int n = 0; n < 200; n++) Times.Enqueue(n); break;
             case "rare": if (i % 80 == 0) Parcels.Add(new Parcel()); break;
             case "tasks": (Loads[i] = Load()).Wait(); break;
             case "continued": Never.Task.ContinueWith(new Parcel().Open); break;
