@@ -10,6 +10,7 @@ enum {
 
 enum {
     LEAST_MEASURED_ARRAY = 16 << 10,
+    LEAST_INTERVALS = 4, // to tell a site's habits
 };
 
 struct survey {
@@ -213,4 +214,39 @@ void history_add(struct history *history, const struct graph *graph, double time
         survey_totals(&survey);
     else
         survey_objects(&survey);
+}
+
+bool site_only_passes(const struct history *history, uint32_t index)
+{
+    const struct site *site = &history->sites.items[index];
+    return !site->keeps && site->turnovers >= history->samples.count / 2;
+}
+
+static int64_t gain_between(const struct history *history, uint32_t site, size_t from, size_t to)
+{
+    const struct heap_sample *samples = history->samples.items;
+    return (int64_t)(sample_site(&samples[to], site).count -
+                     sample_site(&samples[from], site).count);
+}
+
+bool site_hoards(const struct history *history, uint32_t index)
+{
+    size_t rises = 0, intervals = history->samples.count - 1;
+    for (size_t i = 0; i < intervals; i++) {
+        int64_t gain = gain_between(history, index, i, i + 1);
+        if (gain < 0)
+            return false;
+        rises += gain > 0;
+    }
+    return !history->sites.items[index].turnovers &&
+           rises >= MAX((size_t)LEAST_INTERVALS, intervals - intervals / 4);
+}
+
+bool site_is_full(const struct history *history, uint32_t index)
+{
+    const struct site *site = &history->sites.items[index];
+    size_t last = history->samples.count - 1;
+    return last >= LEAST_INTERVALS && site->young && site->young != site->young_before &&
+           llabs(gain_between(history, index, last - 1, last)) * 200 <=
+               gain_between(history, index, 0, last);
 }

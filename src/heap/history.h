@@ -62,6 +62,13 @@ struct history {
 void history_add(struct history *history, const struct graph *graph, double time);
 void history_deinit(struct history *history);
 
+// Its objects are work in flight, of which each sample may happen to catch more than the last.
+bool site_only_passes(const struct history *history, uint32_t index);
+// They came in nearly every interval, and no interval saw them fewer.
+bool site_hoards(const struct history *history, uint32_t index);
+// In the last interval new ones came, and as many left.
+bool site_is_full(const struct history *history, uint32_t index);
+
 static inline struct tally sample_type(const struct heap_sample *sample, uint32_t type)
 {
     return type < sample->by_type.count ? sample->by_type.items[type] : (struct tally){0};

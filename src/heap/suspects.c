@@ -8,12 +8,10 @@
 
 enum {
     KB = 1024,
-    MOST_SUSPECTS = 5,
     LEAST_OBJECTS = 5,
     MANY_OBJECTS = 20,
     MANY_SAMPLES = 6,
     LEAST_DOUBLINGS = 3,
-    LEAST_RISES = 4,
 };
 
 struct inquiry {
@@ -107,38 +105,6 @@ static bool matters(const struct inquiry *inquiry, enum type_origin origin, int6
                              !history->counts_garbage));
 }
 
-// Work in flight, of which each sample may happen to catch more than the one before.
-static bool only_passes(const struct history *history, uint32_t index)
-{
-    const struct site *site = &history->sites.items[index];
-    return !site->keeps && site->turnovers >= history->samples.count / 2;
-}
-
-// Whether a site's objects came in nearly every interval, and no interval saw them fewer.
-static bool hoards(const struct inquiry *inquiry, uint32_t site)
-{
-    size_t rises = 0, intervals = inquiry->history->samples.count - 1;
-    for (const struct heap_sample *sample = inquiry->first; sample < inquiry->last; sample++) {
-        uint64_t before = sample_site(sample, site).count;
-        if (sample_site(sample + 1, site).count < before)
-            return false;
-        rises += sample_site(sample + 1, site).count > before;
-    }
-    return inquiry->shape == TREND_GROWING && !inquiry->history->sites.items[site].turnovers &&
-           rises >= MAX((size_t)LEAST_RISES, intervals - intervals / 4);
-}
-
-static bool is_full(const struct inquiry *inquiry, uint32_t index)
-{
-    const struct site *site = &inquiry->history->sites.items[index];
-    if (inquiry->history->samples.count < MANY_SAMPLES - 1)
-        return false;
-    int64_t change = (int64_t)(sample_site(inquiry->last, index).count -
-                               sample_site(inquiry->last - 1, index).count);
-    return site->young && site->young != site->young_before &&
-           llabs(change) * 200 <= site_count_growth(inquiry, index);
-}
-
 // Where nothing tells how full a collection is, an array that has doubled may be on its way to the
 // next time, unless what it refers to has stopped multiplying.
 static enum trend_shape shape_of_site(struct inquiry *inquiry, uint32_t site)
@@ -170,7 +136,7 @@ static void find_heads(struct inquiry *inquiry)
         // An array that grows because objects are added to it is their holder, not a head.
         bool multiplies = site_count_growth(inquiry, site) >= LEAST_OBJECTS;
         bool swells = site_bytes_growth(inquiry, site) > inquiry->held[site] / 10 * 9;
-        if (multiplies && only_passes(inquiry->history, site))
+        if (multiplies && site_only_passes(inquiry->history, site))
             continue;
         if ((multiplies || swells) && shape_of_site(inquiry, site) == inquiry->shape)
             inquiry->head[site] = site;
@@ -234,7 +200,7 @@ static void add_path(struct inquiry *inquiry, struct suspect *suspect, uint32_t 
                 &(struct known_type){above->type, above->module, above->flags}) != ORIGIN_FRAMEWORK)
             suspect->owner = above;
     suspect->members = sample_site(inquiry->last, site).count;
-    suspect->is_full = is_full(inquiry, site);
+    suspect->is_full = site_is_full(history, site);
     suspect->holder_grew = site_bytes_growth(inquiry, sites[head].parent) != 0;
 }
 
@@ -306,7 +272,7 @@ static void accuse(struct inquiry *inquiry, const struct group *group)
     const int64_t least_hoard[] = {
         [ORIGIN_FRAMEWORK] = 50, [ORIGIN_GENERATED] = MANY_OBJECTS, [ORIGIN_APPLICATION] = 8};
     bool hoarded = site_count_growth(inquiry, group->blamed) >= least_hoard[group->origin] &&
-                   hoards(inquiry, group->blamed);
+                   inquiry->shape == TREND_GROWING && site_hoards(inquiry->history, group->blamed);
     if (!hoarded && !matters(inquiry, group->origin, MANY_OBJECTS, bytes))
         return;
     for (uint32_t site = 0; site < inquiry->history->sites.count; site++) {
@@ -415,66 +381,13 @@ static void accuse_types(struct inquiry *inquiry, enum type_origin least)
         bool may_own_the_rest =
             history->lacks_references && origin != ORIGIN_FRAMEWORK && count >= MANY_OBJECTS;
         if (share->bytes <= 0 || origin < least ||
-            (share->has_site && count >= LEAST_OBJECTS && only_passes(history, share->site)) ||
+            (share->has_site && count >= LEAST_OBJECTS && site_only_passes(history, share->site)) ||
             !matters(inquiry, origin, count, may_own_the_rest ? all_bytes : share->bytes))
             continue;
         struct suspect *suspect = add_suspect(inquiry, type, count, share->bytes);
         if (share->has_site)
             add_path(inquiry, suspect, share->site, share->head);
     }
-}
-
-static int compare_suspects(const void *left, const void *right)
-{
-    const struct suspect *a = left, *b = right;
-    if (!a->bound != !b->bound)
-        return a->bound ? 1 : -1;
-    if (!a->path.count && !b->path.count && a->origin != b->origin)
-        return COMPARE(b->origin, a->origin);
-    // Framework objects often grow on behalf of the application's, under another holder.
-    double weights[] = {[ORIGIN_FRAMEWORK] = 1, [ORIGIN_GENERATED] = 4, [ORIGIN_APPLICATION] = 16};
-    return COMPARE((double)b->bytes_growth * weights[b->origin],
-                   (double)a->bytes_growth * weights[a->origin]);
-}
-
-// Drops those whose holder excuses them, and finds the bounds of the rest.
-static void ask_holders(struct inquiry *inquiry)
-{
-    const struct dialect *dialect = inquiry->dialect;
-    size_t kept = 0;
-    vec_each (suspect, inquiry->out) {
-        enum keeper keeper = suspect->path.count ? dialect->keeper(suspect) : KEEPER_OTHER;
-        bool warms_up =
-            suspect->is_slight && suspect->origin == ORIGIN_FRAMEWORK && keeper == KEEPER_OTHER;
-        if (warms_up || keeper == KEEPER_POOL ||
-            (keeper == KEEPER_WEAK && !inquiry->history->sees_collection)) {
-            vec_deinit(&suspect->companions);
-            continue;
-        }
-        if (suspect->path.count)
-            suspect->bound = dialect->bound(suspect, inquiry->history->reach.graph, inquiry->arena);
-        inquiry->out->items[kept++] = *suspect;
-    }
-    inquiry->out->count = kept;
-}
-
-static void rank(struct inquiry *inquiry)
-{
-    suspect_vec *suspects = inquiry->out;
-    vec_sort(suspects, compare_suspects);
-    size_t kept = 0;
-    vec_each (suspect, suspects) {
-        const struct suspect *worst = suspects->items;
-        bool minor =
-            suspect->origin < worst->origin && suspect->bytes_growth < worst->bytes_growth / 4;
-        if (kept < MOST_SUSPECTS && !minor && (worst->bound || !suspect->bound))
-            suspects->items[kept++] = *suspect;
-        else
-            vec_deinit(&suspect->companions);
-    }
-    suspects->count = kept;
-    vec_each (suspect, suspects)
-        suspect->pattern = inquiry->dialect->pattern(suspect);
 }
 
 static void inquiry_deinit(struct inquiry *inquiry)
@@ -518,8 +431,8 @@ void suspects_find(const struct history *history, const struct dialect *dialect,
     if (!has_application)
         accuse_types(&inquiry, has_any ? ORIGIN_APPLICATION : ORIGIN_FRAMEWORK);
     if (shape != TREND_LEVELLED)
-        ask_holders(&inquiry);
-    rank(&inquiry);
+        suspects_excuse(history, dialect, arena, out);
+    suspects_rank(dialect, out);
 }
 
 // Its objects are replaced, and the one at the top of their path is not.

@@ -41,7 +41,7 @@ struct suspect {
     uint64_t members;              // of `count`, those that are held as the path shows
     bool holder_grew;              // the object just above `first_growing` did
     bool is_slight;                // few bytes, which count only because none was ever let go
-    bool is_full;                  // in the last interval new ones came, and as many left
+    bool is_full;                  // see site_is_full()
     const char *bound; // what will soon end the growth: "a limit of 500 (_capacity)"; or NULL
 };
 
@@ -68,3 +68,9 @@ void suspects_find(const struct history *history, const struct dialect *dialect,
 bool suspects_find_bounded(const struct history *history, const struct dialect *dialect,
                            struct arena *arena, suspect_vec *out);
 void suspects_deinit(suspect_vec *suspects);
+
+// The last steps of suspects_find(), in suspects_rank.c. The first drops those whose holder excuses
+// them and finds the bounds of the rest. The second keeps the worst, and gives each its pattern.
+void suspects_excuse(const struct history *history, const struct dialect *dialect,
+                     struct arena *arena, suspect_vec *suspects);
+void suspects_rank(const struct dialect *dialect, suspect_vec *suspects);
