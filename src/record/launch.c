@@ -9,47 +9,11 @@
 
 #include "base/strings.h"
 #include "record/crew.h"
+#include "record/job.h"
 
 enum {
-    FORWARD_DELAY_CYCLES = 100000000, // some 30 ms
-    EXEC_FAILED = 127,
+    EXEC_FAILED = 127
 };
-
-static const int passed_on[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM};
-static volatile uint64_t sent_at[32]; // by signal: when someone sent it to us
-
-static void on_signal(int number, siginfo_t *info, void *context)
-{
-    (void)context;
-    if (number != SIGCHLD && info->si_code <= 0) // the terminal tells the program by itself
-        sent_at[number] = __builtin_ia32_rdtsc();
-    recorder_wake();
-}
-
-static void catch_signals(void)
-{
-    struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO};
-    sigaction(SIGCHLD, &action, NULL);
-    for (size_t i = 0; i < COUNT_OF(passed_on); i++)
-        sigaction(passed_on[i], &action, NULL);
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
-}
-
-// A signal for the whole process group reaches the program too, and must not come twice.
-static void pass_signals_on(const struct recorder *recorder)
-{
-    for (size_t i = 0; i < COUNT_OF(passed_on); i++) {
-        int number = passed_on[i];
-        uint64_t sent = sent_at[number];
-        if (!sent || (recorder->image && __builtin_ia32_rdtsc() - sent < FORWARD_DELAY_CYCLES))
-            continue;
-        sent_at[number] = 0;
-        if (!recorder->image ||
-            recorder->image->shared->caught_at[number] + FORWARD_DELAY_CYCLES < sent)
-            kill(recorder->pid, number);
-    }
-}
 
 struct child {
     pid_t pid;
@@ -143,7 +107,7 @@ static void collect(struct recorder *recorder)
 {
     while (recorder->wait_status < 0 && waitpid(recorder->pid, &recorder->wait_status, 0) < 0 &&
            errno == EINTR)
-        pass_signals_on(recorder);
+        job_tend(recorder);
 }
 
 static void see_through(struct recorder *recorder, struct record_result *out)
@@ -152,7 +116,7 @@ static void see_through(struct recorder *recorder, struct record_result *out)
     if (!recorder->options.ready_file || !string_starts(recorder->options.ready_file, "/dev/"))
         let_go_of_inherited_descriptors();
     while (recorder_serve(recorder))
-        pass_signals_on(recorder);
+        job_tend(recorder);
     if (!recorder->end)
         collect(recorder);
     recorder_conclude(recorder);
@@ -169,7 +133,7 @@ struct error *record_launch(const struct record_options *options, char **argv,
     struct child child = {0};
     occupy_closed_streams();
     TRY(fork_child(argv, &child));
-    catch_signals();
+    job_catch_signals();
     DEFER(crew_deinit) struct crew crew;
     crew_init(&crew, options);
     struct recorder recorder;

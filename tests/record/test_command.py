@@ -112,6 +112,30 @@ def test_signal_for_the_recorder_reaches_the_program_once(spawn, tmp_path, send)
     assert recorder.wait() == 1 and replay(tmp_path / "a.hct").stdout == b"ready\n1\n"
 
 
+@pytest.mark.parametrize("wake", [os.kill, os.killpg])
+@pytest.mark.parametrize("handled", [False, True])
+def test_suspending_stops_the_recorder_after_the_program(tmp_path, handled, wake):
+    trap = "trap 'echo tidied; trap - TSTP; kill -TSTP $$; x=1' TSTP" if handled else "x=1"
+    script = f"x=; {trap}; echo ready; until [ $x ]; do :; done; read x; echo $x"
+    command = ["env", "--default-signal=TSTP", HINDCAST, "record", "-o", tmp_path / "a.hct"]
+    command += ["--", "sh", "-c", script]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    # Not in a session of its own: SIGTSTP does not stop an orphaned group.
+    with subprocess.Popen(command, process_group=0, **pipes) as recorder:
+        try:
+            assert recorder.stdout.readline() == "ready\n"
+            recorder.send_signal(signal.SIGTSTP)
+            wait_until(lambda: ") T" in Path(f"/proc/{recorder.pid}/stat").read_text(), "a stop")
+            if handled:
+                assert select.select([recorder.stdout], [], [], 0)[0]
+                assert recorder.stdout.readline() == "tidied\n"
+            wake(recorder.pid, signal.SIGCONT)
+            assert recorder.communicate("on\n", timeout=100)[0] == "on\n"
+        finally:
+            if recorder.poll() is None:
+                os.killpg(recorder.pid, signal.SIGKILL)
+
+
 def test_stopped_and_continued_as_a_job(spawn, tmp_path):
     script = "echo ready; read x; echo $x"
     recorder = spawn(HINDCAST, "record", "-o", tmp_path / "a.hct", "--", "sh", "-c", script)

@@ -294,8 +294,12 @@ CASE(reading_implies_running)
 
 CASE(vdso_is_unmapped)
 {
-    NEEDS(!munmap((void *)getauxval(AT_SYSINFO_EHDR), PAGE));
+    FILE *maps = fopen("/proc/self/maps", "r");
+    char line[PAGE] = "", *dash;
+    while (!strstr(line, "[vdso]"))
+        NEEDS(fgets(line, sizeof line, maps));
+    uintptr_t start = strtoul(line, &dash, 16), end = strtoul(dash + 1, NULL, 16);
+    NEEDS(!munmap((void *)start, end - start)); // it may be sealed
     for (int i = 0; i < 5; i++)
         usleep(2000);
-    SHOW(random_word());
 }
