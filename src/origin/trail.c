@@ -67,61 +67,7 @@ void trail_deinit(struct trail *trail)
     map_deinit(&trail->stores);
     map_deinit(&trail->updates);
     vec_deinit(&trail->passed_over);
-}
-
-static bool is_not_passed_over(const struct hit *hit, void *context)
-{
-    const struct trail *trail = context;
-    vec_each (loop, &trail->passed_over)
-        if (loop->pc == hit->pc && loop->address == trail->location.at && hit->kind == HIT_ACCESS &&
-            !(loop->only_copies && hit->access & ACCESS_CHANGE))
-            return false;
-    return true;
-}
-
-static bool is_by_reader(const struct hit *hit, void *context)
-{
-    return hit->pc == ((const struct trail *)context)->reader_pc;
-}
-
-// What was written before a loop matters only if the loop reads it before it writes there itself.
-// Otherwise the place is merely on the value's way round, and the first round's write counts.
-static struct error *settle_loop(struct trail *trail, struct whole_hit *found)
-{
-    struct sleuth *sleuth = trail->sleuth;
-    struct location at = trail->location;
-    bool is_looped = false;
-    vec_each (loop, &trail->passed_over)
-        is_looped |= loop->address == at.at;
-    if (!is_looped)
-        return NULL;
-    struct position from = {history_image_at(sleuth->history, trail->position.sequence)->first, 0};
-    if (found->hit.kind)
-        from = position_after(found->hit.position);
-    struct watch watch = {at.at, at.at + at.size, ACCESS_WRITE};
-    struct search search = {.watches = &watch, .watch_count = 1};
-    struct whole_hit first, use;
-    TRY(timeline_find(sleuth->timeline, &search, from, trail->position, false, &first));
-    if (first.hit.kind != HIT_ACCESS || first.hit.access & ACCESS_READ)
-        return NULL;
-    watch.access = ACCESS_READ;
-    search.accept = is_by_reader;
-    search.context = trail;
-    TRY(timeline_find(sleuth->timeline, &search, from, first.hit.position, true, &use));
-    if (!use.hit.kind)
-        *found = first;
-    return NULL;
-}
-
-static bool note_loop(struct trail *trail, uint64_t pc)
-{
-    uint64_t *met = &map_slot(&trail->stores, checksum_mix(pc, trail->location.at))->number;
-    bool is_loop = *met;
-    if (is_loop)
-        vec_push(&trail->passed_over,
-                 (struct loop){pc, trail->location.at, .only_copies = *met == trail->changes + 1});
-    *met = trail->changes + 1;
-    return is_loop && !vec_last(&trail->passed_over)->only_copies;
+    vec_deinit(&trail->copies);
 }
 
 // The last write in an earlier interval counts if it left the very value that is there now. The
@@ -157,10 +103,10 @@ static struct error *find_store(struct trail *trail, struct hop *hop)
     struct sleuth *sleuth = trail->sleuth;
     struct location at = trail->location;
     struct watch watch = {at.at, at.at + at.size, ACCESS_WRITE};
-    struct search search = {&watch, 1, .accept = is_not_passed_over, .context = trail};
+    struct search search = {&watch, 1, .accept = trail_wants_store, .context = trail};
     struct whole_hit found;
     TRY(sleuth_find_before(sleuth, &search, trail->position, &found));
-    TRY(settle_loop(trail, &found));
+    TRY(trail_settle_loop(trail, &found));
     if (!found.hit.kind)
         TRY(find_store_before_gap(trail, &search, &found));
     const struct hit *hit = &found.hit;
@@ -179,7 +125,7 @@ static struct error *find_store(struct trail *trail, struct hop *hop)
     uint64_t mask = UINT64_MAX >> (64 - 8 * MAX(MIN(hop->to.size, 8), 1));
     hop->value = hit->value >> shift & mask;
     hop->old_value = hit->old_value >> shift & mask;
-    hop->looped = hit->kind == HIT_ACCESS && note_loop(trail, hit->pc);
+    hop->looped = hit->kind == HIT_ACCESS && trail_note_store(trail, hit->pc);
     return sleuth_go(sleuth, hit->position, hit->thread_id);
 }
 
@@ -204,6 +150,7 @@ static struct error *find_register_write(struct trail *trail, struct hop *hop)
 struct error *trail_next(struct trail *trail, struct hop *out)
 {
     struct sleuth *sleuth = trail->sleuth;
+    TRY(trail_leave_circle(trail));
     *out = (struct hop){.kind = HOP_LOST, .to = trail->location, .value = trail->value};
     if (monotonic_ns() < sleuth->deadline_ns)
         TRY(trail->location.kind == IN_MEMORY ? find_store(trail, out)
@@ -214,7 +161,10 @@ struct error *trail_next(struct trail *trail, struct hop *out)
     }
     out->flow = machine_flow(&sleuth->machine, out->to, out->value, trail->pursuit);
     TRY(follow(trail, &out->flow));
-    trail->changes += out->flow.kind == FLOW_COMPUTED;
+    if (out->flow.kind == FLOW_COMPUTED) {
+        trail->changes++;
+        trail->copies.count = 0;
+    }
     trail->skips_updates = out->looped && out->flow.kind == FLOW_COMPUTED &&
                            out->to.kind != IN_MEMORY && trail->location.kind == out->to.kind &&
                            trail->location.number == out->to.number;

@@ -43,7 +43,8 @@ struct trail {
     struct map stores;  // pc and address → one more than `changes` when it was met
     struct map updates; // of registers: pc → how often it has been met
     VEC(struct loop) passed_over;
-    bool skips_updates; // of the register
+    VEC(struct loop) copies; // every store since the value last changed
+    bool skips_updates;      // of the register
 };
 
 // Starts from an input of the instruction that the sleuth stands before.
@@ -54,3 +55,10 @@ struct error *trail_next(struct trail *trail, struct hop *out);
 
 // Between the trail's own files. Finds the instruction that last wrote the trail's register.
 struct error *trail_find_register_write(struct trail *trail, enum hop_kind *kind);
+// trail_loop.c
+bool trail_note_store(struct trail *trail, uint64_t pc);      // true if it computes in a loop
+bool trail_wants_store(const struct hit *hit, void *context); // an `accept`, for the trail
+// Corrects what a search with that has found.
+struct error *trail_settle_loop(struct trail *trail, struct whole_hit *found);
+// Moves the trail to before a loop that only hands the value round, if it is in one.
+struct error *trail_leave_circle(struct trail *trail);

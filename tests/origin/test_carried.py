@@ -11,9 +11,8 @@ from support.travel import line_of, recorded
 
 pytestmark = needs_recorder
 
-NULLS = (
-    "reversed gathered swapped paired selected dropped sorted passed_on retried rebased spare far"
-)
+NULLS = """reversed gathered swapped paired selected dropped sorted passed_on retried rebased spare
+far flipped"""
 OVERFLOWS = "scattered copied_often received"
 CAUSES = dict.fromkeys(NULLS.split(), "null-pointer") | dict.fromkeys(
     OVERFLOWS.split(), "heap-overflow"
@@ -41,7 +40,9 @@ def test_the_value_is_not_mistaken_for_its_like(tmp_path, kind, build):
     program = compile_program("time/carried.c", "-w", *flags, compiler=compiler)
     report = hindcast_json("why", record(tmp_path / "t.hct", program, kind, status=None).trace)
     assert report["cause"]["kind"] == CAUSES[kind]
-    assert culprit_line(report, "carried.c") == line_of("carried", rf"// culprit:.* {kind}\b")
+    is_marked = kind in ("dropped", "retried") or kind in OVERFLOWS.split()
+    culprit = line_of("carried", f"// culprit: {kind}" if is_marked else "none = NULL")
+    assert culprit_line(report, "carried.c") == culprit
 
 
 @pytest.mark.full

@@ -33,8 +33,7 @@ APART int *lookup(int key)
     HIDE(key);
     if (key != BAD)
         return &one;
-    none = NULL; // culprit: reversed gathered swapped paired selected sorted passed_on rebased
-                 // spare far
+    none = NULL; // culprit: of every null that is not marked elsewhere
     return none;
 }
 
@@ -198,6 +197,15 @@ int main(int argc, char **argv)
     } else if (!strcmp(kind, "in_a_lane")) {
         from[BAD - 2] = from[BAD - 1] = from[BAD + 1] = &one;
         read_four(from + BAD - 2);
+    } else if (!strcmp(kind, "flipped")) {
+        to[0] = &one;
+        to[1] = from[BAD];
+        for (int i = 0; i < 1001; i++) {
+            int *front = slot[0];
+            slot[0] = slot[1];
+            slot[1] = front;
+            HIDE(slot);
+        }
     } else if (!strcmp(kind, "far")) {
         sink = from[BAD][50000];
     } else if (!strcmp(kind, "copied_often") || !strcmp(kind, "received")) {
