@@ -219,14 +219,16 @@ static bool is_stack_hop_suspect(struct chain_state *chain, const struct memory_
            (hop->pointer.kind == FLOW_COMPUTED && chain->followed++ < MOST_FOLLOWED);
 }
 
-// A value may be copied any number of times after the harm was done. That shows as a write over a
-// good pointer, or as one by an allocator.
+// A value may be copied any number of times after the harm was done. That shows as rubbish written
+// over a good pointer, or as a write by an allocator.
 static bool is_worth_judging(struct chain_state *chain, const struct memory_hop *hop)
 {
     if (chain->judged++ < MOST_JUDGED)
         return true;
-    return (chain->in_allocator || machine_maps(&chain->sleuth->machine, hop->write.old_value)) &&
-           chain->judged_late++ < MOST_JUDGED;
+    const struct machine *machine = &chain->sleuth->machine;
+    bool spoils = hop->write.value && !machine_maps(machine, hop->write.value) &&
+                  machine_maps(machine, hop->write.old_value);
+    return (chain->in_allocator || spoils) && chain->judged_late++ < MOST_JUDGED;
 }
 
 // Returns with the sleuth before the write, unless the cause has been named.
