@@ -34,6 +34,7 @@ def test_a_breakpoint_is_hit_at_the_same_positions_in_both_directions(trace):
     assert "End of trace" in output and "Start of trace" in output
 
 
+@pytest.mark.full
 def test_a_condition_picks_the_hits_in_both_directions(trace):
     commands = ['bp /w "n == 8" fibonacci', *["g"] * 3, *["g-"] * 3]
     output = prompt(f"{trace}@0", *commands)
@@ -41,6 +42,7 @@ def test_a_condition_picks_the_hits_in_both_directions(trace):
     assert positions(output)[:2] == positions(output)[3:5][::-1]
 
 
+@pytest.mark.full
 def test_a_false_condition_does_not_end_a_step(trace):
     moves = ["g fibonacci", "gu", "t-", "g-u"]
     never = prompt(f"{trace}@0", 'bp /w "n > 99" fibonacci', *moves)
