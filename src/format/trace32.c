@@ -10,6 +10,8 @@
 #define HEX_DIGITS "0123456789abcdefABCDEF"
 // TRACE32 draws headers, and the row that has the cursor, with underscores for spaces.
 #define PADDING " \t_>"
+// People mark the words that they mean, as Markdown does.
+#define EMPHASIS "*`"
 
 enum column {
     MAGIC,
@@ -25,7 +27,8 @@ enum column {
 };
 
 enum {
-    MOST_CELLS = 16
+    MOST_CELLS = 16,
+    FEWEST_CUT = 3, // rows of one width that show where a window ended
 };
 
 struct parser {
@@ -84,7 +87,7 @@ static void read_symbol(struct parser *parser, const char *text, struct trace32_
 static bool is_symbol(const char *text)
 {
     size_t length = strcspn(text, " \t");
-    return !memchr(text, '|', length) && (text[0] == '\\' || memmem(text, length, "+0x", 3));
+    return text[0] == '\\' || (!memchr(text, '|', length) && memmem(text, length, "+0x", 3));
 }
 
 // "NSD:FFFFFFC0412A7D40| 60 7D 2A 41 C0 FF FF FF  0xFFFFFFC0412A7D60 \\vmlinux\..."
@@ -106,7 +109,7 @@ static bool read_row(struct parser *parser, const char *line, const char *bar)
     }
     // The bytes are whole even where the line was cut off in the value.
     uint64_t shown;
-    at += strspn(at, PADDING "|");
+    at += strspn(at, PADDING "|" EMPHASIS);
     if (!read_prefixed_hex(&at, &shown) && (*at || word.size * 2 != digits))
         return false;
     if (!word.size) {
@@ -115,9 +118,12 @@ static bool read_row(struct parser *parser, const char *line, const char *bar)
     }
     if ((word.size != 4 && word.size != 8) || word.address % word.size)
         return false;
-    const char *symbol = at + strspn(at, " \t|"), *underlined = at + strspn(at, PADDING);
-    if (*underlined == '\\' || is_symbol(symbol))
-        read_symbol(parser, *underlined == '\\' ? underlined : symbol, &word);
+    const char *symbol = at + strspn(at, " \t|" EMPHASIS), *underlined = at + strspn(at, PADDING);
+    symbol = *underlined == '\\' ? underlined : symbol;
+    if (is_symbol(symbol)) {
+        read_symbol(parser, symbol, &word);
+        word.width = (size_t)(symbol - bar) + strcspn(symbol, " \t");
+    }
     parser->out->wide_addresses |= digits == 16;
     vec_push(&parser->out->words, word);
     return true;
@@ -236,7 +242,14 @@ static void read_line(struct parser *parser, char *line)
 {
     const char *start = line + strspn(line, " \t>");
     bool is_row = false;
-    // A mailer may have wrapped the symbol onto a line of its own.
+    // A mailer may have wrapped the value or the symbol onto a line of its own.
+    uint64_t value;
+    const char *rest = start;
+    if (parser->after_row && read_prefixed_hex(&rest, &value) &&
+        value == vec_last(&parser->out->words)->value) {
+        start = rest + strspn(rest, " \t");
+        is_row = true;
+    }
     if (parser->after_row && *start == '\\' && !vec_last(&parser->out->words)->function)
         read_symbol(parser, start, vec_last(&parser->out->words));
     for (const char *bar = line; (bar = strchr(bar, '|')); bar++)
@@ -249,6 +262,47 @@ static void read_line(struct parser *parser, char *line)
     size_t count = split_cells(line, cells);
     if (count >= 3 && !read_header(parser, cells, count))
         read_task(parser, cells, count);
+}
+
+// A narrow window, or a program that breaks lines, ends all the long symbols in one column. What is
+// left of them would pass for function pointers, or have the wrong offset.
+static void drop_cut_symbols(struct trace32_text *text)
+{
+    const struct trace32_word *widest = NULL;
+    size_t count = 0;
+    bool differ = false, lacks_offset = false;
+    vec_each (word, &text->words)
+        widest = !widest || word->width > widest->width ? word : widest;
+    vec_each (word, &text->words) {
+        if (!word->width || word->width != widest->width)
+            continue;
+        count++;
+        differ |= !string_equal(word->function, widest->function);
+        lacks_offset |= !word->offset;
+    }
+    if (count < FEWEST_CUT || !differ || !lacks_offset)
+        return;
+    text->cut_symbols = count;
+    vec_each (word, &text->words) {
+        if (word->width != widest->width)
+            continue;
+        word->function = word->image = NULL;
+        word->offset = 0;
+        word->is_cut = true;
+    }
+}
+
+// Markdown's source has a backslash before every underscore; a symbol has one before some.
+static void unescape_underscores(char *text)
+{
+    for (const char *at = text; (at = strchr(at, '_')); at++)
+        if (at == text || at[-1] != '\\')
+            return;
+    char *to = text;
+    for (const char *at = text; *at; at++)
+        if (at[0] != '\\' || at[1] != '_')
+            *to++ = *at;
+    *to = '\0';
 }
 
 static int compare_words(const void *left, const void *right)
@@ -295,12 +349,15 @@ void trace32_parse(const void *data, size_t size, struct arena *arena, struct tr
         return;
     DEFER(buffer_deinit) struct buffer text = {0};
     decode_text(data, size, &text);
+    if (text.data)
+        unescape_underscores(text.data);
     struct parser parser = {.arena = arena, .out = out};
     for (size_t column = 0; column < COLUMNS; column++)
         parser.cells[column] = column;
     for (char *rest = text.data, *line; rest && (line = decode_next_line(&rest));)
         read_line(&parser, line);
     map_deinit(&parser.rows_by_task);
+    drop_cut_symbols(out);
     drop_repeats(out);
     if (out->words.count && vec_last(&out->words)->address >> 32)
         join_halves(out);

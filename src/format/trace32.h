@@ -12,6 +12,8 @@ struct trace32_word {
     const char *function; // or NULL
     uint64_t offset;
     size_t order; // in the text
+    size_t width; // of its row, from the bar to the end of the symbol; 0 without one
+    bool is_cut;  // it had a symbol, which was cut off
 };
 
 struct trace32_task {
@@ -34,6 +36,7 @@ struct trace32_text {
     VEC(struct trace32_task) tasks;
     VEC(struct trace32_stack) stacks;
     size_t conflicts; // words that were pasted again with another value; the last is kept
+    size_t cut_symbols;
     bool wide_addresses;
 };
 

@@ -105,7 +105,8 @@ static void find_records(struct view *view, struct layout layout)
         const struct trace32_word *pc = word_at(view, address + (uint64_t)layout.pc * fp->size);
         if (!pc || !(is_named_return(pc) || may_be_return(pc)))
             continue;
-        bool counts = is_named_return(pc) || !has_names || pc->value != code_address(pc);
+        bool counts =
+            is_named_return(pc) || pc->is_cut || !has_names || pc->value != code_address(pc);
         const union map_value *parent = map_find(&by_address, fp->value);
         struct node node = {pc, .length = counts};
         if (parent) {

@@ -179,6 +179,11 @@ static struct error *open_paste(struct target_source *source, const struct targe
         target_note(target,
                     "%zu words were pasted again with other values; the later ones were taken",
                     paste.text.conflicts);
+    if (paste.text.cut_symbols)
+        target_note(target,
+                    "%zu symbols are cut off, so their frames have no names and may be function "
+                    "pointers: widen the window and paste the view again",
+                    paste.text.cut_symbols);
     if (target->threads.count)
         *out = TAKE(target);
     return NULL;

@@ -59,8 +59,13 @@ def test_table_and_view():
         SAMPLE.replace("NSD:", "ZSD:0000:"),
         VIEW.replace("\n", " "),
         VIEW.lower(),
+        re.sub(r"(0xFFFFFFC000\w+) ", r"**\1** ", SAMPLE),
+        SAMPLE.replace("_", "\\_"),
+        SAMPLE.replace("  0xF", "\n0xF"),
+        SAMPLE.replace("  0xF", "\n0xF").replace(" \\\\", "\n\\\\"),
     ],
-    ids="bare twice reversed quoted web wrapped markdown space-id one-line lower".split(),
+    ids="""bare twice reversed quoted web wrapped markdown space-id one-line lower bold escaped
+        value-wrapped both-wrapped""".split(),
 )
 def test_ways_of_pasting(text):
     task = recovered(read(text))
@@ -71,6 +76,18 @@ def test_eaten_backslashes_keep_the_name_whole():
     task = recovered(read(re.sub(r"(?<=\w)\\", "", SAMPLE)))
     assert functions(task)[2] == "vmlinuxworkqueueprocess_one_work"
     assert task["restore"] == RESTORE
+
+
+@pytest.mark.parametrize("width", [80, 100, 107])
+def test_symbols_that_a_narrow_window_cut_off_lose_no_frame(width):
+    report = read("".join(f"{line[:width]}\n" for line in VIEW.splitlines()))
+    task, whole = recovered(report), recovered(read(VIEW))
+    chains = [
+        [frame["address"] for frame in each["frames"]] for each in [task, *task["alternatives"]]
+    ]
+    assert [frame["address"] for frame in whole["frames"]] in chains
+    assert {frame["function"] for frame in task["frames"]} <= {None, *CHAIN}
+    assert "symbols are cut off" in report["notes"][0]
 
 
 @pytest.mark.parametrize("end", ["7DC0", "7DC8"], ids=["between records", "inside one"])
