@@ -53,10 +53,14 @@ def _stop_idle(machine):
 
 
 def _stop_in_user_and_kernel(machine):
+    """On ARM64, in the workload's own loop: with interrupts on, and where the stop before was.
+    Recovery is a guess, and may miss at an interrupt's edge; test_stops.py has such stops."""
     cpus = _stop(machine)
     if machine.model.arch == "arm64":
+        before, cpus = machine.live_records(1), _stop(machine)
         cpus[1]["records"] = machine.live_records(1)
-        if len(cpus[1]["records"] or []) < 7:
+        masked = cpus[1]["pstate"] & 0x80
+        if masked or cpus[1]["records"] != before or len(before or []) < 7:
             return None
     return [cpu["in_kernel"] for cpu in cpus] == [False, True] and cpus
 
