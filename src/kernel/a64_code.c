@@ -13,7 +13,6 @@ enum {
 void a64_code_deinit(struct a64_code *code)
 {
     map_deinit(&code->bodies);
-    map_deinit(&code->flows);
     map_deinit(&code->loops);
     arena_deinit(&code->arena);
 }
@@ -134,7 +133,7 @@ static uint64_t saved_by(uint32_t word, int64_t *first)
 static void read_frame(struct a64_body *body)
 {
     size_t at = 0;
-    uint32_t lowered = 0;
+    uint32_t lowered = 0, written = 0;
     for (; at < body->count && (body->words[at] & 0xff8003ff) != (0x910003e0 | FP); at++) {
         enum a64_op op = a64_decode(body->words[at], 0).op;
         lowered = op == A64_RETURN ? 0 : lowered + lowering(body->words[at]);
@@ -148,10 +147,17 @@ static void read_frame(struct a64_body *body)
         body->varies |= sets_sp_from_register(body->words[i]);
     for (; at < body->count && a64_decode(body->words[at], 0).op == A64_OTHER; at++) {
         int64_t first = 0;
-        uint64_t words = saved_by(body->words[at], &first);
+        uint32_t word = body->words[at];
+        uint64_t words = saved_by(word, &first);
         first -= body->below / 8;
+        for (unsigned i = 0; words >> i & 1; i++) {
+            unsigned number = word >> i * 10 & 31;
+            if (number - A64_FIRST_KEPT < A64_KEPT_COUNT && !(written >> number & 1))
+                body->kept_at[number - A64_FIRST_KEPT] = (int32_t)((first + i) * 8);
+        }
+        written |= a64_cpu_writes(word);
         body->saved |= first >= 0 && first < 62 ? words << first : 0;
-        body->below += lowering(body->words[at]);
+        body->below += lowering(word);
     }
 }
 

@@ -1,11 +1,12 @@
 // What a kernel's ARM64 code says about the frame records that it leaves on a stack.
 #pragma once
 
+#include "kernel/a64_cpu.h"
 #include "kernel/names.h"
 
 struct a64_code {
     struct kernel *kernel;
-    struct map bodies, flows, loops; // by address
+    struct map bodies, loops; // by address
     struct arena arena;
 };
 
@@ -46,6 +47,7 @@ struct a64_body {
     bool varies;           // the stack pointer moves by amounts that are not constant
     uint32_t above, below; // to the caller's stack pointer, and to its own
     uint64_t saved;        // a bit for each word from the record up that the prologue always writes
+    int32_t kept_at[A64_KEPT_COUNT]; // where it saves each, in bytes from the record; or 0
     bool has_canary;
     // Where it goes on instead of returning.
     const uint64_t *tails;
@@ -71,17 +73,15 @@ bool a64_any_reached(struct a64_code *code, uint64_t target,
 // Whether the call can have led to the function that holds `address`.
 bool a64_call_leads_to(struct a64_code *code, struct a64_step call, uint64_t address);
 
-// What happens from an address on, until the next frame record is written.
-struct a64_flow {
-    double cost;    // about how many instructions run meanwhile
-    double returns; // the chance that the function returns first
-};
-
-struct a64_flow a64_flow_from(struct a64_code *code, uint64_t address);
-double a64_cost_of(uint32_t word); // in simple instructions
 // The chance that the conditional branch with this index is taken, by the code's shape alone.
 double a64_flow_taken(struct a64_code *code, const struct a64_body *body, size_t index);
 // Whether the call before the address is in a loop.
 bool a64_flow_repeats(struct a64_code *code, const struct a64_body *body, uint64_t return_address);
+// Whether the instruction with this index is in a loop with that call.
+bool a64_flow_same_loop(struct a64_code *code, const struct a64_body *body, size_t index,
+                        uint64_t return_address);
+// A bit for each register that the loop around that call writes.
+uint32_t a64_flow_loop_writes(struct a64_code *code, const struct a64_body *body,
+                              uint64_t return_address);
 // Whether one run of the function can get from one of its addresses to the other.
 bool a64_flow_reaches(const struct a64_body *body, uint64_t from, uint64_t to);

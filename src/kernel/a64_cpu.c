@@ -3,6 +3,7 @@
 enum {
     ZERO_OR_SP = 31,
     LOCAL_REACH = 4096,
+    BLOCK_SIZE = 64, // that nearly every CPU clears at a time
 };
 
 static unsigned field(uint32_t word, unsigned low, unsigned count)
@@ -32,12 +33,14 @@ static unsigned width_of(uint32_t word)
 
 static struct a64_value unknown(void)
 {
-    return (struct a64_value){0, A64_UNKNOWN};
+    return (struct a64_value){0};
 }
 
 static struct a64_value derived(uint64_t bits, struct a64_value a, struct a64_value b)
 {
-    return a.trust && b.trust ? (struct a64_value){bits, MIN(a.trust, b.trust)} : unknown();
+    return a.trust && b.trust
+               ? (struct a64_value){bits, MIN(a.trust, b.trust), a.sources | b.sources}
+               : unknown();
 }
 
 static struct a64_value get(const struct a64_cpu *cpu, uint32_t word, unsigned low)
@@ -65,6 +68,13 @@ static void set_result(struct a64_cpu *cpu, uint32_t word, struct a64_value valu
     set(cpu, word & 31, value, width_of(word));
 }
 
+struct a64_value a64_bytes_of(struct a64_value low, struct a64_value high, unsigned skip,
+                              unsigned size)
+{
+    uint64_t bits = low.bits >> skip * 8 | (skip ? high.bits << (8 - skip) * 8 : 0);
+    return derived(a64_low_bytes(bits, size), low, high);
+}
+
 bool a64_cpu_is_local(const struct a64_cpu *cpu, uint64_t address)
 {
     return address - cpu->x[ZERO_OR_SP].bits < LOCAL_REACH;
@@ -84,11 +94,11 @@ void a64_cpu_forget(struct a64_cpu *cpu, unsigned first, unsigned last)
     cpu->flags = unknown();
 }
 
-void a64_cpu_learn(struct a64_cpu *cpu, struct a64_value old, uint64_t bits)
+void a64_cpu_learn(struct a64_cpu *cpu, struct a64_value old, struct a64_value real)
 {
     for (unsigned number = 0; number < ZERO_OR_SP; number++)
         if (cpu->x[number].bits == old.bits && cpu->x[number].trust == old.trust)
-            cpu->x[number] = a64_sure(bits);
+            cpu->x[number] = real;
 }
 
 static struct a64_value holds(const struct a64_cpu *cpu, unsigned condition)
@@ -183,6 +193,14 @@ static struct a64_value move_wide(const struct a64_cpu *cpu, uint32_t word)
     return derived(kind ? bits | (into.bits & ~(ones(16) << place)) : ~bits, into, into);
 }
 
+static struct a64_value extract(const struct a64_cpu *cpu, uint32_t word)
+{
+    unsigned width = width_of(word), by = field(word, 10, 6) % width;
+    struct a64_value high = get(cpu, word, 5), low = get(cpu, word, 16);
+    return derived((low.bits & ones(width)) >> by | (by ? high.bits << (width - by) : 0), high,
+                   low);
+}
+
 // Unless it sets the flags, such an instruction may write the stack pointer.
 static void set_sum(struct a64_cpu *cpu, uint32_t word, struct a64_value sum)
 {
@@ -213,6 +231,9 @@ static void with_immediate(struct a64_cpu *cpu, uint32_t word)
     case 6:
         set_result(cpu, word, move_bits(cpu, word));
         break;
+    case 7:
+        set_result(cpu, word, extract(cpu, word));
+        break;
     default:
         set_result(cpu, word, unknown());
     }
@@ -238,13 +259,40 @@ static struct a64_value select_if(const struct a64_cpu *cpu, uint32_t word)
 static struct a64_value multiply(const struct a64_cpu *cpu, uint32_t word)
 {
     unsigned kind = field(word, 21, 3), extension = kind == 1 ? 6 : kind == 5 ? 2 : 3;
-    if (kind && extension == 3)
-        return unknown();
+    if (kind && extension == 3) {
+        struct a64_value a = get(cpu, word, 5), b = get(cpu, word, 16);
+        return kind == 6 ? derived((uint64_t)((__uint128_t)a.bits * b.bits >> 64), a, b) // umulh
+                         : unknown();
+    }
     struct a64_value a = extended(get(cpu, word, 5), extension, 0), sum = get(cpu, word, 10);
     struct a64_value b = extended(get(cpu, word, 16), extension, 0);
     uint64_t product = a.bits * b.bits;
     return derived(field(word, 15, 1) ? sum.bits - product : sum.bits + product, sum,
                    derived(0, a, b));
+}
+
+static struct a64_value divide(uint32_t word, struct a64_value a, struct a64_value b)
+{
+    unsigned width = width_of(word);
+    uint64_t left = a.bits & ones(width), right = b.bits & ones(width);
+    if (field(word, 10, 1) && (left | right) >> (width - 1)) // signed, and negative
+        return unknown();
+    return derived(right ? left / right : 0, a, b);
+}
+
+// Reverses bits or bytes, or counts the leading zeroes.
+static struct a64_value scan_bits(uint32_t word, struct a64_value value)
+{
+    unsigned width = width_of(word), kind = field(word, 10, 3);
+    uint64_t bits = value.bits & ones(width), result = 0;
+    if (kind >= 4)
+        return kind == 4
+                   ? derived(bits ? __builtin_clzll(bits) - (64 - width) : width, value, value)
+                   : unknown();
+    unsigned flip = kind ? (8u << kind) - 8 : width - 1;
+    for (unsigned bit = 0; bit < width; bit++)
+        result |= (bits >> bit & 1) << (bit ^ flip);
+    return derived(result, value, value);
 }
 
 static void with_registers(struct a64_cpu *cpu, uint32_t word)
@@ -262,6 +310,10 @@ static void with_registers(struct a64_cpu *cpu, uint32_t word)
         return;
     } else if (field(word, 24, 5) == 0x0b) {
         result = add(cpu, word, a, moved);
+    } else if (field(word, 21, 9) == 0xd0 && !field(word, 10, 6)) { // adc, sbc
+        uint64_t sum =
+            a.bits + (field(word, 30, 1) ? ~b.bits : b.bits) + (cpu->flags.bits >> 1 & 1);
+        result = derived(sum, derived(0, a, b), cpu->flags);
     } else if (field(word, 21, 8) == 0xd2) {
         compare_if(cpu, word);
         return;
@@ -271,6 +323,10 @@ static void with_registers(struct a64_cpu *cpu, uint32_t word)
         result = multiply(cpu, word);
     } else if ((word & 0x7fe0f000) == 0x1ac02000) { // a shift by a register
         result = derived(shifted(a, field(word, 10, 2), b.bits & 63, width).bits, a, b);
+    } else if ((word & 0x7fe0f800) == 0x1ac00800) {
+        result = divide(word, a, b);
+    } else if ((word & 0x7fffe000) == 0x5ac00000) {
+        result = scan_bits(word, a);
     } else if (field(word, 29, 1)) {
         cpu->flags = unknown();
     }
@@ -284,16 +340,37 @@ struct access {
     unsigned signed_width; // to which a load extends the sign, or 0
 };
 
+// What goes to or from a guessed place is a guess.
+static struct a64_value through(struct a64_value address, struct a64_value value)
+{
+    value.sources |= address.sources;
+    return address.trust == A64_GUESSED ? a64_at_most(value, A64_GUESSED) : value;
+}
+
+static struct a64_value fetch(struct a64_memory *memory, struct access access)
+{
+    return access.address.trust
+               ? through(access.address, memory->load(memory, access.address.bits, access.size))
+               : unknown();
+}
+
+static void spoil(struct a64_cpu *cpu, struct a64_memory *memory, struct a64_value address,
+                  unsigned size)
+{
+    if (address.trust)
+        memory->store(memory, cpu, address.bits, size, unknown());
+}
+
 static void transfer(struct a64_cpu *cpu, struct a64_memory *memory, struct access access,
                      unsigned number)
 {
     if (!access.loads) {
         if (access.address.trust)
-            memory->store(memory, cpu, access.address.bits, access.size, get(cpu, number, 0));
+            memory->store(memory, cpu, access.address.bits, access.size,
+                          through(access.address, get(cpu, number, 0)));
         return;
     }
-    struct a64_value value =
-        access.address.trust ? memory->load(memory, access.address.bits, access.size) : unknown();
+    struct a64_value value = fetch(memory, access);
     if (access.signed_width)
         value = derived(sign_extend(value.bits, access.size * 8), value, value);
     set(cpu, number, value, access.signed_width ? access.signed_width : 64);
@@ -322,15 +399,37 @@ static void transfer_pair(struct a64_cpu *cpu, struct a64_memory *memory, uint32
     transfer(cpu, memory, access, field(word, 10, 5));
 }
 
-// Atomic operations succeed. What they found is unknown: memory may hold what they left.
+// What an exclusive load found, if the operation in the next instruction succeeds and memory
+// holds its result.
+static struct a64_value before_exclusive(const struct a64_cpu *cpu, struct a64_memory *memory,
+                                         struct access access)
+{
+    uint32_t next = (uint32_t)memory->load(memory, cpu->pc + 4, 4).bits;
+    struct a64_value now = a64_at_most(fetch(memory, access), A64_GUESSED);
+    struct a64_value operand =
+        field(next, 28, 1) ? a64_sure(field(next, 10, 12)) : get(cpu, next, 16);
+    if ((next & 0x7fe0fc00) == 0x4a000000) // eor, which compares
+        return operand;
+    if ((next & 0x7f800000) == 0x52000000)
+        return a64_sure(bit_pattern(next));
+    if ((next & 0x3fc00000) == 0x11000000 || (next & 0x3fe0fc00) == 0x0b000000) // add, sub
+        return derived(field(next, 30, 1) ? now.bits + operand.bits : now.bits - operand.bits, now,
+                       operand);
+    return unknown();
+}
+
+// Atomic operations succeed.
 static void transfer_ordered(struct a64_cpu *cpu, struct a64_memory *memory, uint32_t word)
 {
     struct access access = {cpu->x[field(word, 5, 5)], 1u << (word >> 30), field(word, 22, 1), 0};
     bool is_exclusive = !field(word, 23, 1), is_pair_or_swap = field(word, 21, 1);
-    if (is_exclusive && is_pair_or_swap && !(word >> 31)) // casp
+    if (is_exclusive && is_pair_or_swap && !(word >> 31)) { // casp
+        spoil(cpu, memory, access.address, 8);
         return;
+    }
     if (is_exclusive && access.loads) {
-        set(cpu, word & 31, unknown(), 64);
+        set(cpu, word & 31, is_pair_or_swap ? unknown() : before_exclusive(cpu, memory, access),
+            64);
         set(cpu, field(word, 10, 5), unknown(), 64);
         return;
     }
@@ -357,8 +456,13 @@ static void transfer_one(struct a64_cpu *cpu, struct a64_memory *memory, uint32_
         struct a64_value index =
             extended(get(cpu, word, 16), field(word, 13, 3), field(word, 12, 1) * scale);
         access.address = derived(base.bits + index.bits, base, index);
-    } else { // an atomic operation
-        set(cpu, word & 31, unknown(), 64);
+    } else { // an atomic operation, whose result memory holds
+        access.address = cpu->x[field(word, 5, 5)];
+        struct a64_value now = a64_at_most(fetch(memory, access), A64_GUESSED);
+        struct a64_value added = get(cpu, word, 16);
+        uint64_t before = a64_low_bytes(now.bits - added.bits, access.size);
+        set(cpu, word & 31, field(word, 10, 6) ? unknown() : derived(before, now, added), 64);
+        spoil(cpu, memory, access.address, access.size);
         return;
     }
     if (scale < 3 || kind < 2) // else a prefetch
@@ -373,11 +477,18 @@ static struct a64_value system_register(const struct a64_cpu *cpu, uint32_t word
     case 0xd538d080: // tpidr_el1
     case 0xd53cd040: // tpidr_el2
         return a64_sure(cpu->per_cpu_offset);
-    case 0xd53b00e0: // dczid_el0: nearly every CPU clears 64 bytes at a time
-        return a64_sure(4);
+    case 0xd53b00e0: // dczid_el0
+        return a64_sure(__builtin_ctz(BLOCK_SIZE / 4));
     default:
         return unknown();
     }
+}
+
+static void clear_block(struct a64_cpu *cpu, struct a64_memory *memory, struct a64_value address)
+{
+    for (unsigned at = 0; address.trust && at < BLOCK_SIZE; at += 8)
+        memory->store(memory, cpu, ALIGN_DOWN(address.bits, BLOCK_SIZE) + at, 8,
+                      through(address, a64_sure(0)));
 }
 
 void a64_cpu_execute(struct a64_cpu *cpu, struct a64_memory *memory, uint32_t word)
@@ -394,5 +505,25 @@ void a64_cpu_execute(struct a64_cpu *cpu, struct a64_memory *memory, uint32_t wo
         transfer_one(cpu, memory, word);
     else if (word >> 20 == 0xd53 || field(word, 24, 6) == 0x18) // mrs, or a literal's load
         set(cpu, word & 31, system_register(cpu, word), 64);
+    else if ((word & ~31u) == 0xd50b7420) // dc zva
+        clear_block(cpu, memory, get(cpu, word, 0));
     cpu->pc += 4;
+}
+
+uint32_t a64_cpu_writes(uint32_t word)
+{
+    uint32_t first = 1u << (word & 31), base = 1u << field(word, 5, 5);
+    if (field(word, 25, 5) == 0x14) // a pair
+        return (field(word, 22, 1) ? first | 1u << field(word, 10, 5) : 0) |
+               (field(word, 23, 1) ? base : 0);
+    if (field(word, 24, 6) == 0x08) // ordered or exclusive
+        return (field(word, 22, 1) && !field(word, 21, 1) ? first : 0) | 1u << field(word, 16, 5);
+    if (field(word, 25, 5) == 0x1c) {
+        bool is_atomic = (word & 0x01200c00) == 0x00200000;
+        return (field(word, 22, 2) || is_atomic ? first : 0) |
+               ((word & 0x01200400) == 0x00000400 ? base : 0);
+    }
+    bool computes =
+        field(word, 26, 3) == 4 || (field(word, 25, 3) == 5 && field(word, 21, 8) != 0xd2);
+    return computes || word >> 20 == 0xd53 || field(word, 24, 6) == 0x18 ? first : 0;
 }

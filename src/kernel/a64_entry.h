@@ -13,10 +13,12 @@ struct a64_entry {
 struct a64_entries {
     struct a64_memory memory;
     struct a64_code *code;
-    struct a64_entry *items; // one for each node
-    struct map words;        // of the dump, by address
+    struct a64_entry *items;     // one for each node
+    VEC(struct a64_value) words; // of the dump
+    struct map places;           // address -> 1 + index among those
     struct map record_words;
-    bool in_prologue, hit_record; // while they are being found
+    struct a64_cpu blank; // with what is the same throughout the task
+    bool hit_record;      // while they are being found
 };
 
 // Also gives an owner to those nodes whose indirect call can be followed.

@@ -1,5 +1,7 @@
-// A record's weight is the time that the CPU can have spent with it innermost, leaving the stack
-// as it is, times the odds that it and its callers are still live.
+// Any record may be the last that was written, and the CPU may since have returned to one of its
+// callers. A record's weight is the time that the CPU can have spent with it innermost, summed over
+// those beginnings by their odds, times the odds that the CPU's state gives it.
+// The odds are those under which the stops of the benchmark's tuning workloads are likeliest.
 #include "kernel/a64_recover.h"
 
 #include "base/strings.h"
@@ -16,23 +18,25 @@ enum {
     STACK_OFFSET_MASK = 0x3ff,
     STACK_OFFSET_SLACK = 32,
     OVERFLOW_STACK_SIZE = 4096,
+    ENTRY_DEPTH = 4, // the records that each entry from user mode begins with
 };
 
-// The odds that a record is live, given that...
-static const double IMPOSSIBLE = 1e-6;  // the CPU's state says otherwise
-static const double IN_PASSING = 0.02;  // it would say so, but for a moment at either end
-static const double OTHER_CPU = 0.1;    // another CPU would have to hold the run queue's lock
-static const double OVERWRITTEN = 1e-3; // what its prologue wrote is gone
-static const double OVERLAID = 0.7;     // another record lies among its function's variables
-static const double CALLER_ENDED = 0.1; // such a record lies where its caller seems to have written
-static const double OTHER_OFFSET = 0.05; // it does not lie at this system call's offset
-// That a function has been entered anew, above what its last run left.
-static const double REENTERED = 0.01, REENTERED_IN_LOOP = 0.04;
-static const double LEAST_RETURNS = 0.05; // whatever the guesses at its branches say
-// In instructions. An intact interrupt frame shows that the code beneath has long stayed shallow.
-static const double RETURN_COST = 10, INTERRUPTED_COST = 2000;
-// What the code's shape suggests counts this much beside a replay, which may stray or stop short.
-static const double BY_SHAPE = 0.04;
+// The odds that a record is the innermost live one, given that...
+static const double IMPOSSIBLE = 1e-6;      // the CPU's state says otherwise
+static const double IN_PASSING = 5e-4;      // it would say so, but for a moment at either end
+static const double AT_THE_EDGE = 0.1;      // it would say so, but for a while
+static const double BESIDE_HANDLER = 0.5;   // it is of an interrupt whose count is not up
+static const double OTHER_CPU = 0.3;        // another CPU would have to hold the run queue's lock
+static const double NO_SYSTEM_CALL = 0.015; // it is of a system call, whose number is not stored
+// The odds that a record was the last to be written, given that it or one of its callers...
+static const double OVERWRITTEN = 0.003;  // has lost what its prologue wrote
+static const double OTHER_OFFSET = 0.004; // does not lie at this system call's offset
+static const double CALLER_ENDED = 0.07;  // has a record where its caller seems to have written
+static const double FOLLOWED = 0.05;      // stands beside a call that comes later
+// ...or that its function has been entered anew, above the records of its last run.
+static const double REENTERED = 0.001;
+static const double IN_LOOP = 4, ON_ENTRY = 40; // times that: in a loop, and just from user mode
+static const double ABOVE_DOUBTFUL = 0.04;      // instead, if those records are in doubt themselves
 
 enum context {
     IN_INTERRUPT = 1,
@@ -41,6 +45,11 @@ enum context {
     IN_PANIC = 8,
     AT_RUN_QUEUE = 16, // with its lock, perhaps
     IN_SYSTEM_CALL = 32,
+    BEFORE_NEW_OFFSET = 64, // of the stack, for the next system call
+    // The CPU's state does not have these.
+    AT_OLD_OFFSET = 128,
+    IN_HANDLER = 256,  // of an interrupt
+    IN_DISPATCH = 512, // of a system call
 };
 
 struct recovery {
@@ -49,7 +58,9 @@ struct recovery {
     struct a64_entries entries;
     record_vec records;
     unsigned context;   // as the CPU's state has it
-    bool call_returned; // the last system call
+    bool from_user;     // the task is a program's
+    bool has_number;    // of a system call, by which the task entered
+    bool call_returned; // that call
     uint64_t canary;
     bool knows_offset;
     uint64_t stack_offset; // by which that call was moved, at random
@@ -94,8 +105,10 @@ static void read_state(struct recovery *recovery, struct kernel_task *task, bool
         task->stack_start + task->stack_size - types_field(kernel->types, "pt_regs", "").size;
     uint64_t first =
         kernel_number(kernel, entry + types_field(kernel->types, "pt_regs", "regs").offset, 8);
-    bool by_call = (int32_t)kernel_get(kernel, entry, "pt_regs", "syscallno") >= 0;
-    recovery->call_returned = by_call && first != kernel_get(kernel, entry, "pt_regs", "orig_x0");
+    recovery->from_user = true;
+    recovery->has_number = (int32_t)kernel_get(kernel, entry, "pt_regs", "syscallno") >= 0;
+    recovery->call_returned =
+        recovery->has_number && first != kernel_get(kernel, entry, "pt_regs", "orig_x0");
     if (!(recovery->context & (IN_INTERRUPT | IN_SOFTIRQ | IN_PANIC)))
         task->user_mode = recovery->call_returned ? USER_MODE_LIKELY : USER_MODE_POSSIBLE;
 }
@@ -121,8 +134,11 @@ static bool is_overwritten(const struct recovery *recovery, const struct a64_nod
             return true;
     if (!recovery->canary || !node->owner || node->record.is_exception || !node->frame.end)
         return false;
+    uint64_t bottom = node->address - node->owner->below;
+    if (node->frame.end - bottom > recovery->code->kernel->stack_size) // the code is damaged
+        return false;
     bool has_canary = false;
-    for (uint64_t at = node->address - node->owner->below; at < node->frame.end; at += 8) {
+    for (uint64_t at = bottom; at < node->frame.end; at += 8) {
         if (kernel_number(recovery->code->kernel, at, 8) != recovery->canary)
             continue;
         if (is_saved_word(node, at))
@@ -142,22 +158,22 @@ static bool precedes(const struct a64_node *first, const struct a64_node *second
            !a64_flow_reaches(first->from, second->record.pc, first->record.pc - 4);
 }
 
-// A record among a frame's variables came after that frame had ended, or was there before it.
 static void judge_frames(const struct recovery *recovery, double *odds)
 {
-    const struct a64_node *nodes = recovery->nodes.items;
-    size_t count = recovery->nodes.count;
-    SCOPED(free) bool *ended = xcalloc(count + 1, sizeof *ended);
-    for (size_t i = 0; i < count; i++)
-        ended[i] = recovery->entries.items[i].ended || is_overwritten(recovery, &nodes[i]);
-    for (size_t i = 0; i < count; i++) {
-        odds[i] = ended[i] ? OVERWRITTEN : 1;
-        for (size_t other = 0; other < count && !ended[i]; other++)
-            if (!ended[other] && lies_in(&nodes[i], &nodes[other]) &&
-                !precedes(&nodes[other], &nodes[i]))
-                odds[i] = OVERLAID;
-        odds[i] *= recovery->entries.items[i].caller_ended ? CALLER_ENDED : 1;
+    for (size_t i = 0; i < recovery->nodes.count; i++) {
+        const struct a64_entry *entry = &recovery->entries.items[i];
+        bool ended = entry->ended || is_overwritten(recovery, &recovery->nodes.items[i]);
+        odds[i] = (ended ? OVERWRITTEN : 1) * (entry->caller_ended ? CALLER_ENDED : 1);
     }
+}
+
+static bool is_followed(const struct recovery *recovery, const double *odds,
+                        const struct a64_node *node)
+{
+    for (size_t i = 0; i < recovery->nodes.count; i++)
+        if (odds[i] == 1 && precedes(node, &recovery->nodes.items[i]))
+            return true;
+    return false;
 }
 
 // Each system call begins at a random depth, so those of earlier ones survive beside the live one.
@@ -169,6 +185,19 @@ static bool has_current_offset(const struct recovery *recovery, const struct a64
            gap - size - recovery->stack_offset + STACK_OFFSET_SLACK / 2 <= STACK_OFFSET_SLACK;
 }
 
+// What else is called from there, to choose the next offset, comes after the result.
+static bool chooses_offset(const struct a64_node *node)
+{
+    return !a64_is_system_call(node) && string_starts(caller_name(node), "invoke_syscall");
+}
+
+// These calls clear their number before they end.
+static bool forgets_number(const struct a64_node *node)
+{
+    const char *name = node->owner ? node->owner->function.name : "";
+    return strstr(name, "sigreturn") || strstr(name, "execve");
+}
+
 // Keeps the odds of the records of the system call in progress, and lowers those of the others.
 static void judge_system_calls(struct recovery *recovery, double *odds)
 {
@@ -176,18 +205,20 @@ static void judge_system_calls(struct recovery *recovery, double *odds)
     vec_each (node, &recovery->nodes)
         by_offset |= a64_is_system_call(node) && has_current_offset(recovery, node);
     vec_each (node, &recovery->nodes) {
-        // What else is called from there, to choose the next offset, comes after the result.
-        if (!a64_is_system_call(node) && string_starts(caller_name(node), "invoke_syscall") &&
-            !recovery->call_returned && !has_current_offset(recovery, node))
-            odds[node - recovery->nodes.items] *= OTHER_OFFSET;
+        double *own = &odds[node - recovery->nodes.items];
+        if (chooses_offset(node) && !recovery->call_returned && !has_current_offset(recovery, node))
+            *own *= OTHER_OFFSET;
+        if (chooses_offset(node) && recovery->call_returned && has_current_offset(recovery, node))
+            recovery->context |= BEFORE_NEW_OFFSET;
         if (!a64_is_system_call(node))
             continue;
         // If none is at the offset, the call has only just begun, or another has changed that.
         bool is_moved = recovery->knows_offset && node->from->varies;
         if (recovery->call_returned || (by_offset && !has_current_offset(recovery, node)))
-            odds[node - recovery->nodes.items] *= OVERWRITTEN;
+            *own *= OVERWRITTEN;
         else if (by_offset || !is_moved)
             recovery->context |= IN_SYSTEM_CALL;
+        recovery->has_number |= *own == 1 && forgets_number(node);
     }
 }
 
@@ -197,14 +228,21 @@ static bool is_panic(const struct a64_body *body)
                     string_equal(body->function.name, "vpanic"));
 }
 
-static unsigned context_entered(const struct a64_node *node)
+static unsigned context_entered(const struct recovery *recovery, const struct a64_node *node)
 {
     const char *name = caller_name(node);
     bool schedules = string_equal(name, "__schedule") || string_starts(name, "ttwu_do_activate");
     bool may_lock_queue = schedules || string_equal(name, "try_to_wake_up") ||
                           string_equal(name, "wake_up_new_task") || string_ends(name, "_tick") ||
                           string_equal(name, "schedule_tail");
-    return (function_takes_interrupt(name) ? IN_INTERRUPT : 0) |
+    bool handles = string_starts(name, "do_interrupt_handler") || string_starts(name, "gic_handle");
+    bool is_moved = chooses_offset(node) && recovery->knows_offset && node->from->varies;
+    unsigned offset = !is_moved                            ? 0
+                      : has_current_offset(recovery, node) ? BEFORE_NEW_OFFSET
+                                                           : AT_OLD_OFFSET;
+    return offset | (handles ? IN_HANDLER : 0) |
+           (string_starts(name, "do_el0_svc") ? IN_DISPATCH : 0) |
+           (function_takes_interrupt(name) ? IN_INTERRUPT : 0) |
            (function_runs_softirqs(name) ? IN_SOFTIRQ : 0) | (schedules ? IN_SCHEDULER : 0) |
            (may_lock_queue ? AT_RUN_QUEUE : 0) | (a64_is_system_call(node) ? IN_SYSTEM_CALL : 0) |
            (is_panic(node->from) || is_panic(node->owner) ? IN_PANIC : 0);
@@ -216,13 +254,19 @@ static double odds_by_context(const struct recovery *recovery, unsigned context)
     unsigned missing = recovery->context & ~context, extra = context & ~recovery->context;
     double odds = missing & (IN_INTERRUPT | IN_SOFTIRQ | IN_PANIC) ? IMPOSSIBLE : 1;
     // Softirqs, and a switch of tasks, may follow an interrupt once its count is down.
-    if (extra & IN_SOFTIRQ || (extra & IN_INTERRUPT && !(context & (IN_SOFTIRQ | IN_SCHEDULER))))
-        odds *= IN_PASSING * IN_PASSING;
-    if (extra & IN_SCHEDULER)
+    if (extra & IN_SOFTIRQ)
         odds *= IN_PASSING;
+    else if (extra & IN_INTERRUPT && !(context & (IN_SOFTIRQ | IN_SCHEDULER)))
+        odds *= context & IN_HANDLER ? IN_PASSING : BESIDE_HANDLER;
+    if (extra & IN_SCHEDULER)
+        odds *= AT_THE_EDGE;
     if (missing & AT_RUN_QUEUE) // another CPU may hold the lock
         odds *= OTHER_CPU;
-    return missing & IN_SYSTEM_CALL ? odds * IN_PASSING : odds;
+    if (context & AT_OLD_OFFSET)
+        odds *= OTHER_OFFSET;
+    if (context & IN_DISPATCH && !recovery->has_number)
+        odds *= NO_SYSTEM_CALL;
+    return missing & (IN_SYSTEM_CALL | BEFORE_NEW_OFFSET) ? odds * AT_THE_EDGE : odds;
 }
 
 // An indirect call does not say who wrote a record, but the calls made from there do.
@@ -236,57 +280,39 @@ static void infer_owners(a64_node_vec *nodes)
 
 static double reentered(const struct recovery *recovery, size_t index)
 {
-    for (; index != NO_RECORD; index = recovery->nodes.items[index].parent) {
+    size_t depth = 0;
+    bool in_loop = false;
+    for (; index != NO_RECORD; index = recovery->nodes.items[index].parent, depth++) {
         const struct a64_node *node = &recovery->nodes.items[index];
-        if (node->from && a64_flow_repeats(recovery->code, node->from, node->record.pc))
-            return REENTERED_IN_LOOP;
+        in_loop = in_loop || (node->from && node->from->has_record &&
+                              a64_flow_repeats(recovery->code, node->from, node->record.pc));
     }
-    return REENTERED;
+    bool is_entry = recovery->from_user && !recovery->has_number && depth <= ENTRY_DEPTH;
+    return REENTERED * (in_loop ? IN_LOOP : 1) * (is_entry ? ON_ENTRY : 1);
 }
 
-// From the leaves up: the time in each function after it was entered, or a callee returned to it.
-static void estimate_times(const struct recovery *recovery, const double *odds,
-                           struct a64_flow *flows)
-{
-    static const struct a64_flow unknown = {30, 0.5};
-    SCOPED(free) bool *has_callees = xcalloc(recovery->nodes.count + 1, sizeof *has_callees);
-    for (size_t i = recovery->nodes.count; i-- > 0;) {
-        const struct a64_node *node = &recovery->nodes.items[i];
-        struct a64_flow entered =
-            node->owner ? a64_flow_from(recovery->code, a64_after_prologue(node->owner)) : unknown;
-        double share = has_callees[i] ? reentered(recovery, i) : 1;
-        flows[i].cost += share * entered.cost;
-        flows[i].returns = MIN(1, flows[i].returns + share * entered.returns);
-        if (node->parent == NO_RECORD)
-            continue;
-        struct a64_flow resumed = a64_flow_from(recovery->code, node->record.pc);
-        double back = MAX(flows[i].returns, LEAST_RETURNS) * odds[i];
-        flows[node->parent].cost += back * (RETURN_COST + resumed.cost);
-        flows[node->parent].returns += back * resumed.returns;
-        if (node->record.is_exception && has_callees[i])
-            flows[node->parent].cost += odds[i] * INTERRUPTED_COST;
-        has_callees[node->parent] = true;
-    }
-}
-
-// Adds the times from replaying the code, which knows most branches and sees what is not stored.
-static void replay_times(struct recovery *recovery, const double *odds, struct a64_flow *flows)
+// Adds to each record the time of the replays that pass it. `odds` are each record's own.
+static void replay_times(struct recovery *recovery, const double *odds, double *sums)
 {
     const struct a64_node *nodes = recovery->nodes.items;
     size_t count = recovery->nodes.count;
     SCOPED(free) double *times = xcalloc(count + 1, sizeof *times);
+    SCOPED(free) double *chains = xcalloc(count + 1, sizeof *chains);   // with the callers' odds
     SCOPED(free) double *callees = xcalloc(count + 1, sizeof *callees); // the best one's odds
     for (size_t i = 0; i < count; i++) {
-        flows[i].cost *= BY_SHAPE;
-        if (nodes[i].parent != NO_RECORD)
-            callees[nodes[i].parent] = MAX(callees[nodes[i].parent], odds[i]);
+        chains[i] = odds[i] * (is_followed(recovery, odds, &nodes[i]) ? FOLLOWED : 1);
+        if (nodes[i].parent == NO_RECORD)
+            continue;
+        chains[i] *= chains[nodes[i].parent];
+        callees[nodes[i].parent] = MAX(callees[nodes[i].parent], odds[i]);
     }
     for (size_t i = 0; i < count; i++) {
-        // That this record was the last to be written.
-        double share = MAX(reentered(recovery, i), 1 - callees[i] / OVERLAID);
+        double is_last = callees[i] == 1            ? reentered(recovery, i)
+                         : callees[i] > OVERWRITTEN ? ABOVE_DOUBTFUL
+                                                    : 1;
         a64_replay(&recovery->entries, &recovery->nodes, i, times);
-        for (size_t at = i; at != NO_RECORD; share *= odds[at], at = nodes[at].parent) {
-            flows[at].cost += share * times[at];
+        for (size_t at = i; at != NO_RECORD; at = nodes[at].parent) {
+            sums[at] += chains[i] * is_last * times[at];
             times[at] = 0;
         }
     }
@@ -295,26 +321,22 @@ static void replay_times(struct recovery *recovery, const double *odds, struct a
 static void weigh(struct recovery *recovery)
 {
     size_t count = recovery->nodes.count;
-    SCOPED(free) struct a64_flow *flows = xcalloc(count + 1, sizeof *flows);
+    SCOPED(free) double *times = xcalloc(count + 1, sizeof *times);
     SCOPED(free) double *odds = xcalloc(count + 1, sizeof *odds);
     SCOPED(free) unsigned *contexts = xcalloc(count + 1, sizeof *contexts);
     judge_frames(recovery, odds);
     judge_system_calls(recovery, odds);
-    estimate_times(recovery, odds, flows);
-    replay_times(recovery, odds, flows);
+    replay_times(recovery, odds, times);
     for (size_t i = 0; i < count; i++) {
         const struct a64_node *node = &recovery->nodes.items[i];
-        contexts[i] = context_entered(node);
-        if (node->parent != NO_RECORD) {
-            odds[i] *= odds[node->parent];
-            contexts[i] |= contexts[node->parent];
-        }
+        contexts[i] = context_entered(recovery, node) |
+                      (node->parent == NO_RECORD ? 0 : contexts[node->parent]);
         vec_push(&recovery->records,
                  {.address = node->address,
                   .pc = node->record.pc,
                   .sp = a64_callers_sp(node),
                   .parent = node->parent,
-                  .weight = flows[i].cost * odds[i] * odds_by_context(recovery, contexts[i]),
+                  .weight = times[i] * odds_by_context(recovery, contexts[i]),
                   .inside = node->owner && *node->owner->function.name ? node->owner->function.name
                                                                        : NULL});
     }

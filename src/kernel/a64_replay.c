@@ -1,118 +1,79 @@
-// The code runs on until it would write another record. A store that memory does not show has
-// probably not happened yet, and one that it shows probably has. Unknown branches are drawn by lot.
+// The code runs on until it would write another record. Each moment counts by how long it lasts and
+// how well the stores until then agree with the dump. Unknown branches are drawn by lot.
 #include "kernel/a64_replay.h"
 
+#include "kernel/a64_cost.h"
+#include "kernel/a64_stores.h"
+
 enum {
-    RUNS = 12,
-    LONGEST_RUN = 1024, // instructions
-    MOST_STORES = 96,
+    RUNS = 16,
+    LONGEST_RUN = 2048, // instructions
     TRAP_REACH = 20,
-    FILTER_WORDS = 16,
 };
 
-// The odds that a store has happened, though memory has something else: in a lock, in place of
-// a record, in a local variable, or elsewhere, where the run may have strayed or others write too.
-static const double UNSEEN_LOCK = 0.03, UNSEEN_RECORD = 0.02, UNSEEN_LOCAL = 0.2, UNSEEN = 0.6;
-static const double LEAST_ODDS = 0.003;
-// How much likelier it is to be past a store that memory shows. An earlier round may have left it.
-static const double SEEN = 2, SEEN_LOCAL = 1.4, MOST_GAIN = 10;
-// The odds of being before a lock's release when it is free, or before a check that memory fails.
-static const double OVERTAKEN = 0.04;
+// The odds of being before a lock's release when it is free, before a check that memory fails, or
+// before a call whose record is there.
+static const double OVERTAKEN = 0.18;
+// An intact exception frame shows that the code beneath has long stayed shallow.
+static const double RESUMED = 30;
 // In simple instructions. A run that does not end may be the loop in which the CPU was stuck.
-static const double MEMORY_COST = 5, BRANCH_COST = 3, CALL_COST = 25, RETURN_COST = 30;
-static const double PROLOGUE_COST = 20, ENDLESS_COST = 1500, UNKNOWN_COST = 15;
-static const double UNKNOWN_IS_LEAF = 0.3;
+static const double ENDLESS_COST = 3500, UNKNOWN_COST = 20, EXCEPTION_COST = 150;
+static const double UNKNOWN_IS_LEAF = 0.3, UNKNOWN_HAS_RETURNED = 0.3;
 
-struct store {
-    uint64_t address;
-    unsigned size;
-    struct a64_value value;
-    double odds;
+struct replay {
+    struct a64_entries *entries;
+    const a64_node_vec *nodes;
+    size_t first;
+    double *times, *unsettled; // by node: of all runs, and the latest of this one
+    bool signs;                // the CPU signs return addresses
+    uint64_t random;
+    bool drew_lots;
 };
 
 struct run {
-    struct a64_memory memory;
-    struct a64_entries *entries;
+    struct replay *replay;
+    struct a64_stores stores;
     struct a64_cpu cpu;
-    uint64_t *random;
-    struct store stores[MOST_STORES];
-    size_t store_count;
-    uint64_t read[FILTER_WORDS]; // a bit for each address, by its hash
-    double odds, gain;           // of this moment, by the stores unseen and seen
-    bool is_overtaken;           // memory is past this instruction
+    const struct a64_body *body;
+    size_t node; // the innermost live record
+    double odds;
+    struct map visited; // by address
 };
 
-static struct run *run_of(struct a64_memory *memory)
+static void run_deinit(struct run *run)
 {
-    return CONTAINER_OF(memory, struct run, memory);
+    a64_stores_deinit(&run->stores);
+    map_deinit(&run->visited);
 }
 
-static uint64_t hash_of(uint64_t address)
+static const struct a64_node *node_at(const struct run *run, size_t index)
 {
-    return (address / 8 * 0x9e3779b97f4a7c15 >> 48) % (uint64_t)(FILTER_WORDS * 64);
+    return &run->replay->nodes->items[index];
 }
 
-static struct a64_value load(struct a64_memory *memory, uint64_t address, unsigned size)
+static void spend(struct run *run, double cost)
 {
-    struct run *run = run_of(memory);
-    run->read[hash_of(address) / 64] |= (uint64_t)1 << hash_of(address) % 64;
-    for (const struct store *store = run->stores; store < run->stores + run->store_count; store++)
-        if (store->address == address && store->size == size && store->value.trust)
-            return store->value;
-    return a64_entries_load(run->entries, address, size);
+    if (run->node != NO_RECORD)
+        run->replay->unsettled[run->node] += cost * run->odds * run->stores.odds;
 }
 
-// Whether the run had written there before.
-static bool drop_stores(struct run *run, uint64_t address, unsigned size)
+static void settle(struct run *run, double odds)
 {
-    size_t before = run->store_count;
-    for (size_t i = before; i-- > 0;) {
-        struct store *old = &run->stores[i];
-        if (old->address < address + size && address < old->address + old->size) {
-            run->odds /= old->odds;
-            *old = run->stores[--run->store_count];
-        }
+    struct replay *replay = run->replay;
+    for (size_t at = replay->first; at != NO_RECORD; at = node_at(run, at)->parent) {
+        replay->times[at] += odds * replay->unsettled[at];
+        replay->unsettled[at] = 0;
+        if (at == run->node)
+            break;
     }
-    return run->store_count < before;
-}
-
-// Returns the odds that the store has happened.
-static double judge(struct run *run, const struct store *store, uint64_t dumped, bool is_rewritten)
-{
-    const struct a64_cpu *cpu = &run->cpu;
-    uint64_t bits = store->value.bits, hash = hash_of(store->address);
-    bool is_sure = store->value.trust == A64_SURE, is_local = a64_cpu_is_local(cpu, store->address);
-    if (cpu->is_ordered && is_sure && (bits <= 1 || bits == cpu->task)) { // free, held, or whose
-        run->is_overtaken |= !bits && !dumped && !is_rewritten;
-        return !bits == !dumped ? 1 : UNSEEN_LOCK;
-    }
-    // A counter's new value was reckoned from what may be that value already.
-    bool is_update = !is_sure && run->read[hash / 64] >> hash % 64 & 1;
-    if (bits == dumped && bits && !is_update && !is_rewritten)
-        run->gain = MIN(MOST_GAIN, run->gain * (is_local ? SEEN_LOCAL : SEEN));
-    return bits == dumped || !is_sure ? 1 : is_local ? UNSEEN_LOCAL : UNSEEN;
-}
-
-static void store(struct a64_memory *memory, struct a64_cpu *cpu, uint64_t address, unsigned size,
-                  struct a64_value value)
-{
-    struct run *run = run_of(memory);
-    struct a64_value dumped = a64_entries_load(run->entries, address, size);
-    bool is_rewritten = drop_stores(run, address, size);
-    bool hits_record = a64_entries_hit_record(run->entries, cpu, address);
-    if (!dumped.trust || (!value.trust && !hits_record) || run->store_count == MOST_STORES)
-        return;
-    struct store *made = &run->stores[run->store_count++];
-    *made = (struct store){address, size, {a64_low_bytes(value.bits, size), value.trust}, 1};
-    made->odds = hits_record ? UNSEEN_RECORD : judge(run, made, dumped.bits, is_rewritten);
-    run->odds *= made->odds;
 }
 
 // The same whenever the program runs.
-static bool by_chance(struct run *run, double chance)
+static bool by_chance(struct replay *replay, double chance)
 {
-    *run->random = *run->random * 6364136223846793005 + 1442695040888963407;
-    return (double)(*run->random >> 40) < chance * (1 << 24);
+    replay->drew_lots = true;
+    replay->random = replay->random * 6364136223846793005 + 1442695040888963407;
+    return (double)(replay->random >> 40) < chance * (1 << 24);
 }
 
 // Whether the code runs straight into a BUG(), a WARN() or a call that does not return.
@@ -130,99 +91,154 @@ static bool is_doomed(const struct a64_body *body, uint64_t address)
 }
 
 // A check that fails now passed then: memory has changed since, as a list does after its check.
-static bool jumps(struct run *run, const struct a64_body *body, size_t at, uint64_t target)
+static bool jumps(struct run *run, size_t at, uint64_t target)
 {
+    const struct a64_body *body = run->body;
     struct a64_value taken = a64_cpu_takes(&run->cpu, body->words[at]);
     bool must_jump = is_doomed(body, run->cpu.pc + 4);
     if (must_jump != is_doomed(body, target)) {
-        run->is_overtaken |= taken.trust == A64_LOADED && must_jump != taken.bits;
+        if (taken.trust == A64_LOADED && must_jump != taken.bits)
+            settle(run, OVERTAKEN);
         return must_jump;
     }
-    return taken.trust ? taken.bits : by_chance(run, a64_flow_taken(run->entries->code, body, at));
+    return taken.trust
+               ? taken.bits
+               : by_chance(run->replay, a64_flow_taken(run->replay->entries->code, body, at));
 }
 
-// Returns what the instruction costs. The pc is 0 afterwards if the run ends here.
-static double advance(struct run *run, const struct a64_body *body, size_t at)
+// Whether the record that the run is about to write is on the stack. One that the run has returned
+// from tells nothing: a loop writes it again and again.
+static bool has_next_record(const struct run *run)
+{
+    size_t left = NO_RECORD;
+    for (size_t at = run->replay->first; at != run->node; at = node_at(run, at)->parent)
+        left = at;
+    const a64_node_vec *nodes = run->replay->nodes;
+    for (size_t i = run->node; i < nodes->count; i++)
+        if (i != left && nodes->items[i].parent == run->node &&
+            nodes->items[i].record.pc == run->cpu.x[A64_LR].bits)
+            return true;
+    return false;
+}
+
+// The pc is 0 afterwards if the run ends here.
+static void advance(struct run *run, size_t at)
 {
     struct a64_cpu *cpu = &run->cpu;
-    uint32_t word = body->words[at];
+    uint32_t word = run->body->words[at];
     uint64_t next = cpu->pc + 4;
     struct a64_step step = a64_decode(word, cpu->pc);
     switch (step.op) {
     case A64_OTHER:
-        a64_cpu_execute(cpu, &run->memory, word);
-        return (word & 0x0a000000) == 0x08000000 ? MEMORY_COST : a64_cost_of(word);
+        a64_cpu_execute(cpu, &run->stores.memory, word);
+        break;
     case A64_JUMP:
     case A64_JUMP_IF:
-        cpu->pc = step.op == A64_JUMP || jumps(run, body, at, step.target) ? step.target : next;
-        return BRANCH_COST;
+        cpu->pc = step.op == A64_JUMP || jumps(run, at, step.target) ? step.target : next;
+        break;
     case A64_CALL:
     case A64_CALL_INDIRECT:
         cpu->pc = step.op == A64_CALL ? step.target : a64_cpu_target(cpu, word);
         cpu->x[A64_LR] = a64_sure(next);
-        if (!cpu->pc && by_chance(run, UNKNOWN_IS_LEAF)) {
+        if (!cpu->pc && by_chance(run->replay, UNKNOWN_IS_LEAF)) {
             a64_cpu_forget(cpu, 0, A64_LAST_SCRATCH);
             cpu->pc = next;
         }
-        return CALL_COST;
+        break;
     case A64_JUMP_INDIRECT:
     case A64_RETURN:
-        cpu->pc = a64_cpu_target(cpu, word);
-        return RETURN_COST;
-    case A64_STORE_RECORD:
-    case A64_TRAP:
+        cpu->pc = a64_code_address(run->replay->entries->code->kernel, a64_cpu_target(cpu, word));
         break;
+    case A64_STORE_RECORD:
+        if (has_next_record(run))
+            settle(run, OVERTAKEN);
+        __attribute__((fallthrough));
+    case A64_TRAP:
+        cpu->pc = 0;
     }
-    cpu->pc = 0;
-    return 0;
+    if (run->stores.is_overtaken)
+        settle(run, OVERTAKEN);
+    run->stores.is_overtaken = false;
+    if (a64_loads_record(word)) {
+        const struct a64_node *node = node_at(run, run->node);
+        cpu->x[A64_FP] = a64_sure(node->record.fp);
+        cpu->x[A64_LR] = a64_sure(node->record.pc);
+        run->node = node->parent;
+    }
 }
 
-// `times` is the run's own, and 0 at first.
-static void run_from(struct run *run, const struct a64_node *nodes, size_t first, double *times)
+// The exception ends, and its frame has all the registers.
+static void resume(struct run *run)
 {
-    struct a64_cpu *cpu = &run->cpu;
-    const struct a64_body *body = nodes[first].owner;
-    size_t node = first;
-    times[node] = PROLOGUE_COST;
-    for (int count = 1; cpu->pc && count <= LONGEST_RUN; count++) {
-        if (a64_index(body, cpu->pc) == body->count)
-            body = a64_body_at(run->entries->code, cpu->pc);
-        size_t at = body ? a64_index(body, cpu->pc) : 0;
-        if (!body || at == body->count)
+    struct kernel *kernel = run->replay->entries->code->kernel;
+    const struct a64_node *node = node_at(run, run->node);
+    uint64_t saved = node->frame.start + types_field(kernel->types, "pt_regs", "regs").offset;
+    spend(run, EXCEPTION_COST);
+    for (unsigned number = 0; number < A64_SP; number++)
+        run->cpu.x[number] = a64_sure(kernel_number(kernel, saved + (uint64_t)number * 8, 8));
+    run->cpu.x[A64_SP] = a64_sure(node->record.sp);
+    run->cpu.flags =
+        a64_sure(kernel_get(kernel, node->frame.start, "pt_regs", "pstate") >> 28 & 15);
+    run->cpu.pc = node->record.pc;
+    run->node = node->parent;
+    run->odds = RESUMED;
+}
+
+static void run_once(struct replay *replay)
+{
+    DEFER(run_deinit)
+    struct run run = {replay, .cpu = replay->entries->items[replay->first].cpu,
+                      .node = replay->first, .odds = 1};
+    a64_stores_init(&run.stores, replay->entries);
+    run.body = node_at(&run, run.node)->owner;
+    spend(&run, a64_cost_of_prologue(run.body, run.cpu.pc, replay->signs));
+    for (int count = 0; run.cpu.pc && run.node != NO_RECORD; count++) {
+        uint64_t pc = run.cpu.pc;
+        if (a64_index(run.body, pc) == run.body->count)
+            run.body = a64_body_at(replay->entries->code, pc);
+        size_t at = run.body ? a64_index(run.body, pc) : 0;
+        if (!run.body || at == run.body->count || count >= LONGEST_RUN) {
+            spend(&run, count < LONGEST_RUN ? UNKNOWN_COST : ENDLESS_COST);
             break;
-        double cost = advance(run, body, at) + (count == LONGEST_RUN ? ENDLESS_COST : 0);
-        for (size_t past = first; run->is_overtaken; past = nodes[past].parent) {
-            times[past] *= OVERTAKEN;
-            run->is_overtaken = past != node;
         }
-        if (a64_loads_record(body->words[at])) {
-            cpu->x[A64_FP] = a64_sure(nodes[node].record.fp);
-            cpu->x[A64_LR] = a64_sure(nodes[node].record.pc);
-            node = nodes[node].parent;
+        if (node_at(&run, run.node)->record.is_exception && !run.body->has_record) {
+            resume(&run);
+            continue;
         }
-        if (node == NO_RECORD || nodes[node].record.is_exception)
-            break;
-        times[node] += cost * run->gain * MAX(run->odds, LEAST_ODDS);
+        advance(&run, at);
+        bool is_warm = map_slot(&run.visited, pc)->number++;
+        if (run.cpu.pc)
+            spend(&run, a64_cost_of(run.body->words[at], pc, replay->signs, is_warm));
     }
+    settle(&run, 1);
 }
 
 void a64_replay(struct a64_entries *entries, const a64_node_vec *nodes, size_t node, double *times)
 {
-    if (!entries->items[node].cpu.pc) {
-        times[node] += UNKNOWN_COST;
-        if (nodes->items[node].parent != NO_RECORD)
-            times[nodes->items[node].parent] += UNKNOWN_COST;
+    const struct a64_node *first = &nodes->items[node];
+    if (first->record.is_exception) { // its handler has not begun
+        times[node] += EXCEPTION_COST;
         return;
     }
-    SCOPED(free) double *own = xcalloc(nodes->count, sizeof *own);
-    uint64_t random = nodes->items[node].record.pc % 4096; // which KASLR leaves alone
-    for (int i = 0; i < RUNS; i++) {
-        struct run run = {{load, store}, entries,   entries->items[node].cpu,
-                          &random,       .odds = 1, .gain = 1};
-        run_from(&run, nodes->items, node, own);
-        for (size_t at = node; at != NO_RECORD; at = nodes->items[at].parent) {
-            times[at] += own[at] / RUNS;
-            own[at] = 0;
-        }
+    times[node] += UNKNOWN_COST;
+    if (!entries->items[node].cpu.pc) {
+        if (first->parent != NO_RECORD)
+            times[first->parent] += UNKNOWN_COST * UNKNOWN_HAS_RETURNED;
+        return;
     }
+    SCOPED(free) double *own = xcalloc(2 * nodes->count, sizeof *own);
+    struct replay replay = {
+        entries,
+        nodes,
+        node,
+        own,
+        own + nodes->count,
+        .signs = a64_entries_load(entries, first->address + 8, 8).bits != first->record.pc,
+        .random = first->record.pc % 4096, // which KASLR leaves alone
+    };
+    int runs = 0;
+    for (; runs < RUNS && (!runs || replay.drew_lots); runs++)
+        run_once(&replay);
+    for (size_t at = node; at != NO_RECORD; at = nodes->items[at].parent)
+        times[at] += own[at] / runs;
 }

@@ -9,7 +9,7 @@ import struct
 import pytest
 
 from support import HINDCAST, hindcast, hindcast_json
-from support.kernel_dumps import FORMS, functions, named, stacks
+from support.kernel_dumps import FORMS, Image, functions, named, stacks
 
 BTF = b"\x9f\xeb\x01\x00\x18\x00\x00\x00"
 
@@ -54,6 +54,19 @@ def test_looping_frame_records_end(image, intact):
     image.write(image.mapped_offset(records[3]), records[1])
     task = named(hindcast_json("tasks", image.path), "pipe-reader")
     assert (len(task["frames"]), task["stack_end"]) == (5, "lost")
+
+
+def test_code_that_claims_a_frame_of_gigabytes_ends(guest, tmp_path):
+    image = Image(guest.folder / "panic.raw", tmp_path / "panic.raw")
+    before = hindcast_json("tasks", image.path)
+    frame = next(frame for frame in named(before, "init")["frames"] if frame["function"] == "panic")
+    start = image.offset(int(frame["address"], 16) - int(frame["offset"], 16))
+    prologue_end = image.bytes.find(struct.pack("<I", 0x910003FD), start) + 4  # mov x29, sp
+    image.write(prologue_end, struct.pack("<I", 0xD17FFFFF) * 150)  # sub sp, sp, #0xfff000
+    after = hindcast_json("tasks", image.path)
+    image.path.unlink()
+    assert "sysrq_handle_crash" in functions(named(after, "init"))
+    assert named(after, "pipe-reader")["frames"] == named(before, "pipe-reader")["frames"]
 
 
 @pytest.mark.parametrize("release", ["same", "older"])

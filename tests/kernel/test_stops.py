@@ -11,7 +11,7 @@ from support import hindcast_json, kernel_stops
 @pytest.mark.parametrize("kernel", ["6.1", "6.12-signed"])
 def test_recovery_on_a_busy_guest(kernel, tmp_path):
     image, tally = tmp_path / "stop.raw", Counter()
-    for stop in kernel_stops.stops(kernel, kernel_stops.TUNING, 50, image):
+    for stop in kernel_stops.stops(kernel, kernel_stops.BASIC, 50, image):
         tally.update(kernel_stops.grade(stop, hindcast_json("tasks", image)))
     image.unlink()
     assert tally["in kernel"] > 100

@@ -16,8 +16,15 @@ from support import CACHE, exclusive
 from support.machine import MODELS, Machine
 
 MEGABYTES, PAGE, BLOCK = 128, 4096, 65536
-# The recovery's rules were shaped on the first list alone.
-TUNING = ["read-zero", "mixed", "page-faults", "ping-pong", "paths", "read-random", "forks"]
+# The recovery's rules and odds were shaped on TUNING alone.
+BASIC = ["read-zero", "mixed", "page-faults", "ping-pong", "paths", "read-random", "forks"]
+TUNING = [
+    *BASIC,
+    *"signals opens meminfo symbols page-map messages semaphores streams watches timers".split(),
+    *"file-locks populate links threads interfaces sockets splices vectors usage mounts".split(),
+    *"regions residence page-table descriptors groups deep-path status zones gathers".split(),
+    *"holes queues terminals keys moves notices".split(),
+]
 HELD_OUT = ["file-copy", "datagrams", "polls", "tunnel", "protections", "listings"]
 # Guest time follows the instruction count, so a loaded host does not crowd stops into interrupts.
 STEADY_CLOCK = ["-icount", "shift=1,sleep=off"]

@@ -19,7 +19,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static char buffer[1 << 16];
+#include "bulk.h"
+#include "services.h"
 
 static void raise_interface(const char *name)
 {
@@ -198,4 +199,39 @@ static const struct {
     {"tunnel", tunnel},
     {"protections", protections},
     {"listings", listings},
+    {"residence", residence},
+    {"page-table", page_table},
+    {"descriptors", descriptors},
+    {"groups", groups},
+    {"deep-path", deep_path},
+    {"status", status},
+    {"zones", zones},
+    {"gathers", gathers},
+    {"holes", holes},
+    {"queues", queues},
+    {"terminals", terminals},
+    {"keys", keys},
+    {"moves", moves},
+    {"notices", notices},
+    {"signals", signals},
+    {"opens", opens},
+    {"meminfo", meminfo},
+    {"symbols", symbols},
+    {"page-map", page_map},
+    {"messages", messages},
+    {"semaphores", semaphores},
+    {"streams", streams},
+    {"watches", watches},
+    {"timers", timers},
+    {"file-locks", file_locks},
+    {"populate", populate},
+    {"links", links},
+    {"threads", threads},
+    {"interfaces", interfaces},
+    {"sockets", sockets},
+    {"splices", splices},
+    {"vectors", vectors},
+    {"usage", usage},
+    {"mounts", mounts},
+    {"regions", regions},
 };
