@@ -61,7 +61,9 @@ def test_code_that_claims_a_frame_of_gigabytes_ends(guest, tmp_path):
     before = hindcast_json("tasks", image.path)
     frame = next(frame for frame in named(before, "init")["frames"] if frame["function"] == "panic")
     start = image.offset(int(frame["address"], 16) - int(frame["offset"], 16))
-    prologue_end = image.bytes.find(struct.pack("<I", 0x910003FD), start) + 4  # mov x29, sp
+    prologue_end = next(  # after add x29, sp, #n
+        at + 4 for at in range(start, start + 128, 4) if image.word(at) & 0xFF8003FF == 0x910003FD
+    )
     image.write(prologue_end, struct.pack("<I", 0xD17FFFFF) * 150)  # sub sp, sp, #0xfff000
     after = hindcast_json("tasks", image.path)
     image.path.unlink()
