@@ -6,12 +6,14 @@
 #include "base/decode.h"
 #include "base/map.h"
 #include "base/strings.h"
+#include "format/listing/paste.h"
 
 #define HEX_DIGITS "0123456789abcdefABCDEF"
 // TRACE32 draws headers, and the row that has the cursor, with underscores for spaces.
 #define PADDING " \t_>"
 // People mark the words that they mean, as Markdown does.
 #define EMPHASIS "*`"
+#define DRAWN_BAR "\u2502"
 
 enum column {
     MAGIC,
@@ -129,6 +131,15 @@ static bool read_row(struct parser *parser, const char *line, const char *bar)
     return true;
 }
 
+static bool is_first_cell(const char *cell, size_t length)
+{
+    size_t digits = 0;
+    while (digits < length && isxdigit((unsigned char)cell[length - digits - 1]))
+        digits++;
+    return digits == 8 || digits == 16 || string_ends(cell, "magic");
+}
+
+// Leaves out what stands before the table, such as a line's number and a bar.
 static size_t split_cells(char *line, char **cells)
 {
     size_t count = 0;
@@ -138,7 +149,7 @@ static size_t split_cells(char *line, char **cells)
         while (length && strchr(" \t_", cell[length - 1]))
             length--;
         cell[length] = '\0';
-        if (count || cell[strspn(cell, PADDING)])
+        if (count || is_first_cell(cell, length))
             cells[count++] = cell;
     }
     return count;
@@ -345,10 +356,12 @@ static void join_halves(struct trace32_text *text)
 void trace32_parse(const void *data, size_t size, struct arena *arena, struct trace32_text *out)
 {
     *out = (struct trace32_text){0};
-    if (size > DECODE_LARGEST || !decode_is_text(data, size) || !memchr(data, '|', size))
+    if (size > DECODE_LARGEST || !decode_is_text(data, size) ||
+        !(memchr(data, '|', size) || memmem(data, size, DRAWN_BAR, strlen(DRAWN_BAR))))
         return;
     DEFER(buffer_deinit) struct buffer text = {0};
     decode_text(data, size, &text);
+    paste_repair(&text);
     if (text.data)
         unescape_underscores(text.data);
     struct parser parser = {.arena = arena, .out = out};

@@ -1,5 +1,6 @@
 """Views pasted from TRACE32. The sample is composed; the others are rendered from real stacks."""
 
+import html
 import re
 from pathlib import Path
 
@@ -70,6 +71,20 @@ def test_table_and_view():
 def test_ways_of_pasting(text):
     task = recovered(read(text))
     assert (functions(task), task["restore"]) == (CHAIN, RESTORE)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "".join(f"{i:3} | {line}" for i, line in enumerate(SAMPLE.splitlines(True))),
+        re.sub("^", "debugger-1  | ", SAMPLE, flags=re.M),
+        SAMPLE.replace("|", "\u2502"),
+        html.escape(SAMPLE).replace(" ", "&nbsp;").replace("\n", "<br>"),
+    ],
+    ids=["numbered", "labelled", "drawn", "html"],
+)
+def test_table_and_view_survive_together(text):
+    assert read(text)["threads"] == read(SAMPLE)["threads"]
 
 
 def test_eaten_backslashes_keep_the_name_whole():

@@ -15,6 +15,7 @@ static const struct {
     {"\u2014", "--"}, {"\u2026", "..."}, {"<br>", "\n"},   {"<br/>", "\n"}, {"<br />", "\n"},
     {"<pre>", ""},    {"</pre>", ""},    {"<code>", ""},   {"</code>", ""}, {"</span>", ""},
     {"</div>", "\n"}, {"</p>", "\n"},    {"```", ""},      {"{code}", ""},  {"{noformat}", ""},
+    {"\u2502", "|"},
 };
 
 // How syslog writes a tab and a line feed, which is told from a frame number by the next character.
