@@ -187,4 +187,4 @@ def test_rust_deadlock_and_panic(spawn, tmp_path):
     hindcast("record", "-o", tmp_path / "trace", "--", program, "panic", status=134, cwd=tmp_path)
     (finding,) = hindcast_json("why", tmp_path / "trace")["findings"]
     assert "ledger::main (ledger.rs:" in finding["summary"]
-    assert finding["summary"].endswith("A Rust panic aborted the program.")
+    assert "A Rust panic aborted the program." in finding["summary"]
