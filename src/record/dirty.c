@@ -101,6 +101,13 @@ bool dirty_has_userfault(const struct dirty *dirty)
     return dirty->userfault >= 0;
 }
 
+bool dirty_watch(struct dirty *dirty, struct span range)
+{
+    struct uffdio_register wanted = {.range = {range.start, range.end - range.start},
+                                     .mode = UFFDIO_REGISTER_MODE_WP};
+    return ioctl(dirty->userfault, UFFDIO_REGISTER, &wanted) == 0;
+}
+
 void dirty_begin_pass(struct dirty *dirty)
 {
     page_table_deinit(&dirty->old_hashes);
@@ -269,9 +276,8 @@ static void examine_own(const struct scan *scan, struct span range)
     examine(scan, known, range.end);
 }
 
-// A mapping that is new, or that mremap has moved or merged with, is not registered. Its pages may
-// still be marked as protected although they are writable, so the marks are cleared.
-// Registering fails if the program has a userfaultfd of its own there.
+// A mapping that mremap has moved or merged with is not registered. Its pages may still be marked
+// as protected although they are writable, so the marks are cleared.
 static uint64_t scan_protected(const struct scan *scan, struct span range)
 {
     struct scan_result run;
@@ -279,10 +285,8 @@ static uint64_t scan_protected(const struct scan *scan, struct span range)
     probe.found = (uint64_t)&run;
     probe.found_limit = probe.page_limit = 1;
     bool was_registered = ioctl(scan->dirty->pagemap, SCAN_PAGEMAP, &probe) >= 0;
-    struct uffdio_register wanted = {.range = {range.start, range.end - range.start},
-                                     .mode = UFFDIO_REGISTER_MODE_WP};
-    struct uffdio_writeprotect clear = {.range = wanted.range};
-    if (ioctl(scan->dirty->userfault, UFFDIO_REGISTER, &wanted) ||
+    struct uffdio_writeprotect clear = {.range = {range.start, range.end - range.start}};
+    if (!dirty_watch(scan->dirty, range) ||
         (!was_registered && scan->visitor &&
          ioctl(scan->dirty->userfault, UFFDIO_WRITEPROTECT, &clear)))
         return range.start;

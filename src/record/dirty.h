@@ -32,6 +32,8 @@ void dirty_use_userfault(struct dirty *dirty, int fd);
 // neighbours, which makes an mremap across them fail.
 void dirty_drop_userfault(struct dirty *dirty);
 bool dirty_has_userfault(const struct dirty *dirty);
+// Registers memory with the userfaultfd. Fails if the program has one of its own there.
+bool dirty_watch(struct dirty *dirty, struct span range);
 #define DIRTY_USERFAULT_FLAGS (O_CLOEXEC | O_NONBLOCK | 1 /* UFFD_USER_MODE_ONLY */)
 
 // A pass scans each range once, while none of the program's code runs.

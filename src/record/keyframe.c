@@ -14,6 +14,7 @@
 bool keyframes_may_watch(const struct filters *filters)
 {
     return FILTERS_ALLOW(filters, msync, OWN_MEMORY_HINT, GUEST_PAGE, MS_ASYNC) &&
+           FILTERS_ALLOW(filters, mremap, OWN_MEMORY_HINT, GUEST_PAGE, GUEST_PAGE, 0) &&
            FILTERS_ALLOW(filters, madvise, OWN_MEMORY_HINT, GUEST_PAGE, MADV_FREE);
 }
 

@@ -41,7 +41,7 @@ static struct error *check(const struct recorder *recorder, const struct filters
     if (depends_on_place(added->programs.items))
         return error_new("its seccomp filter traps calls, or looks at where they are made");
     if (!spares_what_is_in_use(added, recorder->image->shared))
-        return error_new("its seccomp filter blocks wait4, kill, msync or madvise");
+        return error_new("its seccomp filter blocks wait4, kill, msync, mremap or madvise");
     return NULL;
 }
 

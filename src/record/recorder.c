@@ -272,6 +272,9 @@ static void serve_request(struct recorder *recorder)
     case REQUEST_STACK_LIMIT:
         serve_stack_limit(&image->mappings, word);
         break;
+    case REQUEST_WATCH:
+        dirty_watch(image->dirty, (struct span){word[0], word[1]});
+        break;
     case REQUEST_CAREFUL:
         word[0] =
             translator_set_site(translator, &translator->instrumentation.careful, word[0], word[1]);

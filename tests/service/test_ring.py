@@ -161,6 +161,26 @@ def test_the_filter_of_an_attached_process_decides(tmp_path, spawn, call, way):
     assert process.poll() is None and replay(tmp_path / "t.hct").status == 0
 
 
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+def test_memory_mapped_in_pieces_is_one_mapping_afterwards(tmp_path, spawn, ending):
+    process = spawn(service("pieces"), stdin=subprocess.PIPE)
+
+    def step(answer):
+        print(file=process.stdin, flush=True)
+        assert process.stdout.readline() == f"{answer}\n"
+
+    read_until(process, "ready")
+    recorder = start_recorder(spawn, tmp_path / "t.hct", "--attach", process.pid, *ring_flags(8))
+    step("replaced")
+    if ending == "stop":
+        stop(recorder, process.pid)
+    else:
+        recorder.kill()
+        recorder.wait()
+    step("replaced")
+    step("moved")
+
+
 @pytest.mark.parametrize("part", ["pages", "segment-*", "file-*"])
 def test_a_damaged_folder_is_reported_and_kept(tmp_path, part):
     with live_recording(tmp_path, ring_flags(8)) as live:

@@ -97,7 +97,7 @@ static bool is_zero_device(uint64_t fd)
 static void record_mmap(struct thread *t, const struct call *call)
 {
     const uint64_t *args = call->args;
-    uint64_t size = page_up(args[1]), room;
+    uint64_t size = page_up(args[1]);
     long start;
     if ((args[3] & MAP_TYPE) == MAP_MAY_VANISH) { // as on a kernel before 6.11
         call_finish(t, call, -EINVAL);
@@ -108,14 +108,16 @@ static void record_mmap(struct thread *t, const struct call *call)
         return;
     volatile_forget(start, start + size);
     unsigned flags = access_given(args[2]) | (args[3] & MAP_SHARED ? MAP_FLAG_SHARED : 0);
-    if (!(args[3] & MAP_ANONYMOUS) && !is_zero_device(args[4]))
+    if (!(args[3] & MAP_ANONYMOUS) && !is_zero_device(args[4])) {
         log_file_mapping(t, start, size, flags, args[4], args[5]);
-    else if (flags & MAP_FLAG_SHARED)
+    } else if (flags & MAP_FLAG_SHARED) {
         cover(t, start, size, flags, 0, 0);
-    else if ((room = args[3] & MAP_GROWSDOWN ? free_room_below(start) : 0))
+    } else {
+        uint64_t room = args[3] & MAP_GROWSDOWN ? free_room_below(start) : 0;
         LOG_EFFECT(RECORD_MAP, start - room, size + room, flags);
-    else
-        LOG_EFFECT(RECORD_MAP, start, size, flags);
+        if (args[3] & MAP_ANONYMOUS)
+            watch_new_memory(t, start, size);
+    }
 }
 
 static void record_munmap(struct thread *t, const struct call *call)

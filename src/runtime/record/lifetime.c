@@ -185,6 +185,7 @@ static void take_over_process(bool prepared)
         ending = END_RECORDER_GONE;
     log_all_threads();
     log_first_ranges();
+    watch_prepare();
     set_phase(PHASE_RECORDING);
 }
 
@@ -263,6 +264,7 @@ void leave(struct thread *t)
         CONTROL->word[1] = end_detail;
         ask(REQUEST_ENDED);
         twin_reap();
+        watch_await_end();
         give_memory_back();
         PRESENCE->kickable = false;
         signals_give_back(&main_process);

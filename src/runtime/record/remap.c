@@ -1,7 +1,42 @@
 // mremap refuses a range that spans several of the kernel's mappings. While a ring's userfaultfd
-// watches one, the kernel does not join it with memory that the program maps beside it, as it
-// otherwise would. Such a range is moved and grown piece by piece instead.
+// watches one, the kernel does not join it with unwatched memory beside it, as it otherwise would;
+// and once both have pages, it never does. So new memory is watched before it is used, and a range
+// that is in pieces all the same is moved and grown piece by piece.
 #include "runtime/record/runtime.h"
+
+enum {
+    END_CHECK_NS = 200000,
+    MOST_END_CHECKS = 5000,
+};
+
+static uint64_t telltale; // three pages, of which the first is watched
+
+void watch_new_memory(struct thread *t, uint64_t start, uint64_t size)
+{
+    if (!SHARED->has_userfault || ending)
+        return;
+    CONTROL->word[0] = start;
+    CONTROL->word[1] = start + size;
+    ask_or_end(t, REQUEST_WATCH);
+}
+
+void watch_prepare(void)
+{
+    if (SHARED->has_userfault && (telltale = (uint64_t)own_lasting_memory((size_t)3 * GUEST_PAGE)))
+        watch_new_memory(NULL, telltale, GUEST_PAGE);
+}
+
+// A recorder that is killed lets go of its mutex some milliseconds before its userfaultfd. Two of
+// the telltale's pages can never grow, but the error says whether they are still apart.
+void watch_await_end(void)
+{
+    atomic_uint never = 0;
+    for (unsigned i = 0; telltale && i < MOST_END_CHECKS; i++) {
+        if (SYS(mremap, telltale, 2L * GUEST_PAGE, 3L * GUEST_PAGE, 0) != -EFAULT)
+            return;
+        futex_sleep(&never, 0, END_CHECK_NS);
+    }
+}
 
 static bool is_mapped(uint64_t start, uint64_t size)
 {

@@ -166,6 +166,9 @@ void keyframe_save_registers(struct thread *t); // before another thread may get
 
 // remap.c
 long remap_watched(struct thread *t, const struct call *call); // mremap under a userfaultfd
+void watch_new_memory(struct thread *t, uint64_t start, uint64_t size);
+void watch_prepare(void);
+void watch_await_end(void); // before the program runs natively
 
 // token.c
 extern struct thread *token_holder, *last_runner;

@@ -81,6 +81,7 @@ enum record_request {
     REQUEST_CHILD_EXEC, // the id of a vfork child
     REQUEST_FILTER, // struct sock_fprog, about to be installed; answers whether we can live with it
     REQUEST_STACK_LIMIT, // the new one; answers the added room's start, size or 0, enum map_flags
+    REQUEST_WATCH,       // start and end of new anonymous memory, for the userfaultfd
 };
 
 enum errand_bits {
