@@ -10,7 +10,7 @@
 
 enum {
     INDEX_VERSION = 2,
-    INDEX_DEFAULT_RATE = 9000000, // bytes for each recorded second
+    INDEX_DEFAULT_RATE = 9900000, // bytes for each recorded second
 };
 
 // The file holds a header, blobs, the keyframes and a trailer.
