@@ -111,12 +111,8 @@ struct error *heap_source_open(const char *name, const struct heap_options *opti
 uint64_t heap_source_bound(int64_t pid)
 {
     SCOPED(close) int dir = proc_open(pid);
-    DEFER(buffer_deinit) struct buffer status = {0};
-    uint64_t resident = 0, swapped = 0;
-    if (dir < 0 || !proc_read(dir, 0, "status", &status) ||
-        !dotnet_process_number(buffer_text(&status), "RssAnon:", &resident))
-        return 0;
-    return resident + (dotnet_process_number(status.data, "VmSwap:", &swapped) ? swapped : 0);
+    struct proc_status status;
+    return dir >= 0 && proc_read_status(dir, 0, &status) ? status.private_bytes : 0;
 }
 
 // We may share a container with the target, and must not be what makes it run out of memory.

@@ -11,7 +11,7 @@
 #include "target/proc.h"
 
 enum {
-    GLANCE_MS = 150, // all that a steady process costs
+    GLANCE_MS = 150, // of running, from the opening on; all that a steady process costs
     STEP_MS = 300,
     STEPS = 3,
     LEAST_SIZE = 1 << 20,
@@ -91,10 +91,12 @@ static struct error *analyse(struct evidence *evidence, struct triage *triage, v
     (void)triage;
     struct target *target = evidence->target;
     struct growth growth = {.pid = target->pid};
-    uint64_t size = target->runs_on ? heap_source_bound(target->pid) : 0;
+    uint64_t size = target->runs_on ? target->private_bytes : 0;
     if (size < LEAST_SIZE)
         return NULL;
-    sleep_ms(GLANCE_MS);
+    long ran_ms = (long)((monotonic_ns() - target->opened_at_ns - target->paused_ns) / 1000000);
+    if (ran_ms < GLANCE_MS)
+        sleep_ms(GLANCE_MS - ran_ms);
     if (heap_source_bound(target->pid) <= size)
         return NULL;
     bool grows = !dotnet_present(target) ? keeps_growing(&growth, native_bytes)

@@ -67,8 +67,11 @@ static struct error *find_process(struct live *live, int64_t id)
     live->target.pid = status.pid;
     live->dir = proc_open(status.pid);
     TRY(live_check(live->dir, status.pid));
-    if (proc_read_status(live->dir, 0, &status))
+    if (proc_read_status(live->dir, 0, &status)) {
         live->target.inner_pid = status.inner_id;
+        live->target.private_bytes = status.private_bytes;
+    }
+    live->target.opened_at_ns = monotonic_ns();
     return NULL;
 }
 

@@ -139,6 +139,8 @@ bool proc_read_status(int dir, int64_t tid, struct proc_status *out)
         .uid = status_number(text, "\nUid:", 10, 1),
         .capabilities = status_number(text, "\nCapEff:", 16, 0),
         .threads = status_number(text, "\nThreads:", 10, 0),
+        .private_bytes = 1024 * (status_number(text, "\nRssAnon:", 10, 0) +
+                                 status_number(text, "\nVmSwap:", 10, 0)),
         .is_zombie = strstr(text, "\nState:\tZ") != NULL,
     };
     return out->pid != 0;

@@ -31,6 +31,7 @@ struct proc_status {
     uint64_t uid;     // effective
     uint64_t capabilities;
     uint64_t threads;
+    uint64_t private_bytes; // anonymous memory, resident or swapped
     bool is_zombie;
 };
 bool proc_read_status(int dir, int64_t tid, struct proc_status *out);

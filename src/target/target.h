@@ -152,6 +152,8 @@ struct target {
     bool all_threads;           // no thread is missing, so an owner that is absent has exited
     uint64_t sample_ns;         // the time between two samples of CPU use; 0 if there was one
     uint64_t paused_ns;         // how long we kept it stopped
+    uint64_t opened_at_ns;      // of a process, by monotonic_ns()
+    uint64_t private_bytes;     // which it had then
     bool runs_on;               // its memory keeps changing; only the stacks were copied
     uint64_t moment;            // of one that can move in time, grows with each move; else 0
     const void *auxv;           // the ELF auxiliary vector, or NULL
