@@ -24,6 +24,11 @@ static bool is_static_of_application(const struct graph_root *root)
            !dotnet_is_frameworks(root->name);
 }
 
+static const struct path_step *first_below_owner(const struct suspect *suspect)
+{
+    return suspect->owner ? suspect->owner + 1 : suspect->path.steps;
+}
+
 // Small objects, each with a weak reference.
 static bool is_weak(const struct suspect *suspect)
 {
@@ -39,7 +44,7 @@ enum keeper dotnet_keeper(const struct suspect *suspect)
                                         "Microsoft.Extensions.ObjectPool.DefaultObjectPool<*",
                                         NULL};
     const struct path *path = &suspect->path;
-    const struct path_step *first = suspect->owner ? suspect->owner + 1 : path->steps;
+    const struct path_step *first = first_below_owner(suspect);
     bool direct = suspect->owner || is_static_of_application(&path->root);
     for (const struct path_step *step = first; step < path->steps + suspect->first_growing;
          step++) {
@@ -106,7 +111,7 @@ static const char *bound_of_owner(const struct suspect *suspect, const struct gr
 static const char *bound_of_array(const struct suspect *suspect, const struct graph *graph,
                                   struct arena *arena)
 {
-    const struct path_step *first = suspect->owner ? suspect->owner + 1 : suspect->path.steps;
+    const struct path_step *first = first_below_owner(suspect);
     if (first + 1 != suspect->path.steps + suspect->first_growing || suspect->holder_grew ||
         !(first->flags & TYPE_ARRAY) || !first->field || strchr(first->field, '.'))
         return NULL;
@@ -123,7 +128,7 @@ const char *dotnet_bound(const struct suspect *suspect, const struct graph *grap
         return NULL;
     const struct path *path = &suspect->path;
     const char *bound = NULL;
-    for (const struct path_step *step = suspect->owner ? suspect->owner + 1 : path->steps;
+    for (const struct path_step *step = first_below_owner(suspect);
          step < path->steps + path->count && !bound; step++)
         bound = bound_of_framework(suspect, graph, step, arena);
     if (bound || dotnet_keeper(suspect) != KEEPER_APPLICATION)

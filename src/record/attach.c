@@ -112,7 +112,7 @@ struct error *attach_check(pid_t pid)
         return error_remedy(
             error_new("%d is a thread, and only a whole process can be recorded", pid),
             "attach to %d", (int)status.pid);
-    SCOPED(close) int memory = proc_open_file(dir, living_thread(dir), "mem", O_RDWR);
+    SCOPED(close) int memory = living_open_memory(dir, O_RDWR);
     if (memory < 0 && !status.is_zombie)
         return live_refusal(dir, pid, 0, errno);
     return error_wrap(check_program(dir, pid), "cannot record process %d", pid);

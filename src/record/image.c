@@ -39,7 +39,7 @@ struct error *image_create(struct recorder *recorder, struct image **out)
 {
     struct image *image = *out = xcalloc(1, sizeof *image);
     image->guest = (struct guest){mapping_at, read_memory, is_free};
-    image->memory = proc_open_file(recorder->dir, living_thread(recorder->dir), "mem", O_RDWR);
+    image->memory = living_open_memory(recorder->dir, O_RDWR);
     if (image->memory < 0)
         return error_remedy(error_errno("cannot open its memory"),
                             "make the program readable, or record as root");

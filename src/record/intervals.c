@@ -118,8 +118,7 @@ static struct error *visit_begin(struct recorder *recorder, struct visit *visit)
     struct intervals *intervals = recorder->intervals;
     if (has_execed(intervals)) {
         intervals_note_exec(intervals);
-        intervals->memory =
-            proc_open_file(recorder->dir, living_thread(recorder->dir), "mem", O_RDWR);
+        intervals->memory = living_open_memory(recorder->dir, O_RDWR);
     }
     TRY(mappings_init(&visit->mappings, recorder->dir, recorder->pid));
     const struct mapping *vdso = mappings_labelled(&visit->mappings, "[vdso]");

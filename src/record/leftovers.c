@@ -27,7 +27,7 @@ static void search_deinit(struct search *search)
 
 static void search_init(struct search *search, int dir, pid_t pid)
 {
-    search->memory = proc_open_file(dir, living_thread(dir), "mem", O_RDWR);
+    search->memory = living_open_memory(dir, O_RDWR);
     SCOPED(error_free) struct error *err = mappings_init(&search->mappings, dir, pid);
     if (!err)
         mappings_refresh(&search->mappings);

@@ -11,7 +11,6 @@
 #include "record/remote_calls.h"
 #include "record/transfers.h"
 #include "runtime/record/call_kinds.h"
-#include "target/proc.h"
 
 enum {
     MOST_VECTORS = 16, // a goroutine's stack has room for little more
@@ -36,19 +35,16 @@ __asm__(".pushsection .rodata\n"
         ".popsection\n");
 extern const uint8_t lifeline_code[LIFELINE_SIZE];
 
-static int open_memory(int dir)
-{
-    return proc_open_file(dir, living_thread(dir), "mem", O_RDWR);
-}
-
 void lifeline_lay(struct lifeline *line, int dir, pid_t pid)
 {
+    if (line->place)
+        return;
     DEFER(mappings_deinit) struct mappings mappings = {0};
     SCOPED(error_free) struct error *err = mappings_init(&mappings, dir, pid);
     const struct mapping *vdso = err ? NULL : mappings_labelled(&mappings, "[vdso]");
-    if (!vdso || line->place)
+    if (!vdso)
         return;
-    SCOPED(close) int memory = open_memory(dir);
+    SCOPED(close) int memory = living_open_memory(dir, O_RDWR);
     uint64_t place = vdso->region.end - CALL_STUB_SIZE - LIFELINE_SIZE;
     if (fd_pread_all(memory, line->saved, LIFELINE_SIZE, place) &&
         fd_pwrite_all(memory, lifeline_code, LIFELINE_SIZE, place))
@@ -65,7 +61,7 @@ static bool is_laid(const struct lifeline *line, int memory)
 
 void lifeline_take_up(struct lifeline *line, int dir)
 {
-    SCOPED(close) int memory = line->place && !line->users ? open_memory(dir) : -1;
+    SCOPED(close) int memory = line->place && !line->users ? living_open_memory(dir, O_RDWR) : -1;
     if (memory >= 0 && is_laid(line, memory))
         (void)!fd_pwrite_all(memory, line->saved, LIFELINE_SIZE, line->place);
 }
@@ -80,11 +76,8 @@ static size_t skip_vectors(const struct tracee *thread, uint64_t address, uint64
         if (left == MOST_VECTORS ||
             !tracee_read(thread, address + i * sizeof part, &part, sizeof part))
             return 0;
-        uint64_t skipped = MIN(done, part.iov_len);
-        done -= skipped;
-        if (skipped < part.iov_len)
-            rest->vectors[left++] =
-                (struct iovec){(char *)part.iov_base + skipped, part.iov_len - skipped};
+        if (vector_skip(&part, &done))
+            rest->vectors[left++] = part;
     }
     return left;
 }
@@ -136,7 +129,7 @@ void lifeline_tie(struct lifeline *line, struct tracee *thread, int dir)
     regs.rsp = ALIGN_DOWN(regs.rsp - RED_ZONE - sizeof rest, 16);
     regs.rax = captured.start.cpu.gpr[RAX];
     regs.rip = line->place;
-    SCOPED(close) int memory = open_memory(dir);
+    SCOPED(close) int memory = living_open_memory(dir, O_RDWR);
     if (!ask_for_rest(&captured, &rest, &regs) || !is_laid(line, memory) ||
         !fd_pwrite_all(memory, &rest, sizeof rest, regs.rsp) ||
         ptrace(PTRACE_SETREGS, thread->tid, 0, &regs))

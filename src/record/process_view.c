@@ -52,7 +52,7 @@ struct target *process_view_create(int dir)
     struct target *target = &view->target;
     *target = (struct target){&ops, "process", .cpu = CPU_X86_64, .os = OS_LINUX};
     view->dir = dir;
-    view->memory = proc_open_file(dir, living_thread(dir), "mem", O_RDONLY);
+    view->memory = living_open_memory(dir, O_RDONLY);
     error_free(mappings_init(&view->mappings, dir, 0));
     DEFER(buffer_deinit) struct buffer auxv = {0};
     if (proc_read(dir, living_thread(dir), "auxv", &auxv) && auxv.size) {

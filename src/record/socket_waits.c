@@ -56,7 +56,7 @@ bool socket_wait_needs_runtime(struct recorder *recorder, struct tracee *thread)
     if (recorder_will_return(recorder))
         return true;
     SCOPED(close)
-    int memory = proc_open_file(recorder->dir, living_thread(recorder->dir), "mem", O_RDWR);
+    int memory = living_open_memory(recorder->dir, O_RDWR);
     DEFER(mappings_deinit) struct mappings mappings = {0};
     SCOPED(error_free) struct error *err = mappings_init(&mappings, recorder->dir, recorder->pid);
     const struct mapping *vdso = err ? NULL : mappings_labelled(&mappings, "[vdso]");

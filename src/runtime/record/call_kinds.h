@@ -6,6 +6,7 @@
 #include <sys/time.h>
 #include <sys/uio.h>
 
+#include "base/common.h"
 #include "runtime/abi.h"
 #include "runtime/sys.h"
 
@@ -109,6 +110,15 @@ static inline int socket_timeout_of(long number)
     default:
         return 0;
     }
+}
+
+// Takes up to `*done` bytes off the front of a buffer, and off `*done`. False if none are left.
+static inline bool vector_skip(struct iovec *part, uint64_t *done)
+{
+    uint64_t skipped = MIN(*done, part->iov_len);
+    *done -= skipped;
+    *part = (struct iovec){(char *)part->iov_base + skipped, part->iov_len - skipped};
+    return part->iov_len;
 }
 
 // 0 for none, or one too long for poll.

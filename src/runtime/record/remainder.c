@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "runtime/record/call_kinds.h"
 #include "runtime/record/calls.h"
 
 // Returns how many vectors are left in `rest`.
@@ -11,13 +12,9 @@ static size_t skip_vectors(struct thread *t, uint64_t address, size_t count, uin
     if (count > COUNT_OF(t->rest.vectors) || !guest_read(vectors, address, count * sizeof *vectors))
         return 0;
     size_t left = 0;
-    for (uint64_t i = 0; i < count; i++) {
-        uint64_t skipped = MIN(done, vectors[i].iov_len);
-        done -= skipped;
-        if (skipped < vectors[i].iov_len)
-            vectors[left++] =
-                (struct iovec){(char *)vectors[i].iov_base + skipped, vectors[i].iov_len - skipped};
-    }
+    for (uint64_t i = 0; i < count; i++)
+        if (vector_skip(&vectors[i], &done))
+            vectors[left++] = vectors[i];
     return left;
 }
 
